@@ -3,7 +3,7 @@ COMPOSE ?= docker compose
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install install-all install-dev demo test test-full check bench up down
+.PHONY: install install-all install-dev demo test test-full soak check bench up down
 .DELETE_ON_ERROR:
 
 install: install-dev
@@ -24,7 +24,10 @@ test: install
 	$(BIN)/pytest $(ARGS)
 
 test-full: install
-	$(BIN)/pytest -m "full or not full" $(ARGS)
+	$(BIN)/pytest -m "not soak" $(ARGS)
+
+soak: install
+	$(BIN)/pytest -m soak tests/faults $(ARGS)
 
 check: install
 	$(BIN)/ruff check

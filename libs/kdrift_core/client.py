@@ -2,45 +2,37 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any
 from urllib.parse import quote
 
-import httpx
-from pydantic import BaseModel
-
+from kdrift_core.connection import Connection
 from kdrift_core.errors import InvalidRunError, NotApplicableError, ServerError, UsageError
-from kdrift_core.login import resolve_login
 from kdrift_core.results import MEDIA_TYPE, NOT_APPLICABLE, Result, load_result
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Manifest, parse_manifest
-from kdrift_core.schemas import API_PREFIX, MAX_PAGE, BlobList, Identity, Job, JobRequest, RunInfo
+from kdrift_core.schemas import (
+    MAX_PAGE,
+    BlobList,
+    Identity,
+    Job,
+    JobRequest,
+    Page,
+    Queue,
+    Role,
+    RunInfo,
+    Secret,
+    TokenInfo,
+)
 
-Model = TypeVar("Model", bound=BaseModel)
 UPLOAD_STREAMS = 4
+PATIENCE_SECONDS = 120
+"""How long `wait` puts up with a server that has stopped answering."""
 
 
-class Client:
+class Client(Connection):
     """Talks to one server. Without arguments it uses `KDRIFT_URL` and `KDRIFT_TOKEN`, or the stored login."""
-
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self.url, token = resolve_login(url, token)
-        self._http = httpx.Client(
-            base_url=self.url + API_PREFIX,
-            headers={"Authorization": f"Bearer {token}"},
-            timeout=httpx.Timeout(300, connect=5),
-        )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Close the connections."""
-        self._http.close()
 
     def me(self) -> Identity:
         """Whose token this is."""
@@ -65,7 +57,7 @@ class Client:
 
         def send(blob: str) -> int:
             with folder.verified_path(blob).open("rb") as file:
-                self._request("PUT", "blobs", blob, content=file)
+                self._request("PUT", "blobs", blob, file=file)
             return sizes[blob]
 
         sent, total = 0, sum(sizes.values())
@@ -87,9 +79,13 @@ class Client:
                 raise InvalidRunError(f"The server's copy of blob {blob} is corrupt. Restore it from a backup.")
         folder.write_manifest(manifest)
 
-    def runs(self) -> list[RunInfo]:
-        """All runs, newest first."""
-        return list(self._pages(RunInfo, "runs"))
+    def runs(self, **filters: str) -> list[RunInfo]:
+        """Runs, newest first. Filters: `search`, `owner`, `project` and `tag`."""
+        return list(self._pages(RunInfo, "runs", **filters))
+
+    def run_page(self, offset: int, limit: int, **filters: str) -> Page[RunInfo]:
+        """A part of `runs`, and how long the whole is."""
+        return self._call(Page[RunInfo], "GET", "runs", params={**filters, "offset": offset, "limit": limit})
 
     def run(self, run_id: str) -> RunInfo:
         """One run, with the state of its jobs."""
@@ -98,6 +94,19 @@ class Client:
     def manifest(self, run_id: str) -> Manifest:
         """A run's tasks, classes and stages."""
         return parse_manifest(self._request("GET", "runs", run_id, "manifest").content)
+
+    def edit(
+        self,
+        run_id: str,
+        *,
+        project: str | None = None,
+        tags: Sequence[str] | None = None,
+        notes: str | None = None,
+        owner: str | None = None,
+    ) -> RunInfo:
+        """Replace those of a run's labels that are given."""
+        change = {"project": project, "tags": tags, "notes": notes, "owner": owner}
+        return self._call(RunInfo, "PATCH", "runs", run_id, json=change)
 
     def delete(self, run_id: str) -> None:
         """Delete a run and its jobs."""
@@ -127,14 +136,19 @@ class Client:
         return self._call(Job, "POST", "jobs", job_id, "retry")
 
     def wait(self, run_id: str, progress: Callable[[RunInfo], None] | None = None) -> RunInfo:
-        """Return once none of a run's jobs is queued or running."""
+        """Return once none of a run's jobs is queued or running. It outlasts a restart of the server."""
+        run, answered = self.run(run_id), time.monotonic()
         while True:
-            run = self.run(run_id)
             if progress:
                 progress(run)
             if not run.jobs.active:
                 return run
             time.sleep(0.25)
+            try:
+                run, answered = self.run(run_id), time.monotonic()
+            except ServerError as error:
+                if error.status not in (None, 502, 503) or time.monotonic() - answered > PATIENCE_SECONDS:
+                    raise
 
     def result(
         self, run_id: str, analysis: str, task: str | None = None, stage: str | None = None, **params: Any
@@ -149,32 +163,38 @@ class Client:
             raise NotApplicableError(result[NOT_APPLICABLE])
         return result
 
-    def _pages(self, model: type[Model], *path: str, **filters: str) -> Iterator[Model]:
-        offset, total = 0, 1
-        while offset < total:
-            page = self._request("GET", *path, params={**filters, "offset": offset, "limit": MAX_PAGE}).json()
-            yield from map(model.model_validate, page["items"])
-            offset, total = offset + MAX_PAGE, page["total"]
+    def queue(self) -> Queue:
+        """The workers, and the jobs of all runs that are running, next or lately failed."""
+        return self._call(Queue, "GET", "queue")
 
-    def _call(self, model: type[Model], method: str, *path: str, **arguments: Any) -> Model:
-        return model.model_validate_json(self._request(method, *path, **arguments).content)
+    def users(self) -> list[Identity]:
+        """All users, by name."""
+        return self._call(Page[Identity], "GET", "users").items
 
-    def _request(self, method: str, *path: str, **arguments: Any) -> httpx.Response:
-        if any(part in ("", ".", "..") for part in path):
-            raise UsageError("That is not an id. `kdrift runs` and `kdrift jobs` list the ids.")
-        try:
-            response = self._http.request(method, "/".join(quote(p, safe="") for p in path), **arguments)
-        except httpx.TransportError as error:
-            raise ServerError(
-                f"No answer from {self.url} ({error or type(error).__name__}). "
-                "Check the address, or start a local server with `kdrift up`."
-            ) from None
-        if response.is_success:
-            return response
-        if response.headers.get("content-type", "").startswith("application/problem+json"):
-            raise ServerError(response.json()["detail"], response.status_code)
-        raise ServerError(
-            f"{self.url} answered {response.status_code} {response.reason_phrase}. "
-            "Check that it is a KnowledgeDrift server, and that it is up.",
-            response.status_code,
-        )
+    def set_user(self, name: str, role: Role) -> Identity:
+        """Add a user, or change one's role."""
+        return self._call(Identity, "PUT", "users", name, json={"role": role})
+
+    def remove_user(self, name: str) -> None:
+        """Delete a user and their tokens. Their runs stay, without an owner."""
+        self._request("DELETE", "users", name)
+
+    def tokens(self, user: str) -> list[TokenInfo]:
+        """A user's tokens, by name."""
+        return self._call(Page[TokenInfo], "GET", "users", user, "tokens").items
+
+    def create_token(self, user: str, name: str) -> str:
+        """Make a token, and return its secret. It cannot be shown again."""
+        return self._call(Secret, "POST", "users", user, "tokens", json={"name": name}).token
+
+    def revoke_token(self, user: str, name: str) -> None:
+        """Make a token and its sessions stop working."""
+        self._request("DELETE", "users", user, "tokens", name)
+
+    def open_session(self) -> str:
+        """A secret that stands for this client's token until it expires or is closed."""
+        return self._call(Secret, "POST", "session").token
+
+    def close_session(self) -> None:
+        """End the session whose secret this client holds."""
+        self._request("DELETE", "session")

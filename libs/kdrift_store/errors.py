@@ -7,6 +7,10 @@ class NotFoundError(KdriftError):
     """A run, job, result, blob or token that does not exist."""
 
 
+class ForbiddenError(KdriftError):
+    """A request that this user may not make."""
+
+
 class ConflictError(KdriftError):
     """A request that contradicts what is stored."""
 

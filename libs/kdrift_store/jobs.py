@@ -5,10 +5,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
-from kdrift_core.schemas import Job, JobRequest, Page
-from kdrift_store.errors import ConflictError, NotFoundError
+from kdrift_core.catalog import ANALYSES
+from kdrift_core.errors import UsageError
+from kdrift_core.schemas import Identity, Job, JobRequest, Page
+from kdrift_store.errors import ConflictError, ForbiddenError, NotFoundError
 from kdrift_store.planning import ending, plan_jobs, stop_blocked
-from kdrift_store.rows import job_by_key, job_row, run_row, title
+from kdrift_store.rows import check_owner, job_by_key, job_fields, job_row, run_row, title
 from kdrift_store.store import Store
 from kdrift_store.tables import ACTIVE, STOPPED, jobs, needs
 
@@ -16,53 +18,60 @@ from kdrift_store.tables import ACTIVE, STOPPED, jobs, needs
 def get_job(store: Store, job_id: str) -> Job:
     """One job."""
     with store.database.read() as connection:
-        return _job(job_row(connection, job_id))
+        return _job(store, connection, job_id)
 
 
 def list_jobs(store: Store, run_id: str, filters: Mapping[str, str | None], offset: int, limit: int) -> Page[Job]:
     """A run's jobs whose columns equal the filters, oldest first."""
     chosen = [jobs.c[name] == value for name, value in {**filters, "run_id": run_id}.items() if value]
     with store.database.read() as connection:
-        run_row(connection, run_id)
+        _check_filters(store, run_row(connection, run_id), filters)
         total = connection.execute(select(func.count()).select_from(jobs).where(*chosen)).scalar_one()
-        query = select(jobs).where(*chosen).order_by(jobs.c.position).offset(offset).limit(limit)
-        return Page(items=[_job(row) for row in connection.execute(query)], total=total)
+        query = select(jobs, store.database.now.label("now")).where(*chosen)
+        query = query.order_by(jobs.c.position).offset(offset).limit(limit)
+        return Page(items=[Job(**job_fields(row)) for row in connection.execute(query)], total=total)
 
 
-def request_job(store: Store, run_id: str, request: JobRequest) -> Job:
+def request_job(store: Store, run_id: str, request: JobRequest, user: Identity) -> Job:
     """Queue what is missing for a result, and move it to the front. What has stopped stays stopped."""
     with store.database.write() as connection:
         run = run_row(connection, run_id, lock=True)
         planner = store.planner(run.revision)
         unit = planner.unit(request.analysis, request.task, request.stage, request.params)
         if job_by_key(connection, run_id, planner.key(unit)) is None:
+            if user.role == "viewer":
+                raise ForbiddenError(f"{title(request)} is not computed, and a viewer starts no jobs. Ask a member.")
+            last = connection.scalar(select(func.max(jobs.c.position)).where(jobs.c.run_id == run_id)) or 0
             plan_jobs(store, connection, run, [unit])
-        job = job_by_key(connection, run_id, planner.key(unit))
-        assert job is not None
+            added = update(jobs).where(jobs.c.run_id == run_id, jobs.c.position > last)
+            connection.execute(added.values(requested_by=user.name))
+        row = job_by_key(connection, run_id, planner.key(unit))
+        assert row is not None
+        job = _job(store, connection, row.id)
         if job.state == "queued":
             urgent = update(jobs).where(_with_needs(job.id), jobs.c.state == "queued")
             connection.execute(urgent.values(requested_at=store.database.now))
     if job.state == "queued":
         store.broker.wake()
-    return _job(job)
+    return job
 
 
-def cancel_job(store: Store, job_id: str) -> Job:
+def cancel_job(store: Store, job_id: str, user: Identity) -> Job:
     """Stop a queued or running job, and those that need it. One that has ended is left as it is."""
     with store.database.write() as connection:
-        job = _locked_job(connection, job_id)
+        job = _locked_job(connection, job_id, user)
         active = update(jobs).where(jobs.c.id == job_id, jobs.c.state.in_(ACTIVE))
         connection.execute(active.values(state="cancelled", error=None))
         stop_blocked(connection, job.run_id)
-        return _job(job_row(connection, job_id))
+        return _job(store, connection, job_id)
 
 
-def retry_job(store: Store, job_id: str) -> Job:
+def retry_job(store: Store, job_id: str, user: Identity) -> Job:
     """Queue a stopped job again, with its stopped needs and whatever only they were blocking."""
     with store.database.write() as connection:
-        job = _locked_job(connection, job_id)
+        job = _locked_job(connection, job_id, user)
         if job.state not in STOPPED:
-            return _job(job)
+            return _job(store, connection, job_id)
         stopped = update(jobs).where(jobs.c.run_id == job.run_id, jobs.c.state.in_(STOPPED))
         connection.execute(
             stopped.where(_with_needs(job_id) | jobs.c.blocked).values(
@@ -71,9 +80,9 @@ def retry_job(store: Store, job_id: str) -> Job:
         )
         # Those that wait for some other stopped job end again before anyone sees them queued.
         stop_blocked(connection, job.run_id)
-        job = job_row(connection, job_id)
+        retried = _job(store, connection, job_id)
     store.broker.wake()
-    return _job(job)
+    return retried
 
 
 def result_key(store: Store, run_id: str, request: JobRequest) -> str:
@@ -91,9 +100,20 @@ def result_key(store: Store, run_id: str, request: JobRequest) -> str:
     return key
 
 
-def _locked_job(connection: Connection, job_id: str) -> Row[Any]:
-    run_row(connection, job_row(connection, job_id).run_id, lock=True)
-    return job_row(connection, job_id)
+def _check_filters(store: Store, run: Row[Any], filters: Mapping[str, str | None]) -> None:
+    if (analysis := filters.get("analysis")) and analysis not in ANALYSES:
+        raise UsageError(f"There is no analysis {analysis!r}. Choose from: {', '.join(ANALYSES)}.")
+    if task := filters.get("task"):
+        store.planner(run.revision).manifest.task_index(task)
+    if stage := filters.get("stage"):
+        store.planner(run.revision).manifest.stage_index(stage)
+
+
+def _locked_job(connection: Connection, job_id: str, user: Identity) -> Row[Any]:
+    run = run_row(connection, job_row(connection, job_id).run_id, lock=True)
+    job = job_row(connection, job_id)
+    check_owner(user, run, "cancel or retry jobs that are not their own", job.requested_by)
+    return job
 
 
 def _with_needs(job_id: str) -> ColumnElement[bool]:
@@ -103,5 +123,5 @@ def _with_needs(job_id: str) -> ColumnElement[bool]:
     return jobs.c.id.in_(select(tree.c.id))
 
 
-def _job(row: Row[Any]) -> Job:
-    return Job(**row._asdict())
+def _job(store: Store, connection: Connection, job_id: str) -> Job:
+    return Job(**job_fields(job_row(connection, job_id, store.database.now.label("now"))))

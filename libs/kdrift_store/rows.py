@@ -5,12 +5,14 @@ exact, and rules out deadlocks. A claim and a renewal touch one row each, and ta
 """
 
 import re
+import unicodedata
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, select
 
-from kdrift_store.errors import NotFoundError
-from kdrift_store.tables import jobs, runs
+from kdrift_core.schemas import Identity
+from kdrift_store.errors import ForbiddenError, NotFoundError
+from kdrift_store.tables import jobs, runs, users
 
 _ID = re.compile("[0-9a-f]{16}")
 
@@ -23,11 +25,33 @@ def run_row(connection: Connection, run_id: str, *, lock: bool = False) -> Row[A
     raise NotFoundError(f"There is no run {run_id!r}. `kdrift runs` lists the runs.")
 
 
-def job_row(connection: Connection, job_id: str) -> Row[Any]:
+def job_row(connection: Connection, job_id: str, *extra: ColumnElement[Any]) -> Row[Any]:
     """A job."""
-    if _ID.fullmatch(job_id) and (row := connection.execute(select(jobs).where(jobs.c.id == job_id)).first()):
+    if _ID.fullmatch(job_id) and (row := connection.execute(select(jobs, *extra).where(jobs.c.id == job_id)).first()):
         return row
     raise NotFoundError(f"There is no job {job_id!r}. `kdrift jobs RUN` lists a run's jobs.")
+
+
+def user_row(connection: Connection, name: str) -> Row[Any]:
+    """A user."""
+    query = select(users).where(users.c.name == unicodedata.normalize("NFC", name))
+    if name.isprintable() and (row := connection.execute(query).first()):
+        return row
+    raise NotFoundError(f"There is no user {name!r}. `kdrift admin users list` shows the names.")
+
+
+def check_owner(user: Identity, run: Row[Any], verb: str, *others: str | None) -> None:
+    """Refuse anyone but the run's owner, `others` and admins."""
+    if not user.may_change(run.owner, *others):
+        who = f"its owner, {run.owner}, or an admin" if run.owner else "an admin, since it has no owner,"
+        raise ForbiddenError(f"Run {run.id}: only {who} may {verb}.")
+
+
+def job_fields(row: Row[Any]) -> dict[str, Any]:
+    """A job's columns and its time left. The row holds the database's clock as `now`."""
+    timed = row.state == "running" and row.started_at and row.progress > 0
+    left = (row.now - row.started_at) * (1 - row.progress) / row.progress if timed else None
+    return row._asdict() | {"seconds_left": left}
 
 
 def job_by_key(connection: Connection, run_id: str, key: str) -> Row[Any] | None:

@@ -1,4 +1,4 @@
-"""Registering, listing and deleting runs."""
+"""Registering, listing, changing and deleting runs."""
 
 import hashlib
 from collections import defaultdict
@@ -10,25 +10,29 @@ from sqlalchemy import Connection, Row, delete, func, select, update
 from kdrift_core.plan import Planner
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.validate import check_run
-from kdrift_core.schemas import JobCounts, Page, RunInfo
+from kdrift_core.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo
+from kdrift_store.collection import pin
 from kdrift_store.database import insert_if_absent
 from kdrift_store.errors import ConflictError
+from kdrift_store.labels import conditions, index_run, label_run
 from kdrift_store.planning import plan_jobs
-from kdrift_store.rows import run_row
+from kdrift_store.queue import live_workers, workloads
+from kdrift_store.rows import check_owner, run_row
 from kdrift_store.store import Store
-from kdrift_store.tables import jobs, runs
+from kdrift_store.tables import runs, tags
 
 
-def register_run(store: Store, manifest: Manifest) -> tuple[RunInfo, bool]:
+def register_run(store: Store, manifest: Manifest, user: Identity) -> tuple[RunInfo, bool]:
     """Store a run or its continuation together with its jobs, or nothing. Also says whether it is new."""
     with store.database.read() as connection:
-        known = connection.scalar(select(runs.c.revision).where(runs.c.id == manifest.id))
-    if known and not _adds_to(store, known, manifest):
+        known = connection.execute(select(runs).where(runs.c.id == manifest.id)).first()
+    if known and not _adds_to(store, known, manifest, user):
         return get_run(store, manifest.id), False
 
-    check_run(manifest, store.storage.blobs)
     data = manifest.model_dump_json(exclude_defaults=True).encode()
     revision = hashlib.sha256(data).hexdigest()
+    pin(store, [*manifest.blobs(), revision])
+    check_run(manifest, store.storage.blobs)
     store.storage.manifests.put(revision, data)
     values = {
         "revision": revision,
@@ -40,12 +44,14 @@ def register_run(store: Store, manifest: Manifest) -> tuple[RunInfo, bool]:
         "updated_at": store.database.now,
     }
     with store.database.write() as connection:
-        created = insert_if_absent(connection, runs, id=manifest.id, created_at=store.database.now, **values)
+        first = {"id": manifest.id, "owner": user.name, "created_at": store.database.now}
+        created = insert_if_absent(connection, runs, **first, **values)
         # Another upload of this run may have come first, so the comparison is repeated under the lock.
-        if created or _adds_to(store, run_row(connection, manifest.id, lock=True).revision, manifest):
+        if created or _adds_to(store, run_row(connection, manifest.id, lock=True), manifest, user):
             connection.execute(update(runs).where(runs.c.id == manifest.id).values(values))
+            index_run(connection, manifest.id)
             plan_jobs(store, connection, run_row(connection, manifest.id))
-        (info,) = _infos(connection, [run_row(connection, manifest.id)])
+        (info,) = _infos(store, connection, [run_row(connection, manifest.id)])
     store.broker.wake()
     return info, created
 
@@ -53,15 +59,24 @@ def register_run(store: Store, manifest: Manifest) -> tuple[RunInfo, bool]:
 def get_run(store: Store, run_id: str) -> RunInfo:
     """One run, with the state of its jobs."""
     with store.database.read() as connection:
-        return _infos(connection, [run_row(connection, run_id)])[0]
+        return _infos(store, connection, [run_row(connection, run_id)])[0]
 
 
-def list_runs(store: Store, offset: int, limit: int) -> Page[RunInfo]:
+def list_runs(store: Store, offset: int, limit: int, wanted: RunFilter | None = None) -> Page[RunInfo]:
     """Runs, newest first."""
+    chosen = conditions(wanted) if wanted else []
     with store.database.read() as connection:
-        query = select(runs).order_by(runs.c.created_at.desc(), runs.c.id).offset(offset).limit(limit)
-        total = connection.execute(select(func.count()).select_from(runs)).scalar_one()
-        return Page(items=_infos(connection, connection.execute(query).all()), total=total)
+        query = select(runs).where(*chosen).order_by(runs.c.created_at.desc(), runs.c.id).offset(offset).limit(limit)
+        total = connection.execute(select(func.count()).select_from(runs).where(*chosen)).scalar_one()
+        return Page(items=_infos(store, connection, connection.execute(query).all()), total=total)
+
+
+def edit_run(store: Store, run_id: str, change: RunChange, user: Identity) -> RunInfo:
+    """Change a run's owner, project, tags or notes."""
+    with store.database.write() as connection:
+        check_owner(user, run_row(connection, run_id, lock=True), "change it")
+        label_run(connection, run_id, change)
+        return _infos(store, connection, [run_row(connection, run_id)])[0]
 
 
 def run_revision(store: Store, run_id: str) -> str:
@@ -75,17 +90,18 @@ def run_planner(store: Store, run_id: str) -> Planner:
     return store.planner(run_revision(store, run_id))
 
 
-def delete_run(store: Store, run_id: str) -> None:
-    """Delete a run and its jobs. Blobs and results stay, since other runs may share them."""
+def delete_run(store: Store, run_id: str, user: Identity) -> None:
+    """Delete a run and its jobs. Other runs may share its blobs and results, so those are left to collection."""
     with store.database.write() as connection:
-        run_row(connection, run_id, lock=True)
+        check_owner(user, run_row(connection, run_id, lock=True), "delete it")
         connection.execute(delete(runs).where(runs.c.id == run_id))
 
 
-def _adds_to(store: Store, revision: str, manifest: Manifest) -> bool:
-    stored = store.planner(revision).manifest
+def _adds_to(store: Store, run: Row[Any], manifest: Manifest, user: Identity) -> bool:
+    stored = store.planner(run.revision).manifest
     if stored.extends(manifest):
         return False
+    check_owner(user, run, "upload more of it")
     if manifest.extends(stored):
         return True
     raise ConflictError(
@@ -94,9 +110,18 @@ def _adds_to(store: Store, revision: str, manifest: Manifest) -> bool:
     )
 
 
-def _infos(connection: Connection, rows: Sequence[Row[Any]]) -> list[RunInfo]:
-    counts: dict[str, dict[str, int]] = defaultdict(dict)
-    query = select(jobs.c.run_id, jobs.c.state, func.count()).group_by(jobs.c.run_id, jobs.c.state)
-    for run_id, state, count in connection.execute(query.where(jobs.c.run_id.in_([row.id for row in rows]))):
-        counts[run_id][state] = count
-    return [RunInfo(**row._asdict(), jobs=JobCounts(**counts[row.id])) for row in rows]
+def _infos(store: Store, connection: Connection, rows: Sequence[Row[Any]]) -> list[RunInfo]:
+    ids, tagged = [row.id for row in rows], defaultdict(list)
+    for run_id, tag in connection.execute(select(tags).where(tags.c.run_id.in_(ids))):
+        tagged[run_id].append(tag)
+    work = workloads(connection, ids)
+    workers = len(live_workers(store, connection)) if any(load.left for load in work.values()) else 0
+    return [
+        RunInfo(
+            **row._asdict(),
+            tags=sorted(tagged[row.id]),
+            jobs=JobCounts(**work[row.id].counts),
+            seconds_left=work[row.id].seconds_left(workers),
+        )
+        for row in rows
+    ]

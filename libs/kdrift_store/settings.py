@@ -37,11 +37,13 @@ class Settings(BaseSettings):
     """KDRIFT_S3_SECRET_KEY: that user's secret."""
 
     admin_token: SecretStr | None = Field(default=None, min_length=16)
-    """KDRIFT_ADMIN_TOKEN: stored, hashed, as the token named `admin` whenever the API starts."""
+    """KDRIFT_ADMIN_TOKEN: stored, hashed, as a token of the user `admin` whenever the API starts."""
     allowed_hosts: Annotated[list[str], NoDecode] = ["localhost", "127.0.0.1", "::1"]
     """KDRIFT_ALLOWED_HOSTS: the host names that the server answers to, with commas and without ports."""
     max_blob_bytes: int = Field(default=4 * 2**30, gt=0)
     """KDRIFT_MAX_BLOB_BYTES: the largest blob that the API accepts."""
+    requests_per_second: int = Field(default=300, gt=0)
+    """KDRIFT_REQUESTS_PER_SECOND: how many requests one user may make, on average over ten seconds."""
 
     lease_seconds: float = Field(default=30, ge=1)
     """KDRIFT_LEASE_SECONDS: how long a silent worker keeps its job."""

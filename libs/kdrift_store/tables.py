@@ -28,12 +28,32 @@ metadata = MetaData(
 ACTIVE = ("queued", "running")
 STOPPED = ("failed", "cancelled")
 
+users = Table(
+    "users",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    CheckConstraint("role IN ('admin', 'member', 'viewer')", name="role"),
+)
+
 tokens = Table(
     "tokens",
     metadata,
-    Column("name", Text, primary_key=True),
-    Column("digest", Text, nullable=False, unique=True),
+    Column("digest", Text, primary_key=True),
+    Column("user", Text, ForeignKey("users.name", ondelete="CASCADE"), nullable=False),
+    Column("name", Text, nullable=False),
     Column("created_at", Double, nullable=False),
+    UniqueConstraint("user", "name"),
+)
+
+# What a browser holds in place of the token that it signed in with.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("token", Text, ForeignKey("tokens.digest", ondelete="CASCADE"), nullable=False),
+    Column("expires_at", Double, nullable=False),
 )
 
 runs = Table(
@@ -50,6 +70,19 @@ runs = Table(
     Column("metrics", JSON, nullable=False, default={}),
     Column("created_at", Double, nullable=False, index=True),
     Column("updated_at", Double, nullable=False),
+    # None if the user was removed, or if the run is older than accounts. Only admins change such a run.
+    Column("owner", Text),
+    Column("project", Text, nullable=False, server_default=""),
+    Column("notes", Text, nullable=False, server_default=""),
+    # What a search looks through, case-folded here because SQLite folds only ASCII.
+    Column("words", Text, nullable=False, server_default=""),
+)
+
+tags = Table(
+    "tags",
+    metadata,
+    Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("tag", Text, primary_key=True),
 )
 
 jobs = Table(
@@ -81,6 +114,11 @@ jobs = Table(
     Column("blocked", Boolean, nullable=False, default=False),
     Column("not_applicable", Text),
     Column("seconds", Double),
+    # Who added it to the run, unless it was planned with the upload.
+    Column("requested_by", Text),
+    # Where and when its latest attempt began.
+    Column("worker", Text),
+    Column("started_at", Double),
     CheckConstraint("state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="state"),
     UniqueConstraint("run_id", "key"),
     Index(None, "run_id", "state"),
@@ -101,4 +139,22 @@ results = Table(
     Column("key", Text, primary_key=True),
     Column("not_applicable", Text),
     Column("created_at", Double, nullable=False),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("device", Text),
+    Column("started_at", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),
+)
+
+# Objects that an upload in progress relies on. Collection spares them until the time given.
+pins = Table(
+    "pins",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    Column("until", Double, nullable=False),
 )

@@ -1,66 +1,102 @@
-"""Named bearer tokens. Only their hashes are stored."""
+"""Personal tokens, and the sessions that browsers hold in their place. Only hashes are stored."""
 
 import hashlib
-import re
 import secrets
-from datetime import datetime
 
-from pydantic import BaseModel
-from sqlalchemy import delete, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
-from kdrift_core.errors import UsageError
+from kdrift_core.login import SESSION_SECONDS
+from kdrift_core.schemas import Identity, TokenInfo
 from kdrift_store.database import insert_if_absent
 from kdrift_store.errors import ConflictError, NotFoundError
+from kdrift_store.rows import user_row
 from kdrift_store.store import Store
-from kdrift_store.tables import tokens
+from kdrift_store.tables import sessions, tokens, users
+from kdrift_store.users import checked_handle, put_user
 
 ADMIN = "admin"
+MAX_TOKENS = 100
+
+_HOLDERS = select(users.c.name, users.c.role).join_from(tokens, users)
+_BY_TOKEN = _HOLDERS.where(tokens.c.digest == bindparam("digest"))
 
 
-class TokenInfo(BaseModel):
-    """All that can be known of a token after it is made."""
-
-    name: str
-    created_at: datetime
-
-
-def create_token(store: Store, name: str) -> str:
+def create_token(store: Store, user: str, name: str) -> str:
     """Make a token, and return its secret. This is the only time that the secret is known."""
-    if not re.fullmatch(r"[\w.@-]{1,64}", name):
-        raise UsageError(f"{name!r} cannot name a token. Use up to 64 letters, digits and . _ @ -.")
-    secret = f"kd_{secrets.token_urlsafe(32)}"
+    secret, name = _new_secret(), checked_handle(name, "token")
     with store.database.write() as connection:
-        if not insert_if_absent(connection, tokens, name=name, digest=_digest(secret), created_at=store.database.now):
-            raise ConflictError(f"There is a token named {name!r}. Revoke it, or choose another name.")
+        user = user_row(connection, user).name
+        if connection.execute(select(func.count()).where(tokens.c.user == user)).scalar_one() >= MAX_TOKENS:
+            raise ConflictError(f"{user} has {MAX_TOKENS} tokens, which is the limit. Revoke one first.")
+        if not _add(store, connection, user, name, secret):
+            raise ConflictError(f"{user} has a token named {name!r}. Revoke it, or choose another name.")
     return secret
 
 
 def install_admin_token(store: Store, secret: str) -> None:
-    """Make `secret` the token named `admin`, in place of any earlier one."""
+    """Make `secret` the token `admin` of the admin `admin`, in place of any earlier one."""
+    with store.database.write() as connection:
+        put_user(store, connection, ADMIN, "admin")
+        earlier = (tokens.c.user == ADMIN) & (tokens.c.name == ADMIN) & (tokens.c.digest != _digest(secret))
+        connection.execute(delete(tokens).where(earlier))
+        _add(store, connection, ADMIN, ADMIN, secret)
+
+
+def list_tokens(store: Store, user: str | None = None) -> list[TokenInfo]:
+    """One user's tokens or everyone's, by name."""
+    query = select(tokens.c.user, tokens.c.name, tokens.c.created_at).order_by(tokens.c.user, tokens.c.name)
+    with store.database.read() as connection:
+        if user is not None:
+            query = query.where(tokens.c.user == user_row(connection, user).name)
+        return [TokenInfo(**row) for row in connection.execute(query).mappings()]
+
+
+def revoke_token(store: Store, user: str, name: str | None = None) -> None:
+    """Make one of a user's tokens, or all, stop working at once. Their sessions end too."""
+    with store.database.write() as connection:
+        chosen = delete(tokens).where(tokens.c.user == user_row(connection, user).name)
+        if name is not None:
+            chosen = chosen.where(tokens.c.name == checked_handle(name, "token"))
+        if not connection.execute(chosen).rowcount:
+            raise NotFoundError(f"{user} has no such token. `kdrift tokens list` shows the names.")
+
+
+def open_session(store: Store, token: str) -> str:
+    """A secret that stands for a token, until it expires or is closed or the token is revoked."""
+    secret = _new_secret()
+    with store.database.write() as connection:
+        connection.execute(delete(sessions).where(sessions.c.expires_at < store.database.now))
+        parent = select(tokens.c.digest).where(tokens.c.digest == _digest(token)).with_for_update()
+        if connection.scalar(parent) is None:
+            raise ConflictError("A session cannot open another. Sign in with a token.")
+        expiry = store.database.now + SESSION_SECONDS
+        connection.execute(insert(sessions).values(digest=_digest(secret), token=_digest(token), expires_at=expiry))
+    return secret
+
+
+def close_session(store: Store, secret: str) -> None:
+    """End a session. A token is left as it is."""
+    with store.database.write() as connection:
+        connection.execute(delete(sessions).where(sessions.c.digest == _digest(secret)))
+
+
+def authenticate(store: Store, secret: str) -> Identity | None:
+    """Whose token or session this is, if anyone's."""
     digest = _digest(secret)
-    with store.database.write() as connection:
-        connection.execute(delete(tokens).where(tokens.c.name == ADMIN, tokens.c.digest != digest))
-        insert_if_absent(connection, tokens, name=ADMIN, digest=digest, created_at=store.database.now)
-
-
-def list_tokens(store: Store) -> list[TokenInfo]:
-    """All tokens, by name."""
     with store.database.read() as connection:
-        rows = connection.execute(select(tokens.c.name, tokens.c.created_at).order_by(tokens.c.name))
-        return [TokenInfo(**row) for row in rows.mappings()]
+        if (row := connection.execute(_BY_TOKEN, {"digest": digest}).first()) is None:
+            alive = (sessions.c.digest == digest) & (sessions.c.expires_at > store.database.now)
+            row = connection.execute(_HOLDERS.join(sessions).where(alive)).first()
+    return None if row is None else Identity(name=row.name, role=row.role)
 
 
-def revoke_token(store: Store, name: str) -> None:
-    """Make a token stop working, at once."""
-    with store.database.write() as connection:
-        if not connection.execute(delete(tokens).where(tokens.c.name == name)).rowcount:
-            raise NotFoundError(f"There is no token named {name!r}. List the tokens to see their names.")
+def _add(store: Store, connection: Connection, user: str, name: str, secret: str) -> bool:
+    values = {"digest": _digest(secret), "user": user, "name": name, "created_at": store.database.now}
+    return insert_if_absent(connection, tokens, **values)
 
 
-def token_name(store: Store, secret: str) -> str | None:
-    """The name of the token with this secret, if there is one."""
-    with store.database.read() as connection:
-        return connection.scalar(select(tokens.c.name).where(tokens.c.digest == _digest(secret)))
+def _new_secret() -> str:
+    return f"kd_{secrets.token_urlsafe(32)}"
 
 
 def _digest(secret: str) -> str:

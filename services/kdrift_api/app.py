@@ -7,9 +7,10 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
+from kdrift_api.access import authorize
 from kdrift_api.guard import Guard
 from kdrift_api.problems import DOCUMENTED, install_handlers
-from kdrift_api.routes import blobs, health, identity, jobs, results, runs
+from kdrift_api.routes import blobs, health, jobs, results, runs, tokens, users
 from kdrift_core.schemas import API_PREFIX
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
@@ -39,10 +40,10 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.store = store
     app.include_router(health.router)
-    # The guard checks the token, before any body is read. This only tells OpenAPI.
-    bearer = Depends(HTTPBearer(auto_error=False))
-    for noun in (identity, blobs, runs, jobs, results):
-        app.include_router(noun.router, prefix=API_PREFIX, dependencies=[bearer], responses=DOCUMENTED)
+    # The guard checks the token, before any body is read. `HTTPBearer` only tells OpenAPI.
+    checks = [Depends(HTTPBearer(auto_error=False)), Depends(authorize)]
+    for noun in (users, tokens, blobs, runs, jobs, results):
+        app.include_router(noun.router, prefix=API_PREFIX, dependencies=checks, responses=DOCUMENTED)
     install_handlers(app)
     app.add_middleware(Guard, store=store)
     return app

@@ -1,7 +1,12 @@
-"""Checks Host, Origin, token and size ahead of routing, so that a new route is denied by default."""
+"""Checks Host, Origin, token, rate and size ahead of routing, so that a new route is denied by default."""
 
+import math
 import re
+import time
 
+from limits import RateLimitItemPerSecond
+from limits.storage import MemoryStorage
+from limits.strategies import FixedWindowRateLimiter
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
@@ -9,20 +14,24 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kdrift_api.problems import problem
 from kdrift_core.errors import KdriftError
+from kdrift_core.login import presented_secret
 from kdrift_core.run.manifest import MAX_MANIFEST_BYTES
-from kdrift_core.schemas import API_PREFIX
+from kdrift_core.schemas import API_PREFIX, Identity
 from kdrift_store.store import Store
-from kdrift_store.tokens import token_name
+from kdrift_store.tokens import authenticate
 
 OPEN_PATHS = ("/healthz", "/readyz")
 MAX_BODY_BYTES = 2**20
+RATE_SECONDS = 10
 
 
 class Guard:
-    """ASGI middleware. A request that passes has its token's name in `request.user`."""
+    """ASGI middleware. A request that passes has its `Identity` in `request.user`."""
 
     def __init__(self, app: ASGIApp, store: Store) -> None:
         self.app, self.store = app, store
+        self._rate = RateLimitItemPerSecond(store.settings.requests_per_second * RATE_SECONDS, RATE_SECONDS)
+        self._limiter = FixedWindowRateLimiter(MemoryStorage())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in OPEN_PATHS:
@@ -30,7 +39,7 @@ class Guard:
         headers, limit, received = Headers(scope=scope), self._limit(scope), 0
         try:
             self._check_source(headers)
-            scope["user"] = await run_in_threadpool(self._authenticate, headers)
+            scope["user"] = await self._admit(presented_secret(headers))
             _check_size(int(headers.get("content-length", 0)), limit)
         except (HTTPException, KdriftError) as error:
             return await problem(error)(scope, receive, send)
@@ -60,15 +69,22 @@ class Guard:
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             raise HTTPException(403, f"Pages from {origin!r} may not call this server. Only its own may.")
 
-    def _authenticate(self, headers: Headers) -> str:
-        scheme, _, secret = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            detail = "This needs a token. Send it as `Authorization: Bearer TOKEN`."
-        elif name := token_name(self.store, secret.strip()):
-            return name
-        else:
-            detail = "The token is wrong or was revoked. Ask the server's admin for one, and log in again."
-        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+    async def _admit(self, secret: str) -> Identity:
+        user = await run_in_threadpool(authenticate, self.store, secret) if secret else None
+        # Outsiders share one allowance, so they cannot use up any user's.
+        caller = user.name if user else ""
+        if not self._limiter.hit(self._rate, caller):
+            wait = math.ceil(self._limiter.get_window_stats(self._rate, caller).reset_time - time.time())
+            detail = (
+                f"That is more than {self._rate.amount:,} requests in {RATE_SECONDS} seconds. "
+                "Wait and repeat it, or have the admin raise KDRIFT_REQUESTS_PER_SECOND."
+            )
+            raise HTTPException(429, detail, {"Retry-After": str(max(1, wait))})
+        if user:
+            return user
+        detail = "The token is wrong or was revoked. Ask the server's admin for one, and log in again."
+        missing = "This needs a token. Send it as `Authorization: Bearer TOKEN`."
+        raise HTTPException(401, detail if secret else missing, {"WWW-Authenticate": "Bearer"})
 
     def _limit(self, scope: Scope) -> int:
         if scope.get("method") == "PUT" and scope["path"].startswith(f"{API_PREFIX}/blobs/"):

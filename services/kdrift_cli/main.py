@@ -4,7 +4,21 @@ import sys
 
 import typer
 
-from kdrift_cli.commands import admin, demo, diagnose, importing, jobs, login, metrics, report, runs, serve, train, up
+from kdrift_cli.commands import (
+    admin,
+    demo,
+    diagnose,
+    importing,
+    jobs,
+    login,
+    metrics,
+    report,
+    runs,
+    serve,
+    tokens,
+    train,
+    up,
+)
 from kdrift_cli.output import say
 from kdrift_core.errors import KdriftError
 
@@ -28,15 +42,19 @@ for command in (
     login.token,
     runs.upload,
     runs.runs,
+    runs.edit,
     runs.download,
     runs.delete,
     jobs.wait,
     jobs.jobs,
+    jobs.queue,
+    jobs.request,
     jobs.cancel,
     jobs.retry,
 ):
     app.command()(command)
 app.command("import")(importing.import_checkpoints)
+app.add_typer(tokens.app, name="tokens")
 app.add_typer(serve.app, name="serve")
 app.add_typer(admin.app, name="admin")
 

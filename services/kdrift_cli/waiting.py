@@ -1,6 +1,7 @@
 """Following an upload and its jobs."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,8 @@ def wait_with_progress(client: "Client", run_id: str) -> "RunInfo":
 
         def show(run: "RunInfo") -> None:
             done, total = run.jobs.total - run.jobs.active, run.jobs.total
-            bars.update(bar, completed=done, total=total, description=f"Jobs: {done} of {total}")
+            left = time_left(run.seconds_left)
+            bars.update(bar, completed=done, total=total, description=f"Jobs: {done} of {total}{left}")
 
         return client.wait(run_id, show)
 
@@ -46,6 +48,11 @@ def report_failures(client: "Client", runs: Sequence["RunInfo"]) -> bool:
             f"cancelled. `kdrift jobs {run.id}` lists them; `kdrift retry --run {run.id}` tries again."
         )
     return bool(unfinished)
+
+
+def time_left(seconds: float | None) -> str:
+    """Such as `, 0:01:30 left`, or nothing where that is not known."""
+    return f", {timedelta(seconds=round(seconds))} left" if seconds else ""
 
 
 def describe(job: "Job") -> str:

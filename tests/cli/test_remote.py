@@ -78,6 +78,29 @@ def test_a_colleague_logs_in_with_a_token_until_it_is_revoked(owner, server, use
     assert "revoked" in user.error("runs")
 
 
+def test_a_member_labels_a_run_asks_for_more_and_keeps_tokens(owner, server, user, tmp_path):
+    owner.run("admin", "users", "set", "bo", "viewer")
+    user.run("login", server.url, typed=owner.run("admin", "tokens", "create", "bo").stdout)
+    folder = record_tiny(tmp_path / "run", tasks=1, seed=9)
+    assert "needs the role member" in user.error("upload", folder)
+    owner.run("admin", "users", "set", "bo", "member")
+    run_id = user.json("upload", folder, "--project", "replay", "--tag", "a", "--tag", "b")["id"]
+    edited = user.json("edit", run_id, "--untag", "a", "--tag", "c", "--notes", "first try")
+    assert [edited[key] for key in ("owner", "project", "tags", "notes")] == ["bo", "replay", ["b", "c"], "first try"]
+    assert [run["id"] for run in owner.json("runs", "FIRST", "--tag", "c")] == [run_id]
+    assert user.json("request", run_id, "information", "--task", "T1", "seed=3")[0]["params"] == {"seed": 3}
+    assert "Its parameters" in user.error("request", run_id, "information", "--task", "T1", "sed=3")
+    user.run("wait", run_id)
+    assert "idle" in user.run("queue").stdout
+
+    user.run("tokens", "create", "laptop")
+    user.run("tokens", "revoke", "laptop")
+    assert [token["name"] for token in user.json("tokens", "list")] == ["bo"]
+    owner.run("admin", "users", "remove", "bo")
+    assert "bo" not in [entry["name"] for entry in owner.json("admin", "users", "list")]
+    owner.run("delete", run_id, "--yes")
+
+
 def test_a_cut_off_run_is_refused(server, owner, tmp_path):
     folder = RunFolder(record_tiny(tmp_path / "run", tasks=1, seed=7))
     blob = folder.blob_path(folder.read_manifest().stages[0].logits)

@@ -10,8 +10,6 @@ import pytest
 
 from kdrift_core.errors import ServerError
 from kdrift_core.run.folder import RunFolder
-from kdrift_store.store import Store
-from kdrift_store.tokens import create_token, revoke_token
 from tests.support.deployment import PROFILES, deployment
 
 BLOB_LIMIT = 8 * 2**20
@@ -53,20 +51,12 @@ def test_openapi_refers_only_to_schemas_that_it_has(http):
     assert named <= set(response.json()["components"]["schemas"])
 
 
-def test_a_revoked_token_stops_at_once(server, http):
-    with Store(server.settings) as store:
-        headers = {"Authorization": f"Bearer {create_token(store, 'ada')}"}
-        assert http.get("me", headers=headers).json() == {"name": "ada"}
-        revoke_token(store, "ada")
-    assert "revoked" in refusal(http.get("me", headers=headers), 401)
-
-
 def test_host_and_origin_are_checked(server, http):
     assert "KDRIFT_ALLOWED_HOSTS" in refusal(http.get("me", headers={"Host": "other.example"}), 400)
     for origin in ("http://other.example", "http://127.0.0.1:1", "null"):
         assert origin in refusal(http.get("me", headers={"Origin": origin}), 403)
     for headers in ({"Origin": server.url}, {"Host": "[::1]:80"}, {"Host": "LOCALHOST"}):
-        assert http.get("me", headers=headers).json() == {"name": "admin"}
+        assert http.get("me", headers=headers).json() == {"name": "admin", "role": "admin"}
 
 
 @pytest.mark.parametrize(

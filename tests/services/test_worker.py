@@ -17,7 +17,7 @@ from kdrift_store.store import Store
 from kdrift_worker.cache import LocalBlobs
 from kdrift_worker.runner import Runner
 from kdrift_worker.supervisor import COMMAND, Supervisor
-from tests.store.driver import jobs_of, register
+from tests.store.driver import ADMIN, jobs_of, register
 from tests.support.deployment import PROFILES, fresh_settings
 
 CHILD = """
@@ -41,7 +41,7 @@ def outcome(tmp_path, new_run):
             store = stack.enter_context(Store(fresh_settings("embedded", tmp_path, **overrides)))
             job, *others = jobs_of(store, register(store, new_run()))
             for other in others:
-                cancel_job(store, other.id)
+                cancel_job(store, other.id, ADMIN)
             runner = Runner(store, Supervisor(store.settings, (sys.executable, "-c", CHILD.format(action))))
             stack.callback(runner.stop)
             runner.drain()

@@ -3,16 +3,19 @@
 import numpy as np
 
 from kdrift_core.results import dump_result
+from kdrift_core.schemas import Identity
 from kdrift_store import leases
 from kdrift_store.jobs import list_jobs
 from kdrift_store.runs import register_run
 
+ADMIN = Identity(name="admin", role="admin")
 
-def register(store, folder, **changes):
+
+def register(store, folder, user=ADMIN, **changes):
     manifest = folder.read_manifest().model_copy(update=changes)
     for blob in manifest.blobs():
         store.storage.blobs.put(blob, folder.blob_path(blob).read_bytes())
-    return register_run(store, manifest)[0].id
+    return register_run(store, manifest, user)[0].id
 
 
 def overview(tasks=3):

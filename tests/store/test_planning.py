@@ -10,7 +10,7 @@ from kdrift_store import leases
 from kdrift_store.errors import ConflictError
 from kdrift_store.jobs import request_job
 from kdrift_store.runs import get_run, list_runs
-from tests.store.driver import finish, finish_all, jobs_of, overview, place, register
+from tests.store.driver import ADMIN, finish, finish_all, jobs_of, overview, place, register
 
 TWIN = "f" * 16
 
@@ -35,9 +35,9 @@ def test_runs_advance_side_by_side_and_a_late_one_catches_up_first(store, folder
 
 def test_the_latest_request_jumps_the_queue_with_its_needs(store, folders):
     run_id = register(store, folders[0])
-    request_job(store, run_id, JobRequest(analysis="model_drift", task="T3"))
+    request_job(store, run_id, JobRequest(analysis="model_drift", task="T3"), ADMIN)
     asked = JobRequest(analysis="attribution", task="T2", stage="M3", params={"seed": 5})
-    assert request_job(store, run_id, asked).id == request_job(store, run_id, asked).id
+    assert request_job(store, run_id, asked, ADMIN).id == request_job(store, run_id, asked, ADMIN).id
     first = finish_all(store)[:5]
     assert [place(job) for job in first] == [
         ("predictions", "T2", "M2"),
@@ -70,7 +70,7 @@ def test_an_appended_stage_replaces_only_the_stale_jobs(store, folders):
     whole = folders[0].read_manifest()
     start = {"tasks": whole.tasks[:2], "stages": whole.stages[:2]}
     run_id = register(store, folders[0], **start)
-    request_job(store, run_id, JobRequest(analysis="information", task="T1", params={"seed": 1}))
+    request_job(store, run_id, JobRequest(analysis="information", task="T1", params={"seed": 1}), ADMIN)
     old = {job.key: job.id for job in finish_all(store)}
 
     register(store, folders[0])

@@ -1,31 +1,52 @@
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from kdrift_core.errors import UsageError
 from kdrift_store.errors import ConflictError, NotFoundError
-from kdrift_store.tables import tokens
-from kdrift_store.tokens import create_token, install_admin_token, list_tokens, revoke_token, token_name
+from kdrift_store.tables import sessions, tokens
+from kdrift_store.tokens import (
+    authenticate,
+    create_token,
+    install_admin_token,
+    list_tokens,
+    open_session,
+    revoke_token,
+)
+from kdrift_store.users import set_user
 
 
 def test_a_token_works_until_it_is_revoked_and_is_never_stored(store):
-    secret = create_token(store, "ada")
-    assert token_name(store, secret) == "ada"
-    assert [token.name for token in list_tokens(store)] == ["ada"]
+    ada = set_user(store, "ada")
+    secret, other = create_token(store, "ada", "laptop"), create_token(store, "ada", "cluster")
+    assert authenticate(store, secret) == ada
+    assert [token.name for token in list_tokens(store)] == ["cluster", "laptop"]
+    session = open_session(store, secret)
     with store.database.read() as connection:
-        row = connection.execute(select(tokens)).one()
-    assert secret not in str(row)
-    assert token_name(store, row.digest) is None
-    with pytest.raises(ConflictError, match="ada"):
-        create_token(store, "ada")
+        rows = [*connection.execute(select(tokens)), *connection.execute(select(sessions))]
+    assert secret not in str(rows)
+    assert session not in str(rows)
+    assert [authenticate(store, row.digest) for row in rows] == [None] * 3
+    with pytest.raises(ConflictError, match="laptop"):
+        create_token(store, "ada", "laptop")
     with pytest.raises(UsageError, match="cannot name"):
-        create_token(store, "")
-    revoke_token(store, "ada")
-    assert token_name(store, secret) is None
+        create_token(store, "ada", "")
+    revoke_token(store, "ada", "laptop")
+    assert [authenticate(store, each) for each in (secret, session, other)] == [None, None, ada]
     with pytest.raises(NotFoundError):
-        revoke_token(store, "ada")
+        revoke_token(store, "ada", "laptop")
+
+
+def test_a_session_expires(store):
+    ada = set_user(store, "ada")
+    session = open_session(store, create_token(store, "ada", "laptop"))
+    assert authenticate(store, session) == ada
+    with store.database.write() as connection:
+        connection.execute(update(sessions).values(expires_at=store.database.now - 1))
+    assert authenticate(store, session) is None
 
 
 def test_a_new_admin_token_replaces_the_old(store):
     for secret in ("old", "new", "new"):
         install_admin_token(store, secret)
-    assert (token_name(store, "old"), token_name(store, "new")) == (None, "admin")
+    assert authenticate(store, "old") is None
+    assert dict(authenticate(store, "new")) == {"name": "admin", "role": "admin"}

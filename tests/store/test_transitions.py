@@ -8,7 +8,7 @@ from kdrift_core.schemas import JobRequest
 from kdrift_store import leases
 from kdrift_store.jobs import cancel_job, get_job, request_job, retry_job
 from kdrift_store.runs import delete_run, get_run
-from tests.store.driver import finish, finish_all, jobs_of, place, register
+from tests.store.driver import ADMIN, finish, finish_all, jobs_of, place, register
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_three_lost_attempts_fail_a_job_and_a_retry_gives_three_more(store, run_
             assert get_job(store, job.id).state == expected
         assert job.attempt == last_attempt
         assert "3 attempts. Its worker stopped" in get_job(store, job.id).error
-        retry_job(store, job.id)
+        retry_job(store, job.id, ADMIN)
 
 
 def test_a_failure_ends_its_dependants_with_the_cause_and_no_other_job(store, run_id):
@@ -87,10 +87,10 @@ def test_a_failure_ends_its_dependants_with_the_cause_and_no_other_job(store, ru
 
     for params in ({}, {"seed": 1}):
         asked = JobRequest(analysis="attribution", task="T1", stage="M2", params=params)
-        assert request_job(store, run_id, asked).state == "failed"
+        assert request_job(store, run_id, asked, ADMIN).state == "failed"
     assert leases.claim(store) is None
 
-    assert retry_job(store, failed[-1].id).state == "queued"
+    assert retry_job(store, failed[-1].id, ADMIN).state == "queued"
     assert finish_all(store)[0].id == culprit.id
     assert {(job.state, job.error) for job in jobs_of(store, run_id)} == {("succeeded", None)}
 
@@ -98,9 +98,9 @@ def test_a_failure_ends_its_dependants_with_the_cause_and_no_other_job(store, ru
 def test_a_retry_leaves_what_another_stopped_job_blocks(store, run_id):
     (first,) = jobs_of(store, run_id, analysis="predictions", task="T1", stage="M1")
     (second,) = jobs_of(store, run_id, analysis="predictions", task="T2", stage="M2")
-    cancel_job(store, first.id)
-    cancel_job(store, second.id)
-    retry_job(store, first.id)
+    cancel_job(store, first.id, ADMIN)
+    cancel_job(store, second.id, ADMIN)
+    retry_job(store, first.id, ADMIN)
     assert [job.state for job in jobs_of(store, run_id, analysis="label_drift")[:2]] == [
         "queued",
         "cancelled",
@@ -111,11 +111,11 @@ def test_a_retry_leaves_what_another_stopped_job_blocks(store, run_id):
 
 def test_cancel_and_delete_take_a_running_job_away(store, run_id):
     cancelled, deleted = leases.claim(store), leases.claim(store)
-    assert cancel_job(store, cancelled.job.id).state == "cancelled"
-    retry_job(store, cancelled.job.id)
+    assert cancel_job(store, cancelled.job.id, ADMIN).state == "cancelled"
+    retry_job(store, cancelled.job.id, ADMIN)
     finish(store, cancelled)
     assert get_job(store, cancelled.job.id).state == "queued"
-    delete_run(store, run_id)
+    delete_run(store, run_id, ADMIN)
     assert not leases.renew(store, deleted.job, 0)
     finish(store, deleted)
     assert leases.claim(store) is None
@@ -123,4 +123,4 @@ def test_cancel_and_delete_take_a_running_job_away(store, run_id):
 
 def test_a_job_that_succeeded_stays_so(store, run_id):
     job = finish(store, leases.claim(store))
-    assert cancel_job(store, job.id).state == retry_job(store, job.id).state == "succeeded"
+    assert cancel_job(store, job.id, ADMIN).state == retry_job(store, job.id, ADMIN).state == "succeeded"

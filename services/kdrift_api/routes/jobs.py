@@ -2,15 +2,16 @@
 
 from fastapi import APIRouter
 
+from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
 from kdrift_core.run.manifest import Name
-from kdrift_core.schemas import Job, JobRequest, JobState, Page
-from kdrift_store import jobs
+from kdrift_core.schemas import Job, JobRequest, JobState, Page, Queue
+from kdrift_store import jobs, queue
 
 router = APIRouter(tags=["jobs"])
 
 
-@router.get("/runs/{run_id}/jobs")
+@router.get("/runs/{run_id}/jobs", openapi_extra=needs("viewer"))
 def list_jobs(
     store: TheStore,
     run_id: str,
@@ -26,25 +27,31 @@ def list_jobs(
     return jobs.list_jobs(store, run_id, filters, offset, limit)
 
 
-@router.post("/runs/{run_id}/jobs")
-def request_job(store: TheStore, run_id: str, request: JobRequest) -> Job:
-    """Queue an analysis unless it is there already, and move it to the front with all that it needs."""
-    return jobs.request_job(store, run_id, request)
+@router.post("/runs/{run_id}/jobs", openapi_extra=needs("viewer"))
+def request_job(store: TheStore, user: TheUser, run_id: str, request: JobRequest) -> Job:
+    """Move an analysis to the front with all that it needs. If it is not there, a member's request queues it."""
+    return jobs.request_job(store, run_id, request, user)
 
 
-@router.get("/jobs/{job_id}")
+@router.get("/jobs/{job_id}", openapi_extra=needs("viewer"))
 def get_job(store: TheStore, job_id: str) -> Job:
     """One job."""
     return jobs.get_job(store, job_id)
 
 
-@router.post("/jobs/{job_id}/cancel")
-def cancel_job(store: TheStore, job_id: str) -> Job:
+@router.post("/jobs/{job_id}/cancel", openapi_extra=needs("member"))
+def cancel_job(store: TheStore, user: TheUser, job_id: str) -> Job:
     """Stop a queued or running job, and those that need it. Any other job is returned as it is."""
-    return jobs.cancel_job(store, job_id)
+    return jobs.cancel_job(store, job_id, user)
 
 
-@router.post("/jobs/{job_id}/retry")
-def retry_job(store: TheStore, job_id: str) -> Job:
+@router.post("/jobs/{job_id}/retry", openapi_extra=needs("member"))
+def retry_job(store: TheStore, user: TheUser, job_id: str) -> Job:
     """Queue a failed or cancelled job again, with its needs. Any other job is returned as it is."""
-    return jobs.retry_job(store, job_id)
+    return jobs.retry_job(store, job_id, user)
+
+
+@router.get("/queue", openapi_extra=needs("viewer"))
+def get_queue(store: TheStore) -> Queue:
+    """The workers, and the jobs of all runs that are running, next or lately failed."""
+    return queue.get_queue(store)

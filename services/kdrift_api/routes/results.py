@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from kdrift_api.access import needs
 from kdrift_api.parameters import TheStore
 from kdrift_core.results import MEDIA_TYPE, jsonable, load_result
 from kdrift_core.schemas import JobRequest
@@ -11,7 +12,9 @@ from kdrift_store.jobs import result_key
 router = APIRouter(tags=["results"])
 
 
-@router.get("/runs/{run_id}/results/{analysis}", responses={200: {"content": {MEDIA_TYPE: {}}}})
+@router.get(
+    "/runs/{run_id}/results/{analysis}", responses={200: {"content": {MEDIA_TYPE: {}}}}, openapi_extra=needs("viewer")
+)
 def get_result(
     store: TheStore,
     request: Request,

@@ -3,9 +3,10 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
 from kdrift_core.run.manifest import Manifest, parse_manifest
-from kdrift_core.schemas import Page, RunInfo
+from kdrift_core.schemas import Line, Page, RunChange, RunFilter, RunInfo
 from kdrift_store import runs
 
 _MANIFEST_BODY = {"application/json": {"schema": {"$ref": "#/components/schemas/Manifest"}}}
@@ -17,36 +18,50 @@ router = APIRouter(prefix="/runs", tags=["runs"])
     "",
     status_code=201,
     responses={200: {"model": RunInfo, "description": "The run was there already"}},
-    openapi_extra={"requestBody": {"required": True, "content": _MANIFEST_BODY}},
+    openapi_extra=needs("member") | {"requestBody": {"required": True, "content": _MANIFEST_BODY}},
 )
-async def register_run(store: TheStore, request: Request, response: Response) -> RunInfo:
+async def register_run(store: TheStore, user: TheUser, request: Request, response: Response) -> RunInfo:
     """Register a run whose blobs are uploaded, or add its new stages, and queue its jobs."""
     manifest = await run_in_threadpool(parse_manifest, await request.body())
-    run, created = await run_in_threadpool(runs.register_run, store, manifest)
+    run, created = await run_in_threadpool(runs.register_run, store, manifest, user)
     response.status_code = 201 if created else 200
     return run
 
 
-@router.get("")
-def list_runs(store: TheStore, offset: Offset = 0, limit: Limit = DEFAULT_LIMIT) -> Page[RunInfo]:
+@router.get("", openapi_extra=needs("viewer"))
+def list_runs(
+    store: TheStore,
+    search: Line = "",
+    owner: Line = "",
+    project: Line = "",
+    tag: Line = "",
+    offset: Offset = 0,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[RunInfo]:
     """Runs, newest first."""
-    return runs.list_runs(store, offset, limit)
+    return runs.list_runs(store, offset, limit, RunFilter(search=search, owner=owner, project=project, tag=tag))
 
 
-@router.get("/{run_id}")
+@router.get("/{run_id}", openapi_extra=needs("viewer"))
 def get_run(store: TheStore, run_id: str) -> RunInfo:
     """One run, with the state of its jobs."""
     return runs.get_run(store, run_id)
 
 
-@router.get("/{run_id}/manifest", response_model=Manifest)
+@router.get("/{run_id}/manifest", response_model=Manifest, openapi_extra=needs("viewer"))
 def get_manifest(store: TheStore, run_id: str) -> Response:
     """A run's tasks, classes and stages."""
     data = store.storage.manifests.get(runs.run_revision(store, run_id))
     return Response(data, media_type="application/json")
 
 
-@router.delete("/{run_id}", status_code=204)
-def delete_run(store: TheStore, run_id: str) -> None:
+@router.patch("/{run_id}", openapi_extra=needs("member"))
+def edit_run(store: TheStore, user: TheUser, run_id: str, change: RunChange) -> RunInfo:
+    """Change a run's owner, project, tags or notes."""
+    return runs.edit_run(store, run_id, change, user)
+
+
+@router.delete("/{run_id}", status_code=204, openapi_extra=needs("member"))
+def delete_run(store: TheStore, user: TheUser, run_id: str) -> None:
     """Delete a run, and stop and delete its jobs."""
-    runs.delete_run(store, run_id)
+    runs.delete_run(store, run_id, user)

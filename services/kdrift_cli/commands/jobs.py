@@ -1,4 +1,4 @@
-"""`kdrift wait`, `jobs`, `cancel` and `retry`."""
+"""`kdrift wait`, `jobs`, `queue`, `request`, `cancel` and `retry`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
@@ -7,13 +7,15 @@ import typer
 
 from kdrift_cli.commands.runs import RunId, connect, run_as_json
 from kdrift_cli.output import AsJson, print_json, print_table, say
-from kdrift_cli.waiting import report_failures, wait_with_progress
+from kdrift_cli.waiting import describe, report_failures, time_left, wait_with_progress
 
 if TYPE_CHECKING:
     from kdrift_core.client import Client
     from kdrift_core.schemas import Job
 
 JobIds = Annotated[list[str] | None, typer.Argument(help="Jobs' ids, from `kdrift jobs`.")]
+TaskName = Annotated[str | None, typer.Option(help="Such as T1.")]
+StageName = Annotated[str | None, typer.Option(help="Such as M3.")]
 WholeRun = Annotated[str | None, typer.Option("--run", help="A run's id: all of its jobs that qualify.")]
 
 
@@ -31,14 +33,48 @@ def jobs(
     run_id: RunId,
     state: Annotated[str | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")] = None,
     analysis: Annotated[str | None, typer.Option(help="Such as saliency.")] = None,
-    task: Annotated[str | None, typer.Option(help="Such as T1.")] = None,
-    stage: Annotated[str | None, typer.Option(help="Such as M3.")] = None,
+    task: TaskName = None,
+    stage: StageName = None,
     as_json: AsJson = False,
 ) -> None:
     """List a run's jobs, with their errors."""
     filters = {"state": state, "analysis": analysis, "task": task, "stage": stage}
     with connect() as client:
         _show(client.jobs(run_id, **{key: value for key, value in filters.items() if value}), as_json)
+
+
+def queue(as_json: AsJson = False) -> None:
+    """Show the workers, and the jobs of all runs that are running or next."""
+    with connect() as client:
+        state = client.queue()
+    if as_json:
+        return print_json(state)
+    doing = {job.worker: f"{describe(job)} of {job.run_name}" for job in state.running}
+    if state.workers:
+        rows = ([worker.id, worker.host, worker.device, doing.get(worker.id, "idle")] for worker in state.workers)
+        print_table(["Worker", "Host", "Device", "Doing"], rows)
+    else:
+        say("No worker is running, so no job will start. `kdrift serve worker` starts one.")
+    print(f"\n{state.jobs.running} running, {state.jobs.queued} queued, {state.jobs.failed} failed\n")
+    if listed := [*state.running, *state.next]:
+        rows = ([job.id, job.run_name, job.run_owner, describe(job), _state(job)] for job in listed)
+        print_table(["Id", "Run", "Owner", "Job", "State"], rows)
+
+
+def request(
+    run_id: RunId,
+    analysis: Annotated[str, typer.Argument(help="Such as information.")],
+    parameters: Annotated[list[str] | None, typer.Argument(help="Such as samples=500.")] = None,
+    task: TaskName = None,
+    stage: StageName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Queue an analysis, with other parameters if you like, or move it to the front."""
+    pairs = [parameter.split("=", 1) for parameter in parameters or []]
+    if wrong := [pair[0] for pair in pairs if len(pair) == 1 or pair[0] in ("task", "stage", "analysis", "run_id")]:
+        raise typer.BadParameter(f"{wrong[0]!r} is no parameter. Write NAME=VALUE, --task T1 or --stage M2")
+    with connect() as client:
+        _show([client.request(run_id, analysis, task, stage, **dict(pairs))], as_json)
 
 
 def cancel(job_ids: JobIds = None, run: WholeRun = None, as_json: AsJson = False) -> None:
@@ -80,8 +116,11 @@ def _show(found: list["Job"], as_json: bool) -> None:
         say("There are no such jobs.")
 
 
+def _state(job: "Job") -> str:
+    return f"running {job.progress:.0%}{time_left(job.seconds_left)}" if job.state == "running" else job.state
+
+
 def _row(job: "Job") -> list[object]:
-    state = f"running {job.progress:.0%}" if job.state == "running" else job.state
     seconds = None if job.seconds is None else f"{job.seconds:.1f}"
     note = " ".join((job.error or job.not_applicable or "").split())
-    return [job.id, job.analysis, job.task, job.stage, state, job.attempt, seconds, note]
+    return [job.id, job.analysis, job.task, job.stage, _state(job), job.attempt, seconds, note]

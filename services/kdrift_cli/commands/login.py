@@ -22,9 +22,9 @@ def login(url: Annotated[str, typer.Argument(help="The server, such as https://d
         address = urlsplit(client.url)
         if address.scheme == "http" and address.hostname not in ("localhost", "127.0.0.1", "::1"):
             say("Warning: over http:// the token and your runs travel unencrypted.")
-        name = client.me().name
+        user = client.me()
     save_login(client.url, secret)
-    say(f"Logged in to {client.url} as {name}.")
+    say(f"Logged in to {client.url} as {user.name} ({user.role}).")
 
 
 def token(as_json: AsJson = False) -> None:

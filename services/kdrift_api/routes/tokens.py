@@ -1,0 +1,54 @@
+"""Personal tokens, and browsers' sessions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
+
+from kdrift_api.access import TheUser, needs
+from kdrift_api.parameters import TheStore
+from kdrift_core.login import presented_secret
+from kdrift_core.schemas import Handle, Page, Secret, TokenInfo, TokenRequest
+from kdrift_store import tokens
+from kdrift_store.errors import ForbiddenError
+
+router = APIRouter(tags=["tokens"])
+
+
+async def _holder(user: TheUser, name: Handle) -> str:
+    if user.role != "admin" and user.name != name:
+        raise ForbiddenError(f"Only {name} or an admin may manage these tokens.")
+    return name
+
+
+Holder = Annotated[str, Depends(_holder)]
+
+
+@router.get("/users/{name}/tokens", openapi_extra=needs("viewer"))
+def list_tokens(store: TheStore, holder: Holder) -> Page[TokenInfo]:
+    """One's own tokens, on one page. An admin sees anyone's."""
+    found = tokens.list_tokens(store, holder)
+    return Page(items=found, total=len(found))
+
+
+@router.post("/users/{name}/tokens", status_code=201, openapi_extra=needs("viewer"))
+def create_token(store: TheStore, holder: Holder, request: TokenRequest) -> Secret:
+    """Make a token for oneself. An admin makes them for anyone."""
+    return Secret(token=tokens.create_token(store, holder, request.name))
+
+
+@router.delete("/users/{name}/tokens/{token}", status_code=204, openapi_extra=needs("viewer"))
+def revoke_token(store: TheStore, holder: Holder, token: Handle) -> None:
+    """Revoke the token of this name, and end its sessions."""
+    tokens.revoke_token(store, holder, token)
+
+
+@router.post("/session", status_code=201, openapi_extra=needs("viewer"))
+def open_session(store: TheStore, request: Request) -> Secret:
+    """Trade the token of this request for a secret that expires."""
+    return Secret(token=tokens.open_session(store, presented_secret(request.headers)))
+
+
+@router.delete("/session", status_code=204, openapi_extra=needs("viewer"))
+def close_session(store: TheStore, request: Request) -> None:
+    """End the session of this request."""
+    tokens.close_session(store, presented_secret(request.headers))

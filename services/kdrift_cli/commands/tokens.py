@@ -1,0 +1,52 @@
+"""`kdrift tokens`: one's own tokens, through the API."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kdrift_cli.commands.runs import connect
+from kdrift_cli.output import AsJson, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from kdrift_core.schemas import TokenInfo
+
+app = typer.Typer(help="Make, list and revoke your own tokens.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(help="The token's name, such as laptop.")]
+
+
+@app.command()
+def create(name: Name, as_json: AsJson = False) -> None:
+    """Make a token and print it. It cannot be shown again."""
+    with connect() as client:
+        show_secret(name, client.create_token(client.me().name, name), as_json)
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """List your tokens' names."""
+    with connect() as client:
+        show_tokens(client.tokens(client.me().name), as_json)
+
+
+@app.command()
+def revoke(name: Name) -> None:
+    """Make a token stop working, and sign out the browsers that used it."""
+    with connect() as client:
+        client.revoke_token(client.me().name, name)
+    say(f"Revoked {name}.")
+
+
+def show_secret(name: str, secret: str, as_json: bool) -> None:
+    """Print a new token."""
+    if as_json:
+        print_json({"name": name, "token": secret})
+    else:
+        print(secret)
+
+
+def show_tokens(found: list["TokenInfo"], as_json: bool) -> None:
+    """Print what is known of tokens."""
+    if as_json:
+        print_json(found)
+    else:
+        print_table(["User", "Name", "Created"], ([t.user, t.name, f"{t.created_at:%Y-%m-%d %H:%M %Z}"] for t in found))
