@@ -104,6 +104,8 @@ class Spec:
     """It scores the stage on the other tasks too."""
     reads_stages: bool = True
     """False for an analysis of the data alone, whose result a new stage leaves as it is."""
+    kept: bool = True
+    """False for a large result that no other analysis needs: `analyze` does not keep it in memory."""
     version: int = 1
     """Raise it when the result changes, so that stored results are not reused."""
 
@@ -116,7 +118,7 @@ ANALYSES: dict[str, Spec] = {
     "pictures": Spec("task", reads_stages=False),
     "recovery": Spec("later pair", _before_and_after, RecoveryOptions, planned="worst stage"),
     "saliency": Spec("later pair", _before_and_after, SaliencyOptions),
-    "attribution": Spec("later pair", _saliency, AttributionOptions),
+    "attribution": Spec("later pair", _saliency, AttributionOptions, kept=False),
     "filter_information": Spec("later pair", options=InformationOptions, planned="when needed"),
     "information": Spec("task", _task_information, InformationOptions),
     "model_drift": Spec("task", options=ModelDriftOptions),

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kdrift_core.catalog import ANALYSES
 from kdrift_core.context import Context
 from kdrift_core.errors import KdriftError, NotApplicableError, UsageError
 from kdrift_core.network.pace import memory_share
@@ -41,8 +42,7 @@ def analyze(
         return run.results[unit]
 
     unit = run.planner.unit(name, task, stage, params)
-    # Maps are large and nothing else needs them, so they are not kept.
-    result = compute(run, unit, fetch, device=device) if name == "attribution" else fetch(unit)
+    result = fetch(unit) if ANALYSES[name].kept else compute(run, unit, fetch, device=device)
     if NOT_APPLICABLE in result:
         raise NotApplicableError(result[NOT_APPLICABLE])
     # The caller gets a copy of its own, and exactly what a server would send.

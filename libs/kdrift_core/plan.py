@@ -7,14 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from kdrift_core.catalog import ANALYSES, Options
-from kdrift_core.errors import UsageError, first_problem
+from kdrift_core.errors import InvalidRunError, UsageError
+from kdrift_core.limits import MAX_CONFIG_BYTES, MAX_JOBS, RECORD_LESS, LimitError, require_at_most
 from kdrift_core.results import Result
 from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.record import cause
 
 EAGER_TASKS = 20
 """Beyond this many tasks, only the overview and label drift are computed unasked."""
+EAGER_PAIRS = MAX_JOBS // 5
+"""And beyond this many evaluations of a stage on a task, each of which can bring four jobs."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class Planner:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self._ends = manifest.task_ends
+        self._task_indexes: dict[int | str, int] = {task.name: index for index, task in enumerate(manifest.tasks)}
+        self._stage_indexes: dict[int | str, int] = {stage.name: index for index, stage in enumerate(manifest.stages)}
+        for indexes in (self._task_indexes, self._stage_indexes):
+            indexes.update({index: index for index in indexes.values()})
         self._keys: dict[Unit, str] = {}
         self._tasks = [_digest(task.model_dump(exclude={"name", "class_names"})) for task in manifest.tasks]
         self._stages = [_digest(stage.model_dump(exclude={"name", "evaluations"})) for stage in manifest.stages]
@@ -51,7 +60,7 @@ class Planner:
     ) -> Unit:
         """The unit that a user asks for, or a `UsageError` that says what is wrong with the request."""
         if analysis not in ANALYSES:
-            raise UsageError(f"There is no analysis {analysis!r}. Choose from: {', '.join(ANALYSES)}.")
+            raise UsageError(f"There is no analysis {analysis!r:.200}. Choose from: {', '.join(ANALYSES)}.")
         spec, manifest = ANALYSES[analysis], self.manifest
         wants = {"run": (False, False), "task": (True, False)}.get(spec.scope, (True, True))
         if (task is not None, stage is not None) != wants:
@@ -61,9 +70,12 @@ class Planner:
             options = spec.options.model_validate(dict(params or {}))
         except ValidationError as error:
             known = ", ".join(spec.options.model_fields) or "none"
-            raise UsageError(f"{analysis}: {first_problem(error)}. Its parameters: {known}.") from None
-        task = None if task is None else manifest.task_index(task)
-        stage = None if stage is None else manifest.stage_index(stage)
+            raise UsageError(f"{analysis}: {cause(error)}. Its parameters: {known}.") from None
+        # The manifest searches its lists, which is too slow for each of a large run's jobs.
+        if task is not None:
+            task = self._task_indexes[task] if task in self._task_indexes else manifest.task_index(task)
+        if stage is not None:
+            stage = self._stage_indexes[stage] if stage in self._stage_indexes else manifest.stage_index(stage)
         if task is not None:
             name = manifest.tasks[task].name
             if spec.scope != "pair" and task >= len(self._ends):
@@ -102,7 +114,7 @@ class Planner:
 
     def initial(self, performance: Result | None = None) -> list[Unit]:
         """What an upload computes unasked, each unit after its needs. It grows once `performance` is known."""
-        units, small = [], len(self.manifest.tasks) <= EAGER_TASKS
+        units, small = [], len(self.manifest.tasks) <= EAGER_TASKS and _pairs(self.manifest) <= EAGER_PAIRS
         for name, spec in ANALYSES.items():
             if spec.planned == "when needed" or (spec.planned != "always" and not small):
                 continue
@@ -156,6 +168,27 @@ class Planner:
             )
         # What a task shows when it is opened comes before its other stages.
         return (2 * rank + elsewhere) * len(ANALYSES) + place
+
+
+def check_upload(manifest: Manifest) -> None:
+    """Raise `InvalidRunError` if a run, though it opens as a folder, asks more of a server than one run may."""
+    try:
+        require_at_most(len(to_json(manifest.config)), MAX_CONFIG_BYTES, "bytes")
+    except LimitError as error:
+        raise InvalidRunError(
+            f"The run's config is too large: {error}. Take its largest entries out of manifest.json."
+        ) from None
+    try:
+        # A run that is anywhere near the limit gets its predictions, its label drifts and the overview.
+        require_at_most(_pairs(manifest) + len(manifest.task_ends) + 1, MAX_JOBS, "jobs")
+    except LimitError as error:
+        raise InvalidRunError(
+            f"The run is too large for a server: {error}. Analyse its folder with `analyze`. {RECORD_LESS}"
+        ) from None
+
+
+def _pairs(manifest: Manifest) -> int:
+    return sum(len(stage.evaluations) for stage in manifest.stages)
 
 
 def _digest(value: object) -> str:

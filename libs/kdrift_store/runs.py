@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, select, update
 
-from kdrift_core.plan import Planner
+from kdrift_core.plan import Planner, check_upload
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.validate import check_run
 from kdrift_core.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo
@@ -29,6 +29,7 @@ def register_run(store: Store, manifest: Manifest, user: Identity) -> tuple[RunI
     if known and not _adds_to(store, known, manifest, user):
         return get_run(store, manifest.id), False
 
+    check_upload(manifest)
     data = manifest.model_dump_json(exclude_defaults=True).encode()
     revision = hashlib.sha256(data).hexdigest()
     pin(store, [*manifest.blobs(), revision])

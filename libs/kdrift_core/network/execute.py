@@ -6,11 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kdrift_core.errors import InvalidRunError
 from kdrift_core.network.precision import narrowed
 from kdrift_core.network.program import Program, Step, resolve
 
 Watcher = Callable[[int, list[Any], Any], Any]
 """Is given each step's index, arguments and result, and returns the result to go on with."""
+
+
+class StepError(InvalidRunError, RuntimeError):
+    """A step that fails. One that passed the logit check may still do so on another batch or other weights."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The graph does not run on its weights and data ({reason}). Record the run again.")
+        self.reason = reason
 
 
 class Network:
@@ -25,10 +34,11 @@ class Network:
         watch: Watcher | None = None,
     ) -> None:
         self.program, self.graph, self.device = program, program.graph, program.device
-        self.state = {key: self.place(state[key]) for key in self.graph.keys("parameter", "buffer")}
-        self.constants = {key: self.place(constants[key]) for key in self.graph.keys("constant")}
+        self.state = {key: self.place(state[key]) for key in dict.fromkeys(self.graph.keys("parameter", "buffer"))}
+        self.constants = {key: self.place(constants[key]) for key in dict.fromkeys(self.graph.keys("constant"))}
         self.columns = list(columns)
         self._columns = torch.tensor(self.columns, device=self.device)
+        self._width = max(self.columns) + 1
         self.fixed: dict[int, Any] = {}
         """The results of the steps that depend on the weights alone."""
         for index in program.fixed:
@@ -67,7 +77,11 @@ class Network:
                 values[index] = _call(index, program.steps[index], values, batch, watch)
             for source in program.spent[index]:
                 del values[source]
-        return values[program.output].index_select(1, self._columns).float()
+        output = values[program.output]
+        shape = output.shape if isinstance(output, Tensor) else ()
+        if len(shape) != 2 or shape[0] != batch or shape[1] < self._width:
+            raise StepError(f"its output is not {batch} rows of at least {self._width} columns")
+        return output.index_select(1, self._columns).float()
 
     def batches(self, x: Tensor, size: int) -> Iterator[tuple[Tensor, int]]:
         """Batches that the graph can take, each with the number of its samples that are not padding."""
@@ -90,5 +104,11 @@ class Network:
 def _call(index: int, step: Step, values: dict[int, Any], batch: int, watch: Watcher | None) -> Any:
     assert step.function is not None
     args = resolve(step.args, values, batch)
-    result = step.function(*args, **{name: resolve(v, values, batch) for name, v in step.kwargs.items()})
+    try:
+        result = step.function(*args, **{name: resolve(v, values, batch) for name, v in step.kwargs.items()})
+    except (torch.OutOfMemoryError, MemoryError):
+        # Smaller batches may help.
+        raise
+    except Exception as error:
+        raise StepError(f"node {index}, {step.name}: {error!s:.500}") from error
     return result if watch is None else watch(index, args, result)

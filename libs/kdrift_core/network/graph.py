@@ -9,16 +9,15 @@ An argument is null, a boolean, a number, a string, a list, or one of
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Self
 
-from pydantic import Field, JsonValue, ValidationError, model_validator
+from pydantic import Field, JsonValue, model_validator
 
-from kdrift_core.errors import InvalidRunError, first_problem
+from kdrift_core.errors import InvalidRunError
+from kdrift_core.limits import MAX_BLOB_VALUES, MAX_GRAPH_BYTES, MAX_NODES, LimitError, read_json, require_at_most
 from kdrift_core.network.allowed import ATEN, DTYPES, OWN, SOURCES
-from kdrift_core.run.manifest import Record
-
-MAX_GRAPH_BYTES = 32 * 2**20
-MAX_NODES = 50_000
+from kdrift_core.run.record import List, Record, cause
 
 
 class Node(Record):
@@ -42,12 +41,12 @@ class Node(Record):
 class Graph(Record):
     """A forward pass. The first node is the input, and the last the output `[sample, column]`."""
 
-    nodes: list[Node] = Field(min_length=1, max_length=MAX_NODES)
+    nodes: List[Node] = Field(min_length=1, max_length=MAX_NODES)
     batch: int | None = Field(default=None, ge=2, le=1024)
     """The only batch size at which it holds, if it does not hold at all."""
     coupled: bool = False
     """The samples of a batch affect each other."""
-    frozen: list[str] = Field(default=[])
+    frozen: List[str] = Field(default=[])
     """Lines of the user's code that read a weight into Python. That part does not follow other weights."""
 
     @model_validator(mode="after")
@@ -76,9 +75,26 @@ class Graph(Record):
 def parse_graph(data: bytes) -> Graph:
     """Read a graph, or raise `InvalidRunError` with what is wrong in it."""
     try:
-        return Graph.model_validate_json(data)
-    except ValidationError as error:
-        raise InvalidRunError(f"A graph is not valid ({first_problem(error)}). Record the run again.") from None
+        fields = read_json(data, MAX_GRAPH_BYTES, MAX_BLOB_VALUES)
+        with suppress(TypeError, KeyError):
+            require_at_most(len(fields["nodes"]), MAX_NODES, "nodes")
+        return Graph.model_validate(fields)
+    except LimitError as error:
+        raise _too_large(error) from None
+    except ValueError as error:
+        raise InvalidRunError(f"A graph is not valid ({cause(error)}). Record the run again.") from None
+
+
+def check_graph_size(size: int) -> None:
+    """Refuse a graph by its length in bytes, before it is read."""
+    if size > MAX_GRAPH_BYTES:
+        raise _too_large(f"it is over the limit of {MAX_GRAPH_BYTES >> 20} MiB")
+
+
+def _too_large(reason: object) -> InvalidRunError:
+    return InvalidRunError(
+        f"A graph is too large: {reason}. Record a forward pass with fewer steps, such as shorter Python loops."
+    )
 
 
 def tags(argument: Any) -> Iterator[dict[str, Any]]:

@@ -4,9 +4,10 @@ import hashlib
 import os
 from pathlib import Path
 
-from kdrift_core.errors import InvalidRunError
+from kdrift_core.errors import InvalidRunError, UsageError
 from kdrift_core.files import write_atomically
-from kdrift_core.run.manifest import MAX_MANIFEST_BYTES, Manifest, parse_manifest
+from kdrift_core.limits import MAX_MANIFEST_BYTES, MAX_MANIFEST_VALUES, RECORD_LESS, LimitError, check_json_size
+from kdrift_core.run.manifest import Manifest, parse_manifest
 
 
 class RunFolder:
@@ -27,8 +28,13 @@ class RunFolder:
             return parse_manifest(file.read(MAX_MANIFEST_BYTES + 1))
 
     def write_manifest(self, manifest: Manifest) -> None:
-        """Replace the manifest in one step."""
-        write_atomically(self.manifest_path, manifest.model_dump_json(exclude_defaults=True).encode())
+        """Replace the manifest in one step, and never by one that is too large to be read again."""
+        data = manifest.model_dump_json(exclude_defaults=True).encode()
+        try:
+            check_json_size(data, MAX_MANIFEST_BYTES, MAX_MANIFEST_VALUES)
+        except LimitError as error:
+            raise UsageError(f"The manifest would be too large: {error}. {RECORD_LESS}") from None
+        write_atomically(self.manifest_path, data)
 
     def blob_path(self, sha256: str) -> Path:
         """Where a blob lies, whether or not it exists."""

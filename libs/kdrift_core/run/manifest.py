@@ -1,22 +1,18 @@
 """The manifest: all that a run holds, with tensors and graphs named by their SHA-256."""
 
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal, Self
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    JsonValue,
-    StringConstraints,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, JsonValue, StringConstraints, ValidationError, model_validator
 
-from kdrift_core.errors import InvalidRunError, UsageError, first_problem
+from kdrift_core import limits
+from kdrift_core.errors import InvalidRunError, UsageError
+from kdrift_core.limits import MAX_MANIFEST_BYTES, LimitError, read_json, require_at_most
+from kdrift_core.run.record import Dict, List, Record, cause
 
 FORMAT_VERSION = 1
-MAX_MANIFEST_BYTES = 64 * 2**20
 
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
@@ -24,19 +20,13 @@ Index = Annotated[int, Field(ge=0, lt=2**31)]
 Scenario = Literal["task", "class", "domain"]
 
 
-class Record(BaseModel):
-    """A part of the format. Unknown fields are refused, so nothing in a file is silently ignored."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
 class Split(Record):
     """A task's test set or training sample."""
 
     size: int = Field(ge=1)
-    shape: list[Index] = Field(max_length=8)
+    shape: List[Index] = Field(max_length=8)
     """Of one input."""
-    inputs: list[Sha256] = Field(min_length=1)
+    inputs: List[Sha256] = Field(min_length=1)
     """Consecutive chunks, each holding `x[sample, ...]`."""
     labels: Sha256
     """Holds `y[sample]` and `index[sample]`, the position in the user's data set."""
@@ -46,8 +36,8 @@ class Task(Record):
     """One task and its data."""
 
     name: Name
-    classes: list[Index] = Field(min_length=1)
-    class_names: list[Name]
+    classes: List[Index] = Field(min_length=1)
+    class_names: List[Name]
     test: Split
     train: Split | None
 
@@ -60,7 +50,7 @@ class Evaluation(Record):
     """Tensors that the graph reads and the state dict lacks."""
     width: int = Field(ge=1)
     """How many columns the model's output has."""
-    columns: list[Index] | None = None
+    columns: List[Index] | None = None
     """The output column of each allowed class. None where a label is its column."""
     live: Literal["check", "all"] = "check"
     """Whether the stage's `logits` hold a few test samples of this task, or all of them."""
@@ -74,15 +64,15 @@ class Stage(Record):
     name: Name
     ends_task: Index | None
     """None for a snapshot."""
-    classes: list[Index] = Field(min_length=1)
+    classes: List[Index] = Field(min_length=1)
     """The classes seen so far."""
-    weights: dict[Sha256, list[str]]
+    weights: Dict[Sha256, List[str]]
     """The state dict: which keys to take from which blob. An unchanged tensor stays in its old blob."""
-    ties: dict[str, str] = {}
+    ties: Dict[str, str] = Field(default={})
     """Keys that share their tensor with a key in `weights`."""
     logits: Sha256
     """The live model's `logits.<task>[sample, allowed class]` on the test samples `sample.<task>`."""
-    evaluations: dict[Index, Evaluation]
+    evaluations: Dict[Index, Evaluation]
     """By task. A task that is not yet learned may be absent."""
     diverged: bool = False
     """The model's output is not finite."""
@@ -97,12 +87,13 @@ class Manifest(Record):
     scenario: Scenario
     task_head: Name | None = None
     batch_size: int = Field(ge=1, le=65536)
-    config: dict[str, JsonValue] = {}
-    tasks: list[Task] = Field(max_length=1000)
-    stages: list[Stage] = Field(max_length=5000)
+    config: dict[str, JsonValue] = Field(default={})
+    tasks: List[Task] = Field(max_length=limits.MAX_TASKS)
+    stages: List[Stage] = Field(max_length=limits.MAX_STAGES)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        _check_counts(self.tasks, [stage.evaluations for stage in self.stages])
         _require_distinct("task name", (task.name for task in self.tasks))
         _require_distinct("stage name", (stage.name for stage in self.stages))
         for task in self.tasks:
@@ -110,23 +101,29 @@ class Manifest(Record):
             if len(task.class_names) != len(task.classes):
                 raise ValueError(f"task {task.name} needs one name for each of its classes")
         ended = 0
-        for index, stage in enumerate(self.stages):
+        for stage in self.stages:
             if stage.ends_task not in (None, ended):
                 raise ValueError(f"stage {stage.name} ends task {stage.ends_task}, but task {ended} is next")
             ended += stage.ends_task is not None
             if not set(range(ended)) <= set(stage.evaluations) <= set(range(len(self.tasks))):
                 raise ValueError(f"stage {stage.name} must evaluate every ended task, and no unknown one")
             _require_distinct(f"class of stage {stage.name}", stage.classes)
-            for task_index, evaluation in stage.evaluations.items():
-                where = f"stage {stage.name}, task {self.tasks[task_index].name}"
+        self._check_columns()
+        require_at_most(len(self.blobs()), limits.MAX_BLOBS, "blobs")
+        return self
+
+    def _check_columns(self) -> None:
+        highest = [max(task.classes) for task in self.tasks]
+        for stage, counts in zip(self.stages, allowed_counts(self), strict=True):
+            seen = 0 if self.scenario == "task" else max(stage.classes)
+            for task, evaluation in stage.evaluations.items():
+                where, columns = f"stage {stage.name}, task {self.tasks[task].name}", evaluation.columns or []
                 if evaluation.graph is None and evaluation.live != "all":
                     raise ValueError(f"{where} has neither a graph nor the logits of its test set")
-                columns = self.columns(task_index, index)
-                if len(set(columns)) != len(columns) or max(columns) >= evaluation.width:
+                if len(set(columns)) != len(columns) or max(columns or [seen, highest[task]]) >= evaluation.width:
                     raise ValueError(f"{where} names a column twice, or one that its output lacks")
-                if len(columns) != len(self.allowed_classes(task_index, index)):
+                if columns and len(columns) != counts[task]:
                     raise ValueError(f"{where} needs one column for each allowed class")
-        return self
 
     @property
     def task_ends(self) -> list[int]:
@@ -203,20 +200,53 @@ def allowed_classes(scenario: Scenario, own: Sequence[int], seen: Sequence[int])
     return list(own) if scenario == "task" else list(dict.fromkeys([*seen, *own]))
 
 
+def allowed_counts(manifest: Manifest) -> Iterator[dict[int, int]]:
+    """For each stage, how many classes each of its tasks allows. Listing them for every pair would take minutes."""
+    labels = dict.fromkeys(chain.from_iterable(part.classes for part in [*manifest.tasks, *manifest.stages]))
+    require_at_most(len(labels), limits.MAX_CLASSES, "classes")
+    places = {label: place for place, label in enumerate(labels)}
+
+    def as_bits(classes: list[int]) -> int:
+        bits = bytearray(len(places) // 8 + 1)
+        for place in map(places.__getitem__, classes):
+            bits[place >> 3] |= 1 << (place & 7)
+        return int.from_bytes(bits, "little")
+
+    own = [as_bits(task.classes) for task in manifest.tasks]
+    for stage in manifest.stages:
+        if manifest.scenario == "task":
+            yield {task: len(manifest.tasks[task].classes) for task in stage.evaluations}
+        else:
+            seen = as_bits(stage.classes)
+            yield {task: (seen | own[task]).bit_count() for task in stage.evaluations}
+
+
 def parse_manifest(data: bytes) -> Manifest:
     """Read a manifest, or raise `InvalidRunError` with what is wrong in it."""
-    if len(data) > MAX_MANIFEST_BYTES:
-        raise InvalidRunError(f"The manifest is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB.")
     try:
-        return Manifest.model_validate_json(data.removeprefix(b"\xef\xbb\xbf"))
-    except ValidationError as error:
-        if any(fault["loc"] == ("format",) and type(fault["input"]) is int for fault in error.errors()):
+        fields = read_json(data.removeprefix(b"\xef\xbb\xbf"), MAX_MANIFEST_BYTES, limits.MAX_MANIFEST_VALUES)
+        if isinstance(fields, dict) and type(fields.get("format")) is int and fields["format"] != FORMAT_VERSION:
             raise InvalidRunError(
                 f"The run is not in format {FORMAT_VERSION}, the one that this release reads. Upgrade KnowledgeDrift."
-            ) from None
+            )
+        # Counting comes before building. What has the wrong shape for it is left to pydantic to name.
+        with suppress(TypeError, KeyError):
+            _check_counts(fields["tasks"], [stage["evaluations"] for stage in fields["stages"]])
+        return Manifest.model_validate(fields)
+    except ValueError as error:
+        raised = error.errors()[0].get("ctx", {}).get("error") if isinstance(error, ValidationError) else error
+        if isinstance(raised, LimitError):
+            raise InvalidRunError(f"The manifest is too large: {raised}. {limits.RECORD_LESS}") from None
         raise InvalidRunError(
-            f"The manifest is not valid ({first_problem(error)}). Restore manifest.json or record again."
+            f"The manifest is not valid ({cause(error)}). Restore manifest.json or record again."
         ) from None
+
+
+def _check_counts(tasks: Sequence[Any], evaluations: Sequence[dict[Any, Any]]) -> None:
+    require_at_most(len(tasks), limits.MAX_TASKS, "tasks")
+    require_at_most(len(evaluations), limits.MAX_STAGES, "stages")
+    require_at_most(len(tasks) * len(evaluations), limits.MAX_PAIRS, "tasks times stages")
+    require_at_most(sum(map(len, evaluations)), limits.MAX_EVALUATIONS, "evaluations of a stage on a task")
 
 
 def _require_distinct(what: str, values: Iterable[object]) -> None:
@@ -234,4 +264,4 @@ def _find(kind: str, wanted: int | str, names: list[str]) -> int:
     elif -len(names) <= wanted < len(names):
         return int(wanted) % len(names)
     listed = ", ".join(names if len(names) <= 12 else [*names[:3], "...", names[-1]]) or "none yet"
-    raise UsageError(f"The run has no {kind} {wanted!r}. Its {kind}s are: {listed}.")
+    raise UsageError(f"The run has no {kind} {wanted!r:.220}. Its {kind}s are: {listed}.")

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from kdrift_core.errors import InvalidRunError, KdriftError, LogitMismatchError, NotApplicableError
-from kdrift_core.network.execute import Network
+from kdrift_core.network.execute import Network, StepError
 from kdrift_core.network.graph import parse_graph
 from kdrift_core.network.precision import TOLERANCE, logits_agree, strict_float32
 from kdrift_core.network.program import Program
@@ -123,11 +123,12 @@ class Run:
                 program = self._programs(evaluation.graph, device)
                 network = Network(program, state, constants, manifest.columns(task, stage))
                 logits = network.logits(x, manifest.batch_size).cpu()
-        except (KdriftError, torch.OutOfMemoryError):
-            raise
         except Exception as error:
+            if isinstance(error, KdriftError | torch.OutOfMemoryError) and not isinstance(error, StepError):
+                raise
+            reason = error.reason if isinstance(error, StepError) else error
             raise InvalidRunError(
-                f"The graph of {where} does not run on its weights and data ({error}). Record the run again."
+                f"The graph of {where} does not run on its weights and data ({reason}). Record the run again."
             ) from error
         if not logits_agree(logits, torch.as_tensor(live)):
             raise LogitMismatchError(
@@ -142,5 +143,10 @@ class Run:
 
 def _read(path: Path, names: list[str] | None = None) -> dict[str, Tensor]:
     """Tensors of a safetensors file, mapped from disk."""
-    with safe_open(path, framework="pt") as file:
-        return {name: file.get_tensor(name) for name in (file.keys() if names is None else names)}
+    try:
+        with safe_open(path, framework="pt") as file:
+            return {name: file.get_tensor(name) for name in (file.keys() if names is None else names)}
+    except SafetensorError as error:
+        raise InvalidRunError(
+            f"Blob {path.name} is not a safetensors file ({error}). Copy the run's folder again, or record it again."
+        ) from None

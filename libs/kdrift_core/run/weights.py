@@ -1,18 +1,24 @@
 """Stores state dicts. A tensor that an earlier stage already stored is not stored again."""
 
 import hashlib
+import warnings
 from collections.abc import Mapping
 
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from kdrift_core.errors import UsageError
+from kdrift_core.errors import RecordingWarning, UsageError
+from kdrift_core.network.precision import narrowed
 from kdrift_core.network.tape import Place, place_of
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Manifest
 
 PACK_BYTES = 64 * 2**20
+_STORED_TYPES = frozenset(
+    {torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16, torch.float32, torch.float64}
+)
+"""The real types that the format has. Any other becomes float32, and a complex one complex64."""
 
 
 def model_state(model: nn.Module) -> dict[str, Tensor]:
@@ -25,7 +31,16 @@ def model_state(model: nn.Module) -> dict[str, Tensor]:
 
 def dump_tensors(tensors: Mapping[str, Tensor]) -> bytes:
     """A safetensors file, whatever the tensors' devices, strides and shared memory."""
-    return save({key: v.detach().cpu().clone(memory_format=torch.contiguous_format) for key, v in tensors.items()})
+    return save({key: _storable(tensor) for key, tensor in tensors.items()})
+
+
+def _storable(tensor: Tensor) -> Tensor:
+    """A packed copy on the CPU, of a type that the format has."""
+    return torch.empty(tensor.shape, dtype=_stored_type(tensor), device="cpu").copy_(tensor.detach())
+
+
+def _stored_type(tensor: Tensor) -> torch.dtype:
+    return tensor.dtype if tensor.dtype in _STORED_TYPES else narrowed(tensor.dtype)
 
 
 class WeightWriter:
@@ -40,6 +55,12 @@ class WeightWriter:
 
     def write(self, state: Mapping[str, Tensor]) -> tuple[dict[str, list[str]], dict[str, str]]:
         """Store a state dict, and return a stage's `weights` and `ties`."""
+        if rounded := [key for key, tensor in state.items() if _stored_type(tensor).itemsize < tensor.itemsize]:
+            warnings.warn(
+                f"safetensors has no complex128, so these are recorded as complex64: {', '.join(rounded):.200}.",
+                RecordingWarning,
+                stacklevel=4,
+            )
         first: dict[Place, str] = {}
         owners = {key: first.setdefault(place_of(tensor), key) for key, tensor in state.items()}
         names = [(key, _digest(state[key])) for key in first.values()]
@@ -60,7 +81,7 @@ class WeightWriter:
 
 
 def _digest(tensor: Tensor) -> bytes:
-    digest = hashlib.sha256(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().reshape(-1))
-    digest.update(flat.view(torch.uint8).numpy().data)
+    stored = _storable(tensor)
+    digest = hashlib.sha256(f"{stored.dtype}{tuple(stored.shape)}".encode())
+    digest.update(stored.reshape(-1).view(torch.uint8).numpy().data)
     return digest.digest()
