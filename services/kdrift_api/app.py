@@ -9,12 +9,15 @@ from fastapi.security import HTTPBearer
 
 from kdrift_api.access import authorize
 from kdrift_api.guard import Guard
+from kdrift_api.metrics import create_registry, request_meter
+from kdrift_api.observed import Observed
 from kdrift_api.problems import DOCUMENTED, install_handlers
-from kdrift_api.routes import blobs, health, jobs, results, runs, tokens, users
+from kdrift_api.routes import blobs, health, jobs, metrics, results, runs, tokens, users
 from kdrift_core.schemas import API_PREFIX
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
 from kdrift_store.tokens import install_admin_token
+from kdrift_store.vitals import Probes
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -38,12 +41,13 @@ def create_app(settings: Settings) -> FastAPI:
         redirect_slashes=False,
         lifespan=lifespan,
     )
-    app.state.store = store
+    app.state.store, app.state.probes, app.state.registry = store, Probes(store), create_registry(store)
     app.include_router(health.router)
     # The guard checks the token, before any body is read. `HTTPBearer` only tells OpenAPI.
     checks = [Depends(HTTPBearer(auto_error=False)), Depends(authorize)]
-    for noun in (users, tokens, blobs, runs, jobs, results):
+    for noun in (users, tokens, blobs, runs, jobs, results, metrics):
         app.include_router(noun.router, prefix=API_PREFIX, dependencies=checks, responses=DOCUMENTED)
     install_handlers(app)
     app.add_middleware(Guard, store=store)
+    app.add_middleware(Observed, observer=request_meter(app.state.registry))
     return app

@@ -1,9 +1,11 @@
 """The files of runs, each named by its SHA-256."""
 
 import hashlib
+import logging
 from tempfile import SpooledTemporaryFile
+from typing import IO
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
@@ -12,39 +14,41 @@ from kdrift_api.parameters import TheStore
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.run.manifest import Sha256
 from kdrift_core.schemas import BlobList
+from kdrift_store.collection import pin
+from kdrift_store.store import Store
 
 BYTES = "application/octet-stream"
 _IN_MEMORY = 4 * 2**20
 
+log = logging.getLogger(__name__)
 router = APIRouter(prefix="/blobs", tags=["blobs"])
 
 
 @router.post("/missing", openapi_extra=needs("member"))
 def missing_blobs(store: TheStore, asked: BlobList) -> BlobList:
-    """Which of these blobs the server lacks."""
+    """Which of these blobs the server lacks. It keeps the others for six hours, even if their runs are deleted."""
+    pin(store, asked.blobs)
     return BlobList(blobs=[blob for blob in asked.blobs if store.storage.blobs.size(blob) is None])
 
 
 @router.put("/{sha256}", status_code=204, openapi_extra=needs("member") | {"requestBody": {"content": {BYTES: {}}}})
 async def put_blob(store: TheStore, sha256: Sha256, request: Request) -> None:
     """Store the body, if this is its hash."""
-    digest = hashlib.sha256()
-    with SpooledTemporaryFile(_IN_MEMORY) as spool:
-
-        def keep(chunk: bytes) -> None:
-            digest.update(chunk)
-            spool.write(chunk)
-
-        async for chunk in request.stream():
-            await run_in_threadpool(keep, chunk)
-        size = spool.tell()
-        if digest.hexdigest() != sha256:
-            raise InvalidRunError(
-                f"Blob {sha256} arrived cut off or corrupt: its {size:,} bytes have the hash "
-                f"{digest.hexdigest()}. Nothing was kept. Upload again."
-            )
-        spool.seek(0)
-        await run_in_threadpool(store.storage.blobs.put_file, sha256, spool, size)
+    try:
+        with SpooledTemporaryFile(_IN_MEMORY) as spool:
+            if (found := await _receive(request, spool)) != sha256:
+                raise InvalidRunError(
+                    f"Blob {sha256} arrived cut off or corrupt: its {spool.tell():,} bytes have the hash "
+                    f"{found}. Nothing was kept. Upload again."
+                )
+            await run_in_threadpool(_keep, store, sha256, spool)
+    except OSError as error:
+        detail = (
+            f"The API cannot write to its temporary folder ({error.strerror}), so the blob was not kept. "
+            "Ask the server's admin to make room there, and upload again."
+        )
+        log.error("%s", detail)
+        raise HTTPException(507, detail) from error
 
 
 @router.get(
@@ -59,3 +63,27 @@ def get_blob(store: TheStore, sha256: Sha256) -> StreamingResponse:
     if (size := blobs.size(sha256)) is None:
         raise blobs.missing(sha256)
     return StreamingResponse(blobs.chunks(sha256), headers={"Content-Length": str(size)}, media_type=BYTES)
+
+
+async def _receive(request: Request, spool: IO[bytes]) -> str:
+    """Write the body, and return its hash. Chunks are gathered, since each visit to a thread takes its time."""
+    digest, chunks, size = hashlib.sha256(), [], 0
+
+    def write(data: bytes) -> None:
+        digest.update(data)
+        spool.write(data)
+
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) >= _IN_MEMORY:
+            await run_in_threadpool(write, b"".join(chunks))
+            chunks, size = [], 0
+    await run_in_threadpool(write, b"".join(chunks))
+    return digest.hexdigest()
+
+
+def _keep(store: Store, sha256: str, spool: IO[bytes]) -> None:
+    size = spool.tell()
+    spool.seek(0)
+    pin(store, [sha256])
+    store.storage.blobs.put_file(sha256, spool, size)

@@ -1,11 +1,14 @@
 """`kdrift serve`: one service a process, as the team profile runs them."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kdrift_cli.commands.up import Port
 from kdrift_cli.extras import needs_extra
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
 
 app = typer.Typer(help="Run one service, configured by KDRIFT_* variables.", no_args_is_help=True)
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
@@ -15,25 +18,23 @@ Host = Annotated[str, typer.Option(help="The address to listen on.")]
 @needs_extra("server")
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Serve the HTTP API."""
-    import uvicorn
-
     from kdrift_api.app import create_app
+    from kdrift_core.logs import log_as_json
     from kdrift_store.settings import Settings
 
-    uvicorn.run(create_app(Settings.load()), host=host, port=port, timeout_graceful_shutdown=5)
+    log_as_json("api")
+    _serve(create_app(Settings.load()), "user", host, port)
 
 
 @app.command()
 @needs_extra("server")
 def worker() -> None:
     """Run analyses, one at a time."""
-    import logging
-
+    from kdrift_core.logs import log_as_json
     from kdrift_store.settings import Settings
     from kdrift_worker.main import run_worker
 
-    logging.basicConfig(format="%(asctime)s %(process)d %(levelname)s %(message)s")
-    logging.getLogger("kdrift_worker").setLevel("INFO")
+    log_as_json("worker")
     run_worker(Settings.load())
 
 
@@ -48,11 +49,25 @@ def dashboard(
     port: Port = 8050,
 ) -> None:
     """Serve the dashboard. It reads through the API, and needs no secret."""
-    import uvicorn
-
+    from kdrift_core.logs import log_as_json
+    from kdrift_dashboard.access import VIEWER
     from kdrift_dashboard.app import create_app
 
     if not api_url.startswith(("http://", "https://")):
         raise typer.BadParameter("it must start with http:// or https://", param_hint="--api-url")
     hosts = allowed_hosts.lower().replace(",", " ").split()
-    uvicorn.run(create_app(api_url, hosts), host=host, port=port, timeout_graceful_shutdown=5)
+    log_as_json("dashboard")
+    _serve(create_app(api_url, hosts), VIEWER, host, port)
+
+
+def _serve(service: "ASGIApp", user_key: str, host: str, port: int) -> None:
+    import logging
+
+    import uvicorn
+
+    from kdrift_cli.request_log import logged
+
+    logging.getLogger("uvicorn.error").setLevel(logging.INFO)
+    uvicorn.run(
+        logged(service, user_key), host=host, port=port, timeout_graceful_shutdown=5, log_config=None, access_log=False
+    )

@@ -1,0 +1,54 @@
+"""Prometheus metrics. No label holds a user's text, so the number of series is bounded."""
+
+from collections.abc import Iterator
+from http import HTTPMethod
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.types import Scope
+
+from kdrift_api.observed import Observer, route_of
+from kdrift_store.store import Store
+from kdrift_store.vitals import vitals
+
+_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+
+def create_registry(store: Store) -> CollectorRegistry:
+    """This process's memory and CPU, and what the database says at each scrape."""
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Vitals(store))
+    return registry
+
+
+class _Vitals(Collector):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        now = vitals(self._store)
+        jobs = GaugeMetricFamily("kdrift_jobs", "Jobs by state.", labels=["state"])
+        for state, count in now.jobs.items():
+            jobs.add_metric([state], count)
+        yield jobs
+        yield GaugeMetricFamily("kdrift_runs", "Stored runs.", now.runs)
+        yield GaugeMetricFamily("kdrift_workers", "Workers heard from within a lease's time.", now.workers)
+        yield GaugeMetricFamily(
+            "kdrift_oldest_ready_job_seconds", "The longest wait for a worker, or 0.", now.oldest_ready_seconds
+        )
+
+
+def request_meter(registry: CollectorRegistry) -> Observer:
+    """Counts and times requests, by the template of their route."""
+    labels = ["method", "route"]
+    count = Counter("kdrift_requests", "Requests.", [*labels, "status"], registry=registry)
+    times = Histogram("kdrift_request_seconds", "Time to the last byte.", labels, registry=registry, buckets=_BUCKETS)
+
+    def measure(scope: Scope, status: int, seconds: float) -> None:
+        place = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other", route_of(scope) or "none"
+        count.labels(*place, status).inc()
+        times.labels(*place).observe(seconds)
+
+    return measure

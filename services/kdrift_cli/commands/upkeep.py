@@ -1,0 +1,78 @@
+"""`kdrift admin backup`, `restore` and `collect`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kdrift_cli.extras import needs_extra
+from kdrift_cli.output import AsJson, print_json, progress_bars, say
+from kdrift_cli.server_store import open_store
+
+if TYPE_CHECKING:
+    from kdrift_store.archive import Index
+
+Folder = Annotated[Path, typer.Argument(help="The backup folder.")]
+
+
+@needs_extra("server")
+def backup(folder: Folder, as_json: AsJson = False) -> None:
+    """Back the server up, while it runs. Later backups into the same folder copy only what is new."""
+    from kdrift_store import backup as backups
+
+    with open_store() as store, _bar("Backing up") as progress:
+        index = backups.backup(store, folder, progress)
+    _report("Made", index, as_json)
+
+
+@needs_extra("server")
+def restore(
+    folder: Folder,
+    name: Annotated[str | None, typer.Option(help="Which backup of the folder. By default the newest.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Restore a backup into a server that holds no runs."""
+    from kdrift_store import backup as backups
+
+    with open_store() as store, _bar("Restoring") as progress:
+        index = backups.restore(store, folder, name, progress)
+    _report("Restored", index, as_json)
+
+
+@needs_extra("server")
+def collect(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False, as_json: AsJson = False
+) -> None:
+    """Delete the blobs, manifests and results that no run needs. Workers do this every hour."""
+    from kdrift_store import collection
+    from kdrift_store.blobs import KINDS
+
+    with open_store() as store:
+        found = collection.collect(store, dry_run=dry_run)
+    counts = {kind: found.objects[kind] for kind in KINDS}
+    if as_json:
+        print_json({**counts, "bytes": found.bytes, "paused": found.paused, "dry_run": dry_run})
+        return
+    listed = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+    print(f"{'Would delete' if dry_run else 'Deleted'} {listed}: {found.bytes / 2**20:,.1f} MiB.")
+    if found.paused:
+        say("A backup or a restore is running, so the rest waits until it ends.")
+    else:
+        say(f"What an upload has used in the last {collection.PIN_SECONDS // 3600} hours is spared.")
+
+
+@contextmanager
+def _bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    with progress_bars() as bars:
+        task = bars.add_task(title, total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)
+
+
+def _report(verb: str, index: "Index", as_json: bool) -> None:
+    counts = {"runs": index.runs, **{kind: len(index.objects[kind]) for kind in ("blobs", "results")}}
+    if as_json:
+        print_json({"name": index.name, **counts})
+    else:
+        print(f"{verb} the backup {index.name}: {', '.join(f'{count:,} {what}' for what, count in counts.items())}.")
