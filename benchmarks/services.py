@@ -11,11 +11,10 @@ import warnings
 from pathlib import Path
 
 import psutil
-import torch
 from minio import Minio
-from torch import nn
 
 from benchmarks.harness import timed
+from benchmarks.load import record_noise
 from benchmarks.pipeline import through
 from kdrift_core import Recorder
 from kdrift_core.client import Client
@@ -59,11 +58,8 @@ def upload(server: Deployment, client: Client, folder: Path) -> None:
     )
     bare.make_bucket(bucket_name="bare")
     bare.put_object(bucket_name="bare", object_name="warm", data=io.BytesIO(b"."), length=1)
-    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
-    for size in (200, 2000):
-        run = RunFolder(folder / f"large{size}")
-        data = torch.rand(size, 3, 224, 224), torch.arange(size) % 2
-        Recorder(run.path, scenario="task").end_task(model, test=data, train=None)
+    for megabytes in (120, 1200):
+        run = RunFolder(record_noise(folder / f"large{megabytes}", megabytes))
         paths, memory = [run.blob_path(blob) for blob in run.read_manifest().blobs()], [api.memory_info().rss]
         ours = timed(lambda r=run, m=memory: client.upload(r.path, lambda *_: m.append(api.memory_info().rss)))
         theirs = timed(

@@ -27,6 +27,8 @@ from kdrift_core.schemas import (
 )
 
 UPLOAD_STREAMS = 4
+POLL_SECONDS = 1.0
+"""The longest pause between the polls of `wait`. It starts with short ones."""
 PATIENCE_SECONDS = 120
 """How long `wait` puts up with a server that has stopped answering."""
 
@@ -137,13 +139,14 @@ class Client(Connection):
 
     def wait(self, run_id: str, progress: Callable[[RunInfo], None] | None = None) -> RunInfo:
         """Return once none of a run's jobs is queued or running. It outlasts a restart of the server."""
-        run, answered = self.run(run_id), time.monotonic()
+        run = self.run(run_id)
+        started = answered = time.monotonic()
         while True:
             if progress:
                 progress(run)
             if not run.jobs.active:
                 return run
-            time.sleep(0.25)
+            time.sleep(min(POLL_SECONDS, 0.1 + (time.monotonic() - started) / 30))
             try:
                 run, answered = self.run(run_id), time.monotonic()
             except ServerError as error:
