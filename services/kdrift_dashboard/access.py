@@ -1,8 +1,7 @@
-"""Who may use the dashboard: whoever holds a token that the API accepts."""
+"""Who may use the dashboard: whoever holds a token or a session that the API accepts."""
 
 import asyncio
 import re
-import time
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
@@ -12,46 +11,44 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kdrift_core.client import Client
 from kdrift_core.errors import ServerError
+from kdrift_core.login import presented_secret
+from kdrift_core.schemas import Identity
 from kdrift_dashboard.cache import BoundedCache
 
 OPEN_PATHS = ("/healthz", "/login", "/logout")
 VIEWER = "kdrift.viewer"
 """The key of the `Viewer` in the ASGI scope."""
-TRUST_SECONDS = 10
 MAX_VIEWERS = 256
 
 
 @dataclass(frozen=True)
 class Viewer:
-    """Someone whose token the API accepted at the time `checked`."""
+    """Whoever is browsing, whatever their role, and a client that acts as them."""
 
-    name: str
+    user: Identity
     client: Client
-    checked: float
 
 
 class Viewers:
-    """Asks the API about tokens, and keeps one client for each that it accepts."""
+    """Asks the API about every request's secret, and keeps one client for each secret that it accepts."""
 
     def __init__(self, api_url: str) -> None:
         self._api_url = api_url
-        self._known: BoundedCache[Viewer] = BoundedCache(MAX_VIEWERS)
+        self._clients: BoundedCache[Client] = BoundedCache(MAX_VIEWERS)
 
-    async def identify(self, token: str) -> Viewer | None:
-        """The holder of a token, or None. Raises `ServerError` if the API cannot say."""
+    async def identify(self, secret: str | None) -> Viewer | None:
+        """The holder of a token or a session, or None. Raises `ServerError` if the API cannot say."""
         # Given a blank token, a Client would use the login of the account that runs this process.
-        if not re.fullmatch(r"[!-~]{1,512}", token):
+        if not secret or not re.fullmatch(r"[!-~]{1,512}", secret):
             return None
-        known = self._known.get(token)
-        if known and time.monotonic() - known.checked < TRUST_SECONDS:
-            return known
         # Not on Starlette's threads: an API in this process needs those to answer.
-        return await asyncio.to_thread(self._ask, token, known)
+        return await asyncio.to_thread(self._ask, secret)
 
-    def _ask(self, token: str, known: Viewer | None) -> Viewer | None:
-        client = known.client if known else Client(self._api_url, token)
+    def _ask(self, secret: str) -> Viewer | None:
+        known = self._clients.get(secret)
+        client = known or Client(self._api_url, secret)
         try:
-            return self._known.put(token, Viewer(client.me().name, client, time.monotonic()))
+            return Viewer(client.me(), self._clients.put(secret, client))
         except ServerError as error:
             if known is None:
                 client.close()
@@ -60,13 +57,8 @@ class Viewers:
             raise
 
 
-def cookie_name(request: HTTPConnection) -> str:
-    """Browsers share cookies between the ports of a host, so the name tells servers apart."""
-    return f"kdrift_token_{request.url.port}" if request.url.port else "kdrift_token"
-
-
 class Guard:
-    """Denies every request but those to `OPEN_PATHS` unless it has a good token and our own origin."""
+    """Denies every request but those to `OPEN_PATHS` unless it has a good secret and our own origin."""
 
     def __init__(self, app: ASGIApp, viewers: Viewers) -> None:
         self._app, self._viewers = app, viewers
@@ -81,10 +73,8 @@ class Guard:
             return PlainTextResponse("This request comes from another site.", 403)
         if request.scope["path"] in OPEN_PATHS:
             return None
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        token = bearer if scheme.lower() == "bearer" else request.cookies.get(cookie_name(request), "")
         try:
-            viewer = await self._viewers.identify(token)
+            viewer = await self._viewers.identify(presented_secret(request.headers))
         except ServerError:
             return PlainTextResponse("The API does not answer, so nobody can be let in. Try again soon.", 503)
         if viewer:

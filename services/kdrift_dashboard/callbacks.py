@@ -7,15 +7,16 @@ import time
 from typing import Any
 
 from dash import ClientsideFunction, Dash, Input, Output, State, no_update
+from dash.development.base_component import Component
 from flask import request
+from pydantic import ValidationError
 
-from kdrift_core.errors import KdriftError
+from kdrift_core.errors import KdriftError, first_problem
 from kdrift_dashboard.access import VIEWER, Viewer
-from kdrift_dashboard.events import Event, handle
-from kdrift_dashboard.scene import Scene
+from kdrift_dashboard.events import Event, Step, handle
 from kdrift_dashboard.screen import SLOTS, Screen, Shown
 from kdrift_dashboard.selection import Selection
-from kdrift_dashboard.source import Caches, Source
+from kdrift_dashboard.source import Caches
 from kdrift_dashboard.theme import LIGHT, THEMES
 
 
@@ -26,37 +27,43 @@ def _viewer() -> Viewer:
 def connect(dash: Dash, caches: Caches) -> None:
     """Register the callbacks."""
     dash.clientside_callback(ClientsideFunction("kdrift", "theme"), Output("theme", "data"), Input("url", "id"))
+    # A complaint or a new token belongs to the page that it came on.
+    dash.clientside_callback(
+        "() => [null, null]",
+        [Output(name, "children", allow_duplicate=True) for name in ("problem", "secret")],
+        Input("url", "search"),
+        prevent_initial_call=True,
+    )
 
     @dash.callback(
         Output("url", "search"),
         Output("nudge", "data"),
         Output("problem", "children"),
+        Output("secret", "children"),
         Input("event", "data"),
         State("url", "search"),
         State("shown", "data"),
         prevent_initial_call=True,
     )
-    def act(sent: dict[str, Any], search: str | None, held: dict[str, Any] | None) -> tuple[Any, Any, str]:
-        client, event, shown = _viewer().client, Event.model_validate(sent), Shown(**held or {})
+    def act(sent: Any, search: str | None, held: dict[str, Any] | None) -> tuple[Any, Any, str, Component | None]:
+        shown = Shown(**held or {})
         # A click belongs to what is on screen, so from here on the URL names the default task and stage.
         before = Selection.parse(shown.search if shown.asked == Selection.parse(search).search else search)
-
-        def scene() -> Scene:
-            return Scene(Source(client, caches, before.run or ""), before, LIGHT, before)
-
+        step = Step(_viewer(), caches, before)
         try:
-            after = handle(event, client, before, scene)
+            handle(Event.model_validate(sent), step)
         except KdriftError as error:
-            return no_update, time.time(), str(error)
-        if after != before:
-            return after.search, no_update, ""
-        return no_update, time.time(), ""
+            return no_update, time.time(), str(error), None
+        except ValidationError as error:
+            return no_update, time.time(), f"{first_problem(error)}.", None
+        if step.selection != before:
+            return step.selection.search, no_update, "", None
+        return no_update, time.time(), "", step.secret
 
     @dash.callback(
         Output("shown", "data"),
         Output("poll", "max_intervals"),
         Output("watchdog", "disabled"),
-        Output("sign-out", "title"),
         [Output(slot, "children") for slot in SLOTS],
         Input("url", "search"),
         Input("theme", "data"),
@@ -66,13 +73,11 @@ def connect(dash: Dash, caches: Caches) -> None:
         Input("watchdog", "n_intervals"),
     )
     def show(search: str | None, theme: str, polls: int, held: dict[str, Any] | None, *_: Any) -> list[Any]:
-        viewer, before = _viewer(), Shown(**held or {})
-        screen = Screen(viewer.client, caches, Selection.parse(search), THEMES.get(theme, LIGHT), before)
+        screen = Screen(_viewer(), caches, Selection.parse(search), THEMES.get(theme, LIGHT), Shown(**held or {}))
         # Each answer allows one more poll, so a slow answer is never overtaken by the next.
         return [
             screen.shown.model_dump(),
             polls + screen.active,
             not screen.active,
-            f"Signed in as {viewer.name}",
             *(screen.updates.get(slot, no_update) for slot in SLOTS),
         ]

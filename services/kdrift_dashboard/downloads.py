@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import unicodedata
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -10,32 +11,42 @@ from starlette.routing import Route
 
 from kdrift_core.errors import KdriftError, ServerError
 from kdrift_dashboard.access import VIEWER
+from kdrift_dashboard.parameters import chosen_for, keyed
+from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Caches, Source
 
 CHECKPOINT = "checkpoint"
-LONGEST_NAME = 80
+LONGEST_NAME_BYTES = 160
 
 
-def download_url(run: str, part: str) -> str:
-    """Where to get `checkpoint` or `head.<task>`."""
-    return f"/repair/{quote(run, safe='')}/{part}"
+def download_url(selection: Selection, part: str) -> str:
+    """Where to get `checkpoint` or `head.<task>` of the repair with the chosen parameters."""
+    query = Selection(params=keyed("repair", chosen_for("repair", selection.params))).search
+    return f"/repair/{quote(selection.run or '', safe='')}/{part}{query}"
 
 
 def file_name(run_name: str, part: str) -> str:
-    """A name of letters, digits and hyphens, which no header, shell or file system reads anything into."""
-    words = re.findall(r"[A-Za-z0-9]+", run_name[:LONGEST_NAME])
+    """Hyphens, and letters and digits of any script, which no shell or file system reads anything into."""
+    start = run_name.encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
+    words = "".join(letter if unicodedata.category(letter)[0] in "LMN" else " " for letter in start).split()
     head = "" if part == CHECKPOINT else f".{part.replace('.', '')}"
     return f"{'-'.join([*words, 'repaired'])}{head}.safetensors"
 
 
+def _attachment(name: str) -> str:
+    """RFC 6266. Tools such as curl read only the plain name, which must be ASCII."""
+    plain = re.sub(r"[^A-Za-z0-9.]+", "-", name).lstrip("-")
+    return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}"
+
+
 def download_route(caches: Caches) -> Route:
-    """The route behind `download_url`. It reads with the viewer's own token."""
+    """The route behind `download_url`. It reads with the viewer's own session."""
 
     def answer(request: Request) -> Response:
         part = request.path_params["part"]
         try:
-            source = Source(request.scope[VIEWER].client, caches, request.path_params["run"])
-            job = source.job("repair", None, None)
+            source = Source(request.scope[VIEWER], caches, request.path_params["run"])
+            job = source.job("repair", None, None, **chosen_for("repair", Selection.parse(request.url.query).params))
             repair = source.result(job) if job and job.state == "succeeded" and job.not_applicable is None else {}
         except KdriftError as error:
             return PlainTextResponse(
@@ -43,8 +54,7 @@ def download_route(caches: Caches) -> Route:
             )
         if part not in repair or not re.fullmatch(rf"{CHECKPOINT}|head\.[0-9]+", part):
             return PlainTextResponse("This run has no such repaired file. Its Repair panel says why.", 404)
-        disposition = f'attachment; filename="{file_name(source.name, part)}"'
-        headers = {"Content-Disposition": disposition, "Cache-Control": "no-store"}
+        headers = {"Content-Disposition": _attachment(file_name(source.name, part)), "Cache-Control": "no-store"}
         return Response(repair[part].tobytes(), headers=headers, media_type="application/octet-stream")
 
     async def download(request: Request) -> Response:

@@ -1,12 +1,14 @@
-"""The page: one slim bar above either the list of runs or the grid of panels."""
+"""The page: one slim bar above the list of runs, a run's panels, the queue or the account."""
 
 from dash import dcc, html
 from dash.development.base_component import Component
 
+from kdrift_core.schemas import Identity
 from kdrift_dashboard.panel import shell
 from kdrift_dashboard.registry import VIEWS
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.widgets import menu, sends
+from kdrift_dashboard.selection import Selection
+from kdrift_dashboard.widgets import link, menu, sends, toggle
 
 POLL_MILLISECONDS = 1000
 WATCHDOG_MILLISECONDS = 10_000
@@ -19,11 +21,17 @@ def layout() -> Component:
     bar = [
         dcc.Link("KnowledgeDrift", href="/", className="brand"),
         html.Div(id="context"),
+        html.Div(id="chooser"),
         html.Button(id="status", title="Check for new stages and jobs", **sends(kind="refresh")),
+        link("Runs", Selection(), className="place"),
+        link("Queue", Selection(section="queue"), className="place"),
         html.Button("Copy link", id="copy-link", className="button"),
         html.Button(id="switch-theme", className="icon contrast", title="Switch between light and dark"),
+        link(html.Span(id="user"), Selection(section="account"), className="place", title="Your account"),
         html.Form(sign_out, action="/logout", method="post"),
     ]
+    grid = html.Div([shell(view) for view in VIEWS], id="grid")
+    answers = [html.Button("No", id="no", className="button"), html.Button("Yes", id="yes", className="button danger")]
     return html.Div(
         [
             dcc.Location(id="url", refresh=False),
@@ -32,15 +40,22 @@ def layout() -> Component:
             *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "shown")),
             html.Nav(bar, className="bar"),
             html.Div(id="problem", role="alert"),
-            html.Main([html.Div(id="page"), html.Div([shell(view) for view in VIEWS], id="grid")]),
+            html.Main([*(html.Div(id=name) for name in ("secret", "lead", "page")), grid]),
+            html.Dialog([html.P(id="question"), html.Div(answers, className="buttons")], id="confirm"),
         ]
     )
 
 
+def signed_in(user: Identity) -> list[Component]:
+    """The bar's user and role."""
+    return [html.Strong(user.name), html.Span(user.role, className="tag")]
+
+
 def context(scene: Scene) -> list[Component]:
     """The bar's run, task and stage."""
+    name, choosing = scene.source.name, scene.selection.form == "runs"
     return [
-        html.H1(scene.source.name, title=scene.source.name),
+        html.H1(toggle(name, {"form": None if choosing else "runs"}, "run-name", choosing, title=name)),
         menu("task", scene.ended if scene.selection.task else [], scene.selection.task),
         menu("stage", scene.stages_on_offer if scene.selection.stage else [], scene.selection.stage),
     ]

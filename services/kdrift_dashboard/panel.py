@@ -9,12 +9,14 @@ from dash.development.base_component import Component
 
 from kdrift_core.errors import KdriftError
 from kdrift_core.schemas import Job
+from kdrift_dashboard.rerun import is_open, rerun_button, rerun_form, tuned
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import MEASURES
 from kdrift_dashboard.source import Address, OutdatedError
 from kdrift_dashboard.states import job_notice, notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import action, choice, toggle
+from kdrift_dashboard.wording import time_left
 
 log = logging.getLogger(__name__)
 SUBJECT_KEYS = {"run": (), "task": ("task",), "stage": ("task", "stage")}
@@ -40,13 +42,13 @@ def on_show(view: View, scene: Scene) -> bool:
 
 def jobs_of(view: View, scene: Scene) -> list[Job]:
     """The jobs that a panel shows or waits for."""
-    analyses = ("performance",) if None in _subject(view, scene) else view.needs + view.extras
+    analyses = ("performance",) if None in _subject(view, scene) else view.analyses
     return [job for job in map(scene.job, analyses) if job]
 
 
 def missing(view: View, scene: Scene) -> list[Address]:
-    """What a panel asks for, and has no job yet."""
-    asked = [] if None in _subject(view, scene) else view.asks(scene)
+    """What a panel asks for, and has no job yet. Nothing for someone who may not ask."""
+    asked = [] if None in _subject(view, scene) or not scene.source.may_request else view.asks(scene)
     return [(name, *address) for name, where in asked if not where.job(name) and (address := where.address(name))]
 
 
@@ -55,9 +57,21 @@ def stamp(view: View, scene: Scene) -> str:
     shown = jobs_of(view, scene)
     if None not in _subject(view, scene):
         shown += filter(None, [*view.watches(scene), *(where.job(name) for name, where in view.asks(scene))])
-    jobs = [(job.id, job.key, job.state, job.attempt, round(scene.source.progress(job), 2)) for job in shown]
-    keys = [getattr(scene.selection, key) for key in view.follows]
-    parts = [scene.source.version, scene.theme, _subject(view, scene), keys, jobs, _maximised(view, scene)]
+    parts: list[object] = [
+        scene.source.version,
+        scene.source.may_request,
+        _subject(view, scene),
+        _maximised(view, scene),
+    ]
+    parts.append(scene.selection.params if tuned(view, scene) or is_open(view, scene) else ())
+    # An open form holds what is being typed, which no progress of a job may wipe.
+    if not is_open(view, scene):
+        parts += [scene.theme, [getattr(scene.selection, key) for key in view.follows]]
+        parts += [
+            (job.id, job.key, job.state, job.attempt, round(scene.source.progress(job), 2), time_left(job.seconds_left))
+            for job in shown
+        ]
+        parts += map(scene.source.may_steer, shown)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -90,7 +104,7 @@ def _framed(view: View, scene: Scene, body: list[Component | None], controls: bo
     return [html.Header(head), html.Div(body, className="body")]
 
 
-def _controls(view: View, scene: Scene) -> list[Component]:
+def _controls(view: View, scene: Scene) -> list[Component | None]:
     maximised = _maximised(view, scene)
     label = "Restore" if maximised else "Maximise"
     switch = [
@@ -98,7 +112,12 @@ def _controls(view: View, scene: Scene) -> list[Component]:
         for key, title in MEASURES.items()
         if view.key in MEASURES
     ]
-    return [*switch, choice("", {"panel": None if maximised else view.key}, f"icon {label.lower()}", title=label)]
+    rerun = None if None in _subject(view, scene) else rerun_button(view, scene)
+    return [
+        *switch,
+        rerun,
+        choice("", {"panel": None if maximised else view.key}, f"icon {label.lower()}", title=label),
+    ]
 
 
 def _state(view: View, scene: Scene) -> Component | None:
@@ -106,6 +125,8 @@ def _state(view: View, scene: Scene) -> Component | None:
         return notice("empty", "No task has ended yet", "This view starts from the stage that ends a task.")
     if None in _subject(view, scene):
         return notice("queued", "Waiting for the overview", "It tells which task and stage forgot the most.")
+    if is_open(view, scene):
+        return rerun_form(view, scene)
     states = (view.instead(scene), *(job_notice(scene, analysis) for analysis in view.needs))
     return next((state for state in states if state is not None), None)
 

@@ -39,6 +39,8 @@ STYLES = (*(PAGES.parent / "assets" / f"{name}.css" for name in ("frame", "widge
 class Computed:
     """Results in hand, offered to the views as jobs that have succeeded."""
 
+    may_request = False
+
     def __init__(self, manifest: Manifest, results: Mapping[Address, Result]) -> None:
         self.manifest, self._results = manifest, results
         self.name, self.config, self.version = manifest.name, manifest.config, ""
@@ -49,6 +51,10 @@ class Computed:
             return None
         done: dict[str, Any] = {"id": "", "state": "succeeded", "not_applicable": result.get(NOT_APPLICABLE)}
         return Job.model_construct(analysis=analysis, task=task, stage=stage, **done)
+
+    def may_steer(self, job: Job) -> bool:
+        """There is nothing to cancel or retry."""
+        return False
 
     def progress(self, job: Job) -> float:
         """All are done."""

@@ -9,6 +9,7 @@ import numpy as np
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.results import Result
 from kdrift_core.schemas import Job
+from kdrift_dashboard.parameters import chosen_for
 from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Supply
 from kdrift_dashboard.theme import Theme
@@ -37,9 +38,9 @@ class Scene:
             kept = shown.stage if shown.task == self.selection.task else None
             self.selection = replace(self.selection, stage=kept if waiting else self._worst_stage())
 
-    def at(self, task: int, stage: int) -> "Scene":
+    def at(self, task: int, stage: int, **changes: Any) -> "Scene":
         """The same run, seen from another task or stage."""
-        selection = self.selection.choose(task=self.ended[task], stage=self.stage_names[stage])
+        selection = self.selection.choose(task=self.ended[task], stage=self.stage_names[stage], **changes)
         return Scene(self.source, selection, self.theme, selection)
 
     def _worst_task(self) -> str:
@@ -80,8 +81,8 @@ class Scene:
         return task if takes > 0 else None, stage if takes > 1 else None
 
     def job(self, analysis: str, **params: Any) -> Job | None:
-        """The job of an analysis for this selection."""
-        address = self.address(analysis)
+        """The job of an analysis for this selection, with the chosen parameters unless `params` has others."""
+        address, params = self.address(analysis), chosen_for(analysis, self.selection.params) | params
         return None if address is None else self.source.job(analysis, *address, **params)
 
     def optional(self, analysis: str, **params: Any) -> Result | None:

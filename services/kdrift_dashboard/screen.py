@@ -1,8 +1,10 @@
 """Works out what the page should hold, and which parts of it differ from what it holds now."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
+from dash.development.base_component import Component
 from pydantic import BaseModel
 
 from kdrift_core.catalog import ANALYSES
@@ -10,17 +12,23 @@ from kdrift_core.client import Client
 from kdrift_core.errors import KdriftError, ServerError
 from kdrift_core.schemas import Job
 from kdrift_dashboard import frame, panel
+from kdrift_dashboard.access import Viewer
+from kdrift_dashboard.account_page import account_page
+from kdrift_dashboard.queue_page import queue_page
 from kdrift_dashboard.registry import VIEWS
-from kdrift_dashboard.run_list import run_list
+from kdrift_dashboard.run_labels import as_typed, labels, labels_form
+from kdrift_dashboard.run_list import CHOOSER_SIZE, fetch_page, filters_of, list_tools, run_chooser, run_list
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Caches, OutdatedError, Source
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.theme import Theme
-from kdrift_dashboard.widgets import action, choice, job_status
+from kdrift_dashboard.widgets import action, choice, job_status, link
 
-SLOTS = ("page", "context", "status", *(f"panel-{view.key}" for view in VIEWS))
+SLOTS = ("lead", "page", "context", "chooser", "status", "user", *(f"panel-{view.key}" for view in VIEWS))
 """The ids of the elements whose children a `Screen` sets."""
+FOCUS = ("measure", "panel", "params")
+"""With the run, task and stage, these keys decide which jobs are on screen."""
 
 
 class Shown(BaseModel):
@@ -36,20 +44,25 @@ class Shown(BaseModel):
 class Screen:
     """One consistent look at the API. `updates` has the children of the slots that changed."""
 
-    def __init__(self, client: Client, caches: Caches, asked: Selection, theme: Theme, before: Shown) -> None:
-        self._before = before
+    def __init__(self, viewer: Viewer, caches: Caches, asked: Selection, theme: Theme, before: Shown) -> None:
+        self._before, self._user = before, viewer.user
         self.shown = Shown(asked=asked.search, search=asked.search)
         self.updates: dict[str, Any] = {}
         self.active = False
         """Whether jobs are under way, so that the page should ask again."""
         try:
-            if asked.run is None:
-                self._show_runs(client)
+            if asked.section == "queue":
+                self._show_queue(viewer.client)
+            elif asked.section == "account":
+                self._show_account(viewer.client, asked)
+            elif asked.run is None:
+                self._show_runs(viewer.client, asked)
             else:
-                source = Source(client, caches, asked.run)
+                source = Source(viewer, caches, asked.run)
                 self._show_run(source, Scene(source, asked, theme, Selection.parse(before.search)))
         except KdriftError as error:
             self._show_error(error)
+        self._set("user", repr(viewer.user), frame.signed_in, viewer.user)
         for slot in before.stamps.keys() - self.shown.stamps.keys():
             self.updates[slot] = []
 
@@ -58,16 +71,41 @@ class Screen:
         if self._before.stamps.get(slot) != stamp:
             self.updates[slot] = draw(*arguments)
 
-    def _show_runs(self, client: Client) -> None:
-        runs = client.runs()
-        self.active = any(run.jobs.active for run in runs)
-        self._set("page", str(hash(repr(runs))), run_list, runs)
+    def _show_runs(self, client: Client, asked: Selection) -> None:
+        runs, number = fetch_page(client, asked)
+        self.active = any(run.jobs.active for run in runs.items)
+        self._set("lead", _digest(filters_of(asked)), list_tools, asked, self._user)
+        self._set("page", _digest(runs, number, filters_of(asked)), run_list, runs, number, asked)
+
+    def _show_queue(self, client: Client) -> None:
+        queue = client.queue()
+        self.active = queue.jobs.active > 0
+        self._set("page", _digest(queue, self._user), queue_page, queue, self._user)
+
+    def _show_account(self, client: Client, asked: Selection) -> None:
+        users = client.users() if self._user.role == "admin" else []
+        holder = next((user.name for user in users if user.name == asked.user), self._user.name)
+        content = self._user, holder, client.tokens(holder), users
+        self._set("page", _digest(*content), account_page, *content)
+
+    def _show_frame(self, source: Source, scene: Scene) -> None:
+        info, selection, choosing = source.info, scene.selection, scene.selection.form == "runs"
+        self._set("context", repr((source.version, selection.task, selection.stage, choosing)), frame.context, scene)
+        self._set("status", _digest(info.jobs, info.seconds_left), job_status, info.jobs, info.seconds_left)
+        if selection.form == "edit" and self._user.may_change(info.owner):
+            self._set("lead", f"edit {info.id}", labels_form, info)
+        else:
+            self._set("lead", _digest(source.version, as_typed(info), self._user), labels, info, self._user)
+        if choosing:
+
+            def chooser() -> Component:
+                return run_chooser(source.client.run_page(0, CHOOSER_SIZE, search=selection.find or ""), selection)
+
+            self._set("chooser", _digest(info.id, selection.find), chooser)
 
     def _show_run(self, source: Source, scene: Scene) -> None:
-        info, selection = source.info, scene.selection
-        self.shown.search, self.active = selection.search, info.jobs.active > 0
-        self._set("context", repr((source.version, selection.task, selection.stage)), frame.context, scene)
-        self._set("status", repr(info.jobs), job_status, info.jobs)
+        self.shown.search, self.active = scene.selection.search, source.info.jobs.active > 0
+        self._show_frame(source, scene)
         views = [view for view in VIEWS if panel.on_show(view, scene)]
         for view in views:
             slot = f"panel-{view.key}"
@@ -80,22 +118,35 @@ class Screen:
                 # One view's fault spares the others, and its stamp matches nothing, so it is tried again.
                 self.shown.stamps[slot], self.updates[slot] = "", panel.broken(view, scene, error)
                 self.active |= isinstance(error, OutdatedError)
-        if "context" in self.updates:
-            self._jump_the_queue(source, [job for view in views for job in panel.jobs_of(view, scene)])
+        before = Selection.parse(self._before.search)
+        if "context" in self.updates or any(getattr(before, key) != getattr(scene.selection, key) for key in FOCUS):
+            in_sight = [view for view in views if view.key == scene.selection.panel] or views
+            self._jump_the_queue(source, [job for view in in_sight for job in panel.jobs_of(view, scene)])
 
     def _jump_the_queue(self, source: Source, jobs: list[Job]) -> None:
         """The latest request is served first, so the slowest analysis is asked for first."""
         on_screen = {job.analysis: job for job in jobs}
         for analysis in reversed(ANALYSES):
             if (job := on_screen.get(analysis)) and job.state == "queued":
-                source.request(analysis, job.task, job.stage)
+                try:
+                    source.request(analysis, job.task, job.stage, **job.params)
+                except ServerError as error:
+                    # A new release would replace the job, which a viewer may not cause. It keeps its place.
+                    if error.status != 403:
+                        raise
 
     def _show_error(self, error: KdriftError) -> None:
         self.shown.stamps, self.updates = {}, {}
         if isinstance(error, OutdatedError):
             self.active, state = True, notice("queued", "Updating", str(error))
+        elif isinstance(error, ServerError) and error.status in (400, 403, 422):
+            state = notice("failed", "The API refused this", str(error), link("All runs", Selection()))
         elif isinstance(error, ServerError) and error.status != 404:
             state = notice("failed", "The API did not answer", str(error), action("Try again", "refresh"))
         else:
             state = notice("empty", "No such run", str(error), choice("All runs", {"run": None}))
         self._set("page", str(error), lambda: state)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -9,6 +9,9 @@ from urllib.parse import parse_qsl, urlencode
 
 import numpy as np
 
+from kdrift_core.errors import UsageError
+from kdrift_dashboard.parameters import Parameters, readable
+
 MAX_LISTED = 100
 """A longer list of numbers is written as a bitmap, since proxies refuse long URLs."""
 MAX_BITMAP_BYTES = 2**17
@@ -16,12 +19,19 @@ MAX_BITMAP_BYTES = 2**17
 MEASURES = {"information": "Information drift", "blame": "Blame"}
 """The views of filters that take turns in one place, by key. The first is the default."""
 
+SECTIONS = ("queue", "account")
+"""The pages besides the list of runs and a run."""
+RUN_FILTERS = {"find": "search", "owner": "owner", "project": "project", "tag": "tag"}
+"""The keys that narrow the list of runs, with the API's names for them."""
+TEXTS = ("run", "task", "stage", "layer", "panel", "form", "user", *RUN_FILTERS)
+
 DEPENDS_ON = {
     "stage": ("task",),
     "classes": ("task",),
     "samples": ("task", "stage"),
-    "page": ("task", "stage", "classes", "samples"),
+    "page": ("task", "stage", "classes", "samples", *RUN_FILTERS),
     "filter": ("layer",),
+    "find": ("form",),
 }
 """A key loses its meaning when one that it depends on changes."""
 
@@ -39,20 +49,34 @@ class Selection:
     filter: int | None = None
     """A channel of `layer`."""
     page: int | None = None
-    """Of the gallery, from 1."""
+    """Of the gallery or the list of runs, from 1."""
     panel: str | None = None
     """The view that is maximised."""
     measure: str | None = None
     """A key of `MEASURES`."""
+    params: Parameters = ()
+    """Each is a key of its own in the URL."""
+    form: str | None = None
+    """What is open on a run: `runs` for the chooser, `edit` for its labels, or a view's key for its parameters."""
+    section: str | None = None
+    """One of `SECTIONS`."""
+    user: str | None = None
+    """Whose tokens an admin looks at."""
+    find: str | None = None
+    owner: str | None = None
+    project: str | None = None
+    tag: str | None = None
 
     @classmethod
     def parse(cls, search: str | None) -> Self:
         """Read a query string. What cannot be read is left to its default."""
         query = dict(parse_qsl((search or "").removeprefix("?")))
-        fields: dict[str, Any] = {key: query.get(key) for key in ("run", "task", "stage", "layer", "panel")}
+        fields: dict[str, Any] = {key: query.get(key) for key in TEXTS}
         fields |= {key: _read_numbers(query.get(key, "")) for key in ("classes", "samples")}
         fields |= {key: next(iter(_read_numbers(query.get(key, ""))), None) for key in ("filter", "page")}
-        return cls(**fields, measure=query["measure"] if query.get("measure") in MEASURES else None)
+        for key, known in (("measure", MEASURES), ("section", SECTIONS)):
+            fields[key] = query[key] if query.get(key) in known else None
+        return cls(**fields, params=readable(query))
 
     @property
     def search(self) -> str:
@@ -60,12 +84,17 @@ class Selection:
         query = {
             key: _write_numbers(value) if isinstance(value, tuple) else value
             for key, value in asdict(self).items()
-            if value not in (None, ())
-        }
+            if value not in (None, ()) and key != "params"
+        } | dict(self.params)
         return f"?{urlencode(query, safe=',')}" if query else ""
 
     def choose(self, **changes: Any) -> Self:
         """This selection with some keys changed, and those that depend on them cleared."""
+        if unknown := changes.keys() - vars(self).keys():
+            raise UsageError(f"There is nothing to choose by the name {min(unknown)!r}. Reload the page.")
+        changes = changes | {key: changes[key] or None for key in changes.keys() & TEXTS}
+        if "params" in changes:
+            changes["params"] = readable(dict(changes["params"]))
         for key in {"classes", "samples"} & changes.keys():
             changes[key] = tuple(sorted({int(number) for number in changes[key]}))
         changed = {key for key, value in changes.items() if value != getattr(self, key)}

@@ -1,7 +1,9 @@
-"""The sign-in page, which trades a token for a cookie, and signing out."""
+"""The sign-in page, which trades a token for a session so that no cookie holds a token, and signing out."""
 
+import asyncio
 import re
 from html import escape
+from typing import Any
 from urllib.parse import parse_qs, urlencode
 
 from starlette.requests import Request
@@ -9,11 +11,11 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from kdrift_core.errors import ServerError
-from kdrift_dashboard.access import Viewers, cookie_name
+from kdrift_core.login import SESSION_SECONDS, cookie_name
+from kdrift_dashboard.access import Viewers
 from kdrift_dashboard.documents import SIGNIN_SCRIPT, document
 
 MAX_FORM_BYTES = 4096
-COOKIE_SECONDS = 30 * 24 * 3600
 
 
 def signin_routes(viewers: Viewers) -> list[Route]:
@@ -22,25 +24,38 @@ def signin_routes(viewers: Viewers) -> list[Route]:
     async def login(request: Request) -> Response:
         if request.method != "POST":
             return _page(request)
-        token = await _posted_token(request)
         try:
-            viewer = await viewers.identify(token)
-        except ServerError:
+            viewer = await viewers.identify(await _posted_token(request))
+            if viewer is None:
+                return _page(request, "The server does not know this token. Copy it again.", 401)
+            session = await asyncio.to_thread(viewer.client.open_session)
+        except ServerError as error:
+            if error.status and error.status < 500:
+                return _page(request, str(error), error.status)
             return _page(request, "The API does not answer. Try again soon.", 503)
-        if viewer is None:
-            return _page(request, "The server does not know this token. Copy it again.", 401)
-        # Behind a proxy that ends TLS, only the browser's Origin tells the scheme.
-        secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
         response = RedirectResponse(_destination(request), 303)
-        response.set_cookie(cookie_name(request), token, COOKIE_SECONDS, httponly=True, samesite="lax", secure=secure)
+        response.set_cookie(value=session, max_age=SESSION_SECONDS, **_cookie(request))
         return response
 
     async def logout(request: Request) -> Response:
-        response = RedirectResponse("/login", 303)
-        response.delete_cookie(cookie_name(request), httponly=True)
+        cookie = _cookie(request)
+        response: Response = RedirectResponse("/login", 303)
+        try:
+            if viewer := await viewers.identify(request.cookies.get(cookie["key"])):
+                await asyncio.to_thread(viewer.client.close_session)
+        except ServerError:
+            problem = "This browser is signed out, but the API did not end the session. Revoking your token ends it."
+            response = _page(request, problem, 503)
+        response.delete_cookie(**cookie)
         return response
 
     return [Route("/login", login, methods=["GET", "POST"]), Route("/logout", logout, methods=["POST"])]
+
+
+def _cookie(request: Request) -> dict[str, Any]:
+    # Behind a proxy that ends TLS, only the browser's Origin tells the scheme.
+    secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    return {"key": cookie_name(request.headers["host"]), "httponly": True, "samesite": "lax", "secure": secure}
 
 
 async def _posted_token(request: Request) -> str:

@@ -7,11 +7,12 @@ from dash.development.base_component import Component
 
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.widgets import action, progress_bar
+from kdrift_dashboard.wording import time_left
 
 Kind = Literal["empty", "absent", "inapplicable", "queued", "running", "failed", "cancelled", "good"]
 
 
-def notice(kind: Kind, title: str, detail: str | None = None, *controls: Component) -> Component:
+def notice(kind: Kind, title: str, detail: str | None = None, *controls: Component | None) -> Component:
     """A state. It fills a panel where it stands alone, and is one line among other content."""
     return html.Div(
         [html.Strong(title), html.P(detail, title=detail) if detail else None, *controls],
@@ -20,18 +21,31 @@ def notice(kind: Kind, title: str, detail: str | None = None, *controls: Compone
     )
 
 
+def compute(scene: Scene, label: str, analysis: str, **params: Any) -> Component:
+    """The button that requests an analysis, or why there is none. `params` are as for `action`."""
+    if scene.source.may_request:
+        return action(label, "compute", analysis, **params)
+    return html.Span("Viewers cannot compute. A member can.", className="muted")
+
+
 def job_notice(scene: Scene, analysis: str, subject: str = "", **params: Any) -> Component | None:
     """Why an analysis has no result for this selection, and what to do about it. None if it has one."""
     job, lead = scene.job(analysis, **params), f"{subject}: " if subject else ""
     if job is None:
-        compute = action("Compute", "compute", analysis, primary=True, **params)
-        return notice("absent", f"{lead}Not computed", "This is computed when you ask for it.", compute)
+        detail = "This is computed when you ask for it." if scene.source.may_request else None
+        return notice(
+            "absent", f"{lead}Not computed", detail, compute(scene, "Compute", analysis, primary=True, **params)
+        )
     if job.state in ("queued", "running"):
-        done, cancel = scene.source.progress(job), action("Cancel", "cancel", job.id)
+        done = scene.source.progress(job)
+        cancel = action("Cancel", "cancel", job.id) if scene.source.may_steer(job) else None
         if job.state == "queued" and not done:
-            return notice("queued", f"{lead}Queued", "Waiting for its turn.", progress_bar(0), cancel)
-        return notice("running", f"{lead}Running", f"{done:.0%} done", progress_bar(done), cancel)
+            return notice("queued", f"{lead}Queued", job.error or "Waiting for its turn.", progress_bar(0), cancel)
+        detail = ", ".join(filter(None, [f"{done:.0%} done", time_left(job.seconds_left)]))
+        return notice("running", f"{lead}Running", detail, progress_bar(done), cancel)
     retry = action("Retry", "retry", job.id, primary=True)
+    if not scene.source.may_steer(job):
+        retry = html.Span("The run's owner or an admin can retry it.", className="muted")
     if job.state == "failed":
         return notice("failed", f"{lead}Failed", job.error, retry)
     if job.state == "cancelled":

@@ -55,3 +55,8 @@ class View:
     """What a click or a lasso in its graphs selects."""
     usage: str = ""
     """What to click. It follows the hint, except in a report."""
+
+    @property
+    def analyses(self) -> tuple[str, ...]:
+        """Those that it shows of the chosen task and stage."""
+        return self.needs + self.extras

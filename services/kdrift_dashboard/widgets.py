@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dash import html
+from dash import dcc, html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_core.schemas import JobCounts
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.wording import shorten
+from kdrift_dashboard.selection import Selection
+from kdrift_dashboard.wording import shorten, time_left
 
 
 def sends(**event: Any) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def sends(**event: Any) -> dict[str, Any]:
 
 def choice(children: Any, changes: Mapping[str, Any], style: str = "button", **props: Any) -> Component:
     """A button that changes the selection."""
-    return html.Button(children, className=style, **sends(kind="choose", changes=changes), **props)
+    return html.Button(children, type="button", className=style, **sends(kind="choose", changes=changes), **props)
 
 
 def toggle(children: Any, changes: Mapping[str, Any], style: str, pressed: bool, **props: Any) -> Component:
@@ -32,6 +33,25 @@ def action(label: str, kind: str, target: str = "", *, primary: bool = False, **
     """A button that acts on a job. `params` are those of an analysis to compute."""
     style = "button primary" if primary else "button"
     return html.Button(label, className=style, **sends(kind=kind, target=target, params=params))
+
+
+def confirmed(label: str, question: str, **event: Any) -> Component:
+    """A button for what cannot be undone. Its event is sent once the question is answered with yes."""
+    return html.Button(label, className="button", **sends(question=question, **event))
+
+
+def link(children: Any, selection: Selection, **props: Any) -> Component:
+    """A link to another page of the dashboard."""
+    return dcc.Link(children, href=f"/{selection.search}", **props)
+
+
+def pager(page: int, pages: int) -> Component | None:
+    """Buttons that turn the page, if there are several."""
+    if pages == 1:
+        return None
+    back = choice("‹", {"page": page - 1}, title="Previous page", disabled=page == 1)
+    forward = choice("›", {"page": page + 1}, title="Next page", disabled=page == pages)
+    return html.Span([html.Span(f"Page {page} of {pages}", className="muted"), back, forward], className="pager")
 
 
 def menu(key: str, names: Iterable[str], chosen: str | None) -> Component:
@@ -78,12 +98,13 @@ def progress_bar(done: float) -> Component:
     return html.Progress(value=f"{done:.3f}", max="1")
 
 
-def job_status(jobs: JobCounts) -> Component:
+def job_status(jobs: JobCounts, seconds_left: float | None) -> Component:
     """How far a run's jobs are."""
     parts: list[Component] = []
     if jobs.active:
         done = jobs.total - jobs.active
         parts += [progress_bar(done / jobs.total), html.Span(f"{done:,} of {jobs.total:,} jobs")]
+        parts += [html.Span(time_left(seconds_left))] if seconds_left is not None else []
     elif jobs.succeeded == jobs.total:
         parts += [swatch("var(--good)"), html.Span(f"{jobs.total:,} jobs done")]
     if jobs.failed:

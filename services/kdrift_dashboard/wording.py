@@ -2,6 +2,7 @@
 
 import json
 import math
+from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
@@ -28,6 +29,20 @@ def points(fraction: float | None) -> str:
 def count(amount: int, noun: str) -> str:
     """`1 sample`, `2,000 samples`."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def moment(when: datetime) -> str:
+    """A time in UTC, to the minute."""
+    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M}"
+
+
+def time_left(seconds: float | None) -> str:
+    """An estimate, no finer than it can be trusted. Empty where there is none."""
+    if seconds is None:
+        return ""
+    if seconds <= 55:
+        return f"about {max(5, 5 * math.ceil(seconds / 5))} s left"
+    return f"about {seconds / 60:.0f} min left" if seconds < 5400 else f"about {seconds / 3600:.1f} h left"
 
 
 def setting(value: JsonValue) -> str:

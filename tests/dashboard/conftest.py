@@ -18,6 +18,18 @@ def dashboard_url(server):
 
 
 @pytest.fixture(scope="package")
+def lab(tmp_path_factory):
+    """A server with no worker, whose jobs stay as tests leave them."""
+    with deployment("embedded", tmp_path_factory.mktemp("lab"), worker=False) as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def lab_url(lab):
+    return serve_dashboard(lab)
+
+
+@pytest.fixture(scope="package")
 def client(server):
     with server.client() as client:
         yield client

@@ -8,10 +8,8 @@ import pytest
 from playwright.sync_api import expect
 from starlette.testclient import TestClient
 
-from kdrift_dashboard import access
 from kdrift_dashboard.app import create_app
-from kdrift_store.store import Store
-from kdrift_store.tokens import create_token, revoke_token
+from tests.dashboard.lab import Person, bearer
 from tests.support.servers import free_port
 
 
@@ -21,57 +19,24 @@ def http(dashboard_url):
         yield http
 
 
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
-
-
-def show_call(http, token, run):
-    """The body that a browser posts to have a run drawn."""
-    callbacks = http.get("/_dash-dependencies", headers=bearer(token)).json()
-    show = next(callback for callback in callbacks if "shown.data" in callback["output"])
-    outputs = [output.split(".") for output in show["output"].strip(".").split("...")]
-    values = [f"?run={run}", "light", 0, None, None]
-    return {
-        "output": show["output"],
-        "outputs": [{"id": name, "property": attribute} for name, attribute in outputs],
-        "inputs": [source | {"value": value} for source, value in zip(show["inputs"], values, strict=True)],
-        "state": show["state"],
-        "changedPropIds": ["url.search"],
-    }
-
-
-@pytest.mark.parametrize("path", ["/_dash-layout", "/_dash-dependencies", "/assets/events.js", "/login/x"])
-def test_everything_needs_a_token(http, server, path):
-    assert http.get(path).status_code == 401
-    assert http.get(path, headers=bearer("wrong")).status_code == 401
-    assert http.get(path, headers=bearer(server.token)).status_code == 200
-
-
-def test_a_cached_result_reaches_no_caller_without_a_good_token(http, server, tiny):
-    call = show_call(http, server.token, tiny)
-    with Store(server.settings) as store:
-        token = create_token(store, "guest")
-        assert "graph-labels" in http.post("/_dash-update-component", json=call, headers=bearer(token)).text
-        revoke_token(store, "guest")
-    for headers in ({}, bearer("wrong")):
-        assert http.post("/_dash-update-component", json=call, headers=headers).status_code == 401
-    assert "graph-" not in http.post("/_dash-update-component", json=call, headers=bearer(token)).text
-
-
-def test_a_revoked_token_is_refused_once_its_trust_runs_out(server, monkeypatch):
-    monkeypatch.setattr(access, "TRUST_SECONDS", 0)
-    http = TestClient(create_app(server.url, ["testserver"]))
-    with Store(server.settings) as store:
-        token = create_token(store, "brief")
-        assert http.get("/_dash-layout", headers=bearer(token)).status_code == 200
-        revoke_token(store, "brief")
-    assert http.get("/_dash-layout", headers=bearer(token)).status_code == 401
+def test_the_cookie_holds_a_session_that_ends_with_signing_out_or_with_its_token(http, server):
+    guest = Person(server, "guest", "viewer")
+    for end in (lambda: http.post("/logout"), lambda: guest.revoke_token("guest", "laptop")):
+        answer = http.post("/login", data={"token": guest.token})
+        assert guest.token not in str(answer.headers)
+        copied = {"Cookie": answer.headers["set-cookie"].partition(";")[0]}
+        assert http.get("/_dash-layout", headers=copied).status_code == 200
+        again = http.post("/login", data={"token": copied["Cookie"].partition("=")[2]})
+        assert "A session cannot open another" in again.text
+        assert guest.me().name == "guest"
+        end()
+        assert http.get("/_dash-layout", headers=copied).status_code == 401
 
 
 def test_a_blank_token_never_borrows_the_login_of_the_process(server, monkeypatch):
     monkeypatch.setenv("KDRIFT_TOKEN", server.token)
     http = TestClient(create_app(server.url, ["testserver"]))
-    for headers in ({}, {"Authorization": "Bearer  "}, {"Cookie": 'kdrift_token=" "'}):
+    for headers in ({}, {"Authorization": "Bearer  "}, {"Cookie": 'kdrift_session=" "'}):
         assert http.get("/_dash-layout", headers=headers).status_code == 401
     assert http.post("/login", data={"token": " "}).status_code == 401
 
@@ -80,6 +45,9 @@ def test_nobody_is_let_in_while_the_api_is_down():
     http = TestClient(create_app(f"http://127.0.0.1:{free_port()}", ["testserver"]))
     assert http.get("/", headers=bearer("any")).status_code == 503
     assert http.post("/login", data={"token": "any"}).status_code == 503
+    out = http.post("/logout", headers={"Cookie": "kdrift_session=any"})
+    assert "did not end the session" in out.text
+    assert "Max-Age=0" in out.headers["set-cookie"]
     assert http.get("/healthz").json() == {"status": "ok"}
 
 

@@ -119,7 +119,7 @@ def test_a_repair_downloads_files_that_score_what_its_table_says(tab, client, an
         with tab.page.expect_download() as download:
             link.click()
         files[download.value.suggested_filename] = load_file(download.value.path())
-    stem = "script-script-window-broken-1-script-x-repaired"
+    stem = "é-script-script-window-broken-1-script-x-repaired"
     assert list(files) == [f"{stem}{part}.safetensors" for part in ("", ".head0", ".head1", ".head2")]
 
     model, (state, *heads) = TinyNet().eval(), files.values()

@@ -15,7 +15,7 @@ from kdrift_dashboard.downloads import file_name
 from kdrift_dashboard.flows import Sankey
 from kdrift_dashboard.images import map_url
 from kdrift_dashboard.selection import Selection
-from kdrift_dashboard.wording import percent, points
+from kdrift_dashboard.wording import percent, points, time_left
 
 names = st.none() | st.text(min_size=1)
 numbers = st.sets(st.integers(0, 50_000), max_size=150).map(lambda found: tuple(sorted(found)))
@@ -29,6 +29,8 @@ def test_a_selection_survives_its_url(selection):
 def test_the_url_is_readable():
     selection = Selection(run="ab", task="T1", stage="M3", samples=(3, 7), layer="conv1", filter=0)
     assert selection.search == "?run=ab&task=T1&stage=M3&samples=3,7&layer=conv1&filter=0"
+    tuned = Selection.parse("?run=ab&saliency.seed=0&model_drift.grid=21&information.alpha=2&tag=best")
+    assert tuned.search == "?run=ab&tag=best&information.alpha=2.0&model_drift.grid=21"
 
 
 def test_half_of_ten_thousand_samples_fit_in_a_url():
@@ -37,7 +39,16 @@ def test_half_of_ten_thousand_samples_fit_in_a_url():
     assert Selection.parse(selection.search) == selection
 
 
-@pytest.mark.parametrize("search", ["?samples=~!!", "?samples=~AAAA", "?samples=~é", "?page=-1&filter=x&a=b"])
+@pytest.mark.parametrize(
+    "search",
+    [
+        "?samples=~!!",
+        "?samples=~AAAA",
+        "?samples=~é",
+        "?page=-1&filter=x&a=b",
+        "?section=x&model_drift.grid=1&information.alpha=nan",
+    ],
+)
 def test_what_cannot_be_read_is_left_to_its_default(search):
     assert Selection.parse(search) == Selection()
 
@@ -90,7 +101,19 @@ def test_a_map_is_clipped_for_display_and_left_as_it_was():
 
 @given(st.text())
 def test_any_run_gets_a_safe_file_name(name):
-    assert re.fullmatch(r"([A-Za-z0-9]+-)*repaired\.head2\.safetensors", file_name(name, "head.2"))
+    found = file_name(name, "head.2")
+    assert re.fullmatch(r"(([A-Za-z0-9]|[^\x00-\x7f])+-)*repaired\.head2\.safetensors", found)
+    assert found.isprintable()
+
+
+def test_a_file_name_keeps_every_script_and_fits_a_file_system():
+    assert file_name('=猫 "हिंदी"/../$x', "checkpoint") == "猫-हिंदी-x-repaired.safetensors"
+    assert len(file_name("猫" * 200, "head.999").encode()) < 255
+
+
+def test_time_left_is_as_coarse_as_the_estimate():
+    found = [time_left(seconds) for seconds in (None, 0, 12, 58, 1000, 7200)]
+    assert found == ["", *(f"about {time} left" for time in ("5 s", "15 s", "1 min", "17 min", "2.0 h"))]
 
 
 def test_missing_numbers_never_read_as_zero():

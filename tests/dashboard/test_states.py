@@ -43,7 +43,7 @@ def test_a_job_is_followed_through_every_state_until_the_views_fill_in(tab, idle
         idle.client().request(run, "model_drift", "T1")
         job = leases.claim(store).job
         leases.renew(store, job, 0.4)
-        expect(model).to_contain_text("Running40% done")
+        expect(model).to_contain_text("Running40% done, about")
         with tab.page.expect_event("requestfailed"):
             tab.page.route(lambda url: "/_dash-update-component" in url, lambda route: route.abort(), times=1)
         leases.fail(store, job, f"Out of memory in {MARKUP}")
@@ -80,6 +80,12 @@ def test_a_long_run_computes_on_request_and_what_is_on_screen_goes_first(tab, id
         first = [leases.claim(store).job for _ in range(len(client.jobs(run, task="T7", analysis="predictions")) + 1)]
     assert {job.task for job in first} == {"T7"}
     assert first[-1].analysis == "model_drift"
+
+    wanted = client.request(run, "model_drift", "T7", grid=5)
+    client.request(run, "model_drift", "T3")
+    tab.open(run=run, task="T7", stage="M9", panel="model", **{"model_drift.grid": 5})
+    expect(tab.panel("model")).to_contain_text("Queued")
+    assert client.queue().next[0].id == wanted.id
 
 
 def test_a_result_of_an_earlier_release_is_replaced(new_tab, server, dashboard_url, tiny):

@@ -73,7 +73,7 @@ class Tab:
         """Sign in by a link, as the command line does, and wait for the first content."""
         destination = urlencode({"next": f"/?{urlencode(selection)}"})
         self.page.goto(f"{self.url}/login?{destination}#token={self.token}", wait_until="commit")
-        self.page.locator("#page > *, .panel > header").first.wait_for()
+        self.page.locator("#page > *, .panel > header").filter(visible=True).first.wait_for()
 
     @property
     def selection(self):

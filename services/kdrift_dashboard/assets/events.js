@@ -1,16 +1,37 @@
-// Turns clicks, menus and lassos into the events that events.py handles. It holds no selection of its own.
+// Turns clicks, menus, forms and lassos into the events that events.py handles. It holds no selection of its own.
 (() => {
   const send = (event) => window.dash_clientside.set_props("event", { data: { ...event, at: Date.now() } });
 
+  // An event that carries a question waits for its answer.
+  let waiting;
+  const dialog = () => document.getElementById("confirm");
+  function ask(event, verb) {
+    waiting = event;
+    document.getElementById("question").textContent = event.question;
+    document.getElementById("yes").textContent = `Yes, ${verb.toLowerCase()}`;
+    dialog().showModal();
+  }
+
   document.addEventListener("click", ({ target }) => {
+    if (target.id === "yes") send(waiting);
+    if (target.id === "yes" || target.id === "no") return dialog().close();
     const source = target.closest("[data-event]");
-    if (source) send(JSON.parse(source.dataset.event));
+    if (!source) return;
+    const event = JSON.parse(source.dataset.event);
+    if (event.question) ask(event, source.textContent);
+    else send(event);
+  });
+  document.addEventListener("submit", (submission) => {
+    const form = submission.target;
+    if (!form.dataset.submit) return;
+    submission.preventDefault();
+    send({ ...JSON.parse(form.dataset.submit), fields: Object.fromEntries(new FormData(form)) });
   });
   document.addEventListener("change", ({ target }) => {
     if (target.dataset.key) send({ kind: "choose", changes: { [target.dataset.key]: target.value } });
   });
   document.addEventListener("keydown", ({ key }) => {
-    if (key === "Escape") document.querySelector(".icon.restore")?.click();
+    if (key === "Escape" && !dialog().open) document.querySelector('.run-name[aria-pressed="true"], .restore')?.click();
   });
 
   // An idle page does not poll, so it looks for new stages whenever the viewer comes back to it.

@@ -14,7 +14,7 @@ from kdrift_dashboard.wording import points
 
 def _worst(scene: Scene) -> list[Scene]:
     performance = scene.optional("performance")
-    return [scene.at(*pair) for pair in worst_stages(scene.manifest, performance)] if performance else []
+    return [scene.at(*pair, params=()) for pair in worst_stages(scene.manifest, performance)] if performance else []
 
 
 def watches(scene: Scene) -> list[Job | None]:

@@ -10,9 +10,9 @@ from kdrift_core.results import Result
 from kdrift_core.schemas import Job
 from kdrift_dashboard.images import map_url, picture_url
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import job_notice, no_forgotten_samples, notice
+from kdrift_dashboard.states import compute, job_notice, no_forgotten_samples, notice
 from kdrift_dashboard.view import View
-from kdrift_dashboard.widgets import action, choice, swatch
+from kdrift_dashboard.widgets import choice, pager, swatch
 from kdrift_dashboard.wording import count
 
 PAGE_SIZE = 24
@@ -29,7 +29,7 @@ def draw(scene: Scene) -> list[Component | None]:
     page = min(scene.selection.page or 1, pages)
     narrowed, total = scene.selection.samples or scene.selection.classes, len(saliency["sample"])
     summary = f"{len(places):,} of {total:,} selected" if narrowed else count(total, "forgotten sample")
-    tools = [html.Span(summary, className="tally"), clear if narrowed else None, _pager(page, pages)]
+    tools = [html.Span(summary, className="tally"), clear if narrowed else None, pager(page, pages)]
     maps = scene.optional("attribution", maps=total) or scene.optional("attribution")
     cards = [_card(scene, place, maps) for place in places[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
     return [
@@ -47,7 +47,7 @@ def _maps_notice(scene: Scene, maps: Result | None, total: int) -> Component | N
         return None
     if scene.job("attribution", maps=total):
         return job_notice(scene, "attribution", "The other maps", maps=total)
-    rest = action("Compute all maps", "compute", "attribution", maps=total)
+    rest = compute(scene, "Compute all maps", "attribution", maps=total)
     return notice("absent", f"{len(maps['sample']):,} of {total:,} samples have a map", None, rest)
 
 
@@ -55,14 +55,6 @@ def watches(scene: Scene) -> list[Job | None]:
     """The job that maps every forgotten sample."""
     saliency = scene.optional("saliency")
     return [scene.job("attribution", maps=len(saliency["sample"]))] if saliency else []
-
-
-def _pager(page: int, pages: int) -> Component | None:
-    if pages == 1:
-        return None
-    back = choice("‹", {"page": page - 1}, title="Previous page", disabled=page == 1)
-    forward = choice("›", {"page": page + 1}, title="Next page", disabled=page == pages)
-    return html.Span([html.Span(f"Page {page} of {pages}", className="muted"), back, forward], className="pager")
 
 
 def _card(scene: Scene, place: int, maps: Result | None) -> Component:

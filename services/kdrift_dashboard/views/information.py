@@ -92,10 +92,11 @@ def _heat_map(scene: Scene, layer: str, filters: np.ndarray, limit: float) -> Co
         result[name][later[0] :, filters].astype(float) for name in ("delta", "standard_error", "information", "chance")
     )
     errors = " ± %{customdata[1]:.3f}" if np.isfinite(error).any() else ""
+    rows, ticks = [plain(name) for name in scene.stages_on_offer[1:]], named_ticks(scene.stages_on_offer[1:], 8, 20)
     cells = {
         "type": "heatmap",
         "x": result["filter_channel"][filters],
-        "y": [plain(name) for name in scene.stages_on_offer[1:]],
+        "y": rows,
         "z": np.where(np.abs(delta) <= STANDARD_ERRORS * error, 0, delta).round(4),
         "zmin": -limit,
         "zmax": limit,
@@ -116,7 +117,9 @@ def _heat_map(scene: Scene, layer: str, filters: np.ndarray, limit: float) -> Co
         (scene.selection.run, scene.task, layer, across["range"]),
         xaxis=across,
         yaxis=axis(theme, "Stage", type="category", autorange="reversed", showgrid=False, fixedrange=True)
-        | named_ticks(scene.stages_on_offer[1:], 8, 20),
+        | ticks
+        # A position would be taken for the stage of that name, where stages are named by numbers.
+        | {"tickvals": [rows[place] for place in ticks["tickvals"]]},
         plot_bgcolor=theme.missing,
         shapes=_outlines(scene, chosen),
     )

@@ -5,9 +5,9 @@ from dash.development.base_component import Component
 
 from kdrift_dashboard.downloads import CHECKPOINT, download_url
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import no_forgetting_yet, notice
+from kdrift_dashboard.states import compute, no_forgetting_yet, notice
 from kdrift_dashboard.view import View
-from kdrift_dashboard.widgets import action, caption, swatch
+from kdrift_dashboard.widgets import caption, swatch
 from kdrift_dashboard.wording import count, number, percent
 
 
@@ -16,12 +16,12 @@ def instead(scene: Scene) -> Component | None:
     if (state := no_forgetting_yet(scene)) is not None or scene.job("repair"):
         return state
     detail = f"Take filters of {scene.stage_names[-1]} back from earlier stages, where that helps all tasks on average."
-    return notice("absent", "Not computed", detail, action("Find a repair", "compute", "repair", primary=True))
+    return notice("absent", "Not computed", detail, compute(scene, "Find a repair", "repair", primary=True))
 
 
 def draw(scene: Scene) -> list[Component | None]:
     """Each task before and after, above the downloads."""
-    repair, run = scene.result("repair"), scene.selection.run or ""
+    repair, chosen = scene.result("repair"), scene.selection
     if not repair["helps"]:
         return [notice("empty", "Nothing helps", "No filters were found that raise training accuracy beyond noise.")]
     before, after = repair["before"], repair["after"]
@@ -31,9 +31,11 @@ def draw(scene: Scene) -> list[Component | None]:
         for task, record in enumerate(scene.manifest.tasks[: len(before)])
     ]
     table = html.Table([html.Thead(head), html.Tbody(rows), html.Tfoot(_row(["Mean"], before.mean(), after.mean()))])
-    links = [html.A("Download checkpoint", href=download_url(run, CHECKPOINT), download="", className="button primary")]
+    links = [
+        html.A("Download checkpoint", href=download_url(chosen, CHECKPOINT), download="", className="button primary")
+    ]
     links += [
-        html.A(f"Head of {name}", href=download_url(run, f"head.{task}"), download="", className="button")
+        html.A(f"Head of {name}", href=download_url(chosen, f"head.{task}"), download="", className="button")
         for task, name in enumerate(scene.ended)
         if f"head.{task}" in repair
     ]
