@@ -3,13 +3,15 @@
 import logging
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
+from queue import Empty
 from typing import Any
 
 from celery import Celery
 from kombu.exceptions import KombuError
 from kombu.transport import filesystem
-from kombu.utils.json import dumps
+from kombu.utils.json import dumps, loads
 from redis import RedisError
 
 from kdrift_core.files import write_atomically
@@ -29,6 +31,16 @@ class _FolderChannel(filesystem.Channel):
     def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
         name = f"{time.time_ns()}_{uuid.uuid4()}.{queue}.msg"
         write_atomically(Path(self.data_folder_out, name), dumps(payload).encode())
+
+    def _get(self, queue: str) -> Any:
+        # Kombu's would copy the message to a disk that may be full, and dies if the folder was wiped.
+        for path in sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg")):
+            # Of two readers, the one that deletes a message has it.
+            with suppress(OSError):
+                data = path.read_bytes()
+                path.unlink()
+                return loads(data)
+        raise Empty
 
 
 class FolderTransport(filesystem.Transport):
@@ -67,7 +79,7 @@ class Broker:
         )
 
     def wake(self) -> None:
-        """Tell one worker to look for jobs. A message may be lost: the reconciler sends another."""
+        """Tell one worker to look for jobs. A message may be lost: an idle worker also looks by itself."""
         try:
             self.celery.send_task(WAKE_TASK, ignore_result=True)
         except _FAILURES as error:

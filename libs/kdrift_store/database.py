@@ -20,7 +20,8 @@ from sqlalchemy import (
     select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.sql import ColumnElement
 
 from kdrift_store.errors import UnavailableError
@@ -54,7 +55,12 @@ class Database:
         try:
             with self._engine.connect().execution_options(writes=writes) as connection, connection.begin():
                 yield connection
-        except OperationalError as error:
+        except PoolTimeoutError as error:
+            raise UnavailableError("The database is too busy to answer. Try again in a moment.") from error
+        except DBAPIError as error:
+            # Postgres ends the session of a process that froze with an error of another class.
+            if not (isinstance(error, OperationalError) or error.connection_invalidated):
+                raise
             cause = str(error.orig).partition("\n")[0]
             raise UnavailableError(
                 f"The database does not work ({cause}). Check that it is up, and KDRIFT_DATABASE_URL."
@@ -96,8 +102,16 @@ def _postgres(url: str) -> Engine:
         make_url(url).set(drivername="postgresql+psycopg"),
         pool_pre_ping=True,
         hide_parameters=True,
-        # A process that freezes inside a transaction must not keep its locks.
-        connect_args={"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=120s"},
+        connect_args={
+            "connect_timeout": 5,
+            # A process that freezes inside a transaction must not keep its locks.
+            "options": "-c idle_in_transaction_session_timeout=120s",
+            # Nor may a server whose machine has vanished keep a query waiting for hours.
+            "keepalives_idle": 10,
+            "keepalives_interval": 5,
+            "keepalives_count": 3,
+            "tcp_user_timeout": 30_000,
+        },
     )
 
 

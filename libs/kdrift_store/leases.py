@@ -9,15 +9,18 @@ from sqlalchemy import ColumnElement, Connection, Row, select, update
 
 from kdrift_core.schemas import Job
 from kdrift_store.database import insert_if_absent
-from kdrift_store.planning import OVERVIEW, plan_jobs, stop_blocked, stored_results
+from kdrift_store.planning import OVERVIEW, plan_jobs, shift_waiting, stop_blocked, stored_results
 from kdrift_store.rows import run_row
 from kdrift_store.store import Store
-from kdrift_store.tables import jobs, needs, results, runs
+from kdrift_store.tables import jobs, results, runs
 
 MAX_ATTEMPTS = 3
 MAX_ERROR_LENGTH = 4000
 
-_READY = (jobs.c.state == "queued") & (jobs.c.waiting == 0)
+READY = (jobs.c.state == "queued") & (jobs.c.waiting == 0)
+"""The jobs that a worker may take."""
+ORDER = (jobs.c.requested_at.desc(), jobs.c.turn, jobs.c.run_id)
+"""The order in which it takes them. The index `ix_jobs_order` must match."""
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,19 @@ class Claim:
     revision: str
 
 
-def claim(store: Store) -> Claim | None:
+def claim(store: Store, worker: str | None = None, *, after: str | None = None) -> Claim | None:
     """Take the first job whose needs have succeeded: the latest request, or else the lowest turn of any run.
 
+    With `after`, a run's id, take the first of the next run that has one, going round by id.
     A job whose result another run has stored meanwhile succeeds on the way.
     """
-    first = select(jobs.c.id).where(_READY).order_by(jobs.c.requested_at.desc(), jobs.c.turn, jobs.c.run_id)
-    chosen = first.limit(1).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
-    take = update(jobs).where(jobs.c.id == chosen, _READY).returning(jobs)
-    take = take.values(state="running", attempt=jobs.c.attempt + 1, progress=0, lease_until=_lease_end(store))
+    start = {"state": "running", "attempt": jobs.c.attempt + 1, "progress": 0, "error": None, "worker": worker}
+    take = update(jobs).values(**start, started_at=store.database.now, lease_until=_lease_end(store)).returning(jobs)
     while True:
         with store.database.write() as connection:
-            if (row := connection.execute(take).first()) is None:
+            if (job_id := _lock_first(connection, after)) is None:
                 return None
+            row = connection.execute(take.where(jobs.c.id == job_id)).one()
             taken = Claim(Job(**row._asdict()), run_row(connection, row.run_id).revision)
             stored = stored_results(connection, [row.key])
         if not stored:
@@ -48,10 +51,20 @@ def claim(store: Store) -> Claim | None:
         succeed(store, taken.job, seconds=None, not_applicable=stored[row.key])
 
 
+def _lock_first(connection: Connection, after: str | None) -> str | None:
+    first = select(jobs.c.id).where(READY).order_by(*ORDER).limit(1).with_for_update(skip_locked=True)
+    if after is not None:
+        waiting = select(jobs.c.run_id).where(READY).order_by(jobs.c.run_id).limit(1)
+        run_id = connection.scalar(waiting.where(jobs.c.run_id > after)) or connection.scalar(waiting)
+        if job_id := connection.scalar(first.where(jobs.c.run_id == run_id)):
+            return job_id
+    return connection.scalar(first)
+
+
 def has_ready_jobs(store: Store) -> bool:
     """Whether a claim would find a job."""
     with store.database.read() as connection:
-        return connection.scalar(select(jobs.c.id).where(_READY).limit(1)) is not None
+        return connection.scalar(select(jobs.c.id).where(READY).limit(1)) is not None
 
 
 def renew(store: Store, job: Job, progress: float) -> bool:
@@ -69,8 +82,7 @@ def succeed(store: Store, job: Job, *, seconds: float | None, not_applicable: st
             return False
         _change(connection, row, state="succeeded", progress=1, seconds=seconds, not_applicable=reason)
         insert_if_absent(connection, results, key=job.key, not_applicable=reason, created_at=store.database.now)
-        dependants = update(jobs).where(jobs.c.id.in_(select(needs.c.job_id).where(needs.c.need_id == job.id)))
-        left = connection.scalars(dependants.values(waiting=jobs.c.waiting - 1).returning(jobs.c.waiting)).all()
+        left = shift_waiting(connection, job.id, -1)
         if job.analysis == OVERVIEW:
             # It tells which task and stage are the worst, and so what else to compute and in which order.
             plan_jobs(store, connection, run_row(connection, job.run_id))
@@ -86,16 +98,20 @@ def fail(store: Store, job: Job, error: str) -> None:
 
 
 def lose(store: Store, job: Job, cause: str) -> None:
-    """Queue a job again after a crash or an outage, unless that was its last attempt."""
+    """Queue a job again after a crash, unless that was its last attempt."""
     with _locked(store, _held(job), job.run_id) as (connection, row):
         if row is not None:
             _lose(connection, row, cause)
 
 
-def release(store: Store, job: Job) -> None:
-    """Hand a job back because its worker is stopping. This does not count against the job."""
-    with store.database.write() as connection:
-        connection.execute(update(jobs).where(_held(job)).values(state="queued", progress=0))
+def release(store: Store, job: Job, cause: str | None = None) -> None:
+    """Hand a job back because its worker is stopping, or for an outage. This does not count against the job."""
+    _release(store, _held(job), cause and _storable(f"It goes on by itself once this is mended: {cause}"))
+
+
+def release_all(store: Store, worker: str) -> None:
+    """Hand back whatever a worker holds, also if it does not know that it does."""
+    _release(store, (jobs.c.state == "running") & (jobs.c.worker == worker), None)
 
 
 def expire_leases(store: Store) -> int:
@@ -105,7 +121,8 @@ def expire_leases(store: Store) -> int:
         found = connection.execute(select(jobs.c.id, jobs.c.run_id).where(expired)).all()
     taken = 0
     for job in found:
-        with _locked(store, expired & (jobs.c.id == job.id), job.run_id) as (connection, row):
+        # A worker that froze inside a transaction keeps its locks for a while, and must not hold up the caller.
+        with _locked(store, expired & (jobs.c.id == job.id), job.run_id, wait=False) as (connection, row):
             if row is not None:
                 _lose(connection, row, "Its worker stopped answering. Check the worker's log and memory.")
                 taken += 1
@@ -113,15 +130,34 @@ def expire_leases(store: Store) -> int:
 
 
 @contextmanager
-def _locked(store: Store, condition: ColumnElement[bool], run_id: str) -> Iterator[tuple[Connection, Row[Any] | None]]:
+def _locked(
+    store: Store, condition: ColumnElement[bool], run_id: str, *, wait: bool = True
+) -> Iterator[tuple[Connection, Row[Any] | None]]:
+    run = select(runs.c.id).where(runs.c.id == run_id).with_for_update(skip_locked=not wait)
+    job = select(jobs).where(condition).with_for_update(skip_locked=not wait)
     with store.database.write() as connection:
-        connection.execute(select(runs.c.id).where(runs.c.id == run_id).with_for_update())
-        yield connection, connection.execute(select(jobs).where(condition).with_for_update()).first()
+        yield connection, connection.execute(job).first() if connection.scalar(run) else None
+
+
+def _release(store: Store, condition: ColumnElement[bool], error: str | None) -> None:
+    with store.database.read() as connection:
+        found = connection.scalars(select(jobs.c.run_id).where(condition)).all()
+    for run_id in found:
+        with _locked(store, condition & (jobs.c.run_id == run_id), run_id) as (connection, row):
+            if row is not None:
+                _requeue(connection, row, error=error)
+
+
+def _requeue(connection: Connection, row: Row[Any], **values: Any) -> None:
+    _change(connection, row, state="queued", progress=0, **values)
+    if row.waiting:
+        # A need's result was lost while the job ran, and that need may have stopped since.
+        stop_blocked(connection, row.run_id)
 
 
 def _lose(connection: Connection, row: Row[Any], cause: str) -> None:
     if row.losses + 1 < MAX_ATTEMPTS:
-        _change(connection, row, state="queued", progress=0, losses=row.losses + 1)
+        _requeue(connection, row, losses=row.losses + 1)
     else:
         _fail(connection, row, f"Gave up after {MAX_ATTEMPTS} attempts. {cause}")
 

@@ -1,7 +1,7 @@
 """Keeps a run's jobs in step with its manifest, and in order. The caller holds the run's lock."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,8 @@ from sqlalchemy import Connection, Row, bindparam, delete, insert, select, updat
 from kdrift_core.errors import UsageError
 from kdrift_core.plan import Planner, Unit
 from kdrift_core.results import Result, jsonable, load_result
-from kdrift_store.rows import title
+from kdrift_store.errors import NotFoundError
+from kdrift_store.rows import run_row, title
 from kdrift_store.store import Store
 from kdrift_store.tables import STOPPED, jobs, needs, results, runs
 
@@ -21,7 +22,7 @@ _KEYS_PER_QUERY = 5000
 def plan_jobs(store: Store, connection: Connection, run: Row[Any], extra: Iterable[Unit] = ()) -> None:
     """Give each unit that is planned, was asked for before or is in `extra` one job with its present key."""
     planner = store.planner(run.revision)
-    performance = _overview(store, connection, planner)
+    performance = _overview(store, connection, run.id, planner)
     before = connection.execute(select(jobs).where(jobs.c.run_id == run.id).order_by(jobs.c.position)).all()
     asked = [unit for _, unit in _units(planner, before)]
     wanted = {planner.key(unit): unit for unit in planner.with_needs([*planner.initial(performance), *asked, *extra])}
@@ -60,10 +61,44 @@ def plan_jobs(store: Store, connection: Connection, run: Row[Any], extra: Iterab
     _rank_jobs(connection, run, planner, performance)
 
 
-def _overview(store: Store, connection: Connection, planner: Planner) -> Result | None:
-    """The run's `performance`, once it is stored."""
+def _overview(store: Store, connection: Connection, run_id: str, planner: Planner) -> Result | None:
+    """The run's `performance`, once it is stored. If it was lost, its job is queued again."""
     key = planner.key(planner.unit(OVERVIEW))
-    return load_result(store.storage.results.get(key)) if stored_results(connection, [key]) == {key: None} else None
+    if stored := stored_results(connection, [key]):
+        try:
+            return load_result(store.storage.results.get(key)) if stored[key] is None else None
+        except NotFoundError:
+            connection.execute(delete(results).where(results.c.key == key))
+    _compute_again(store, connection, run_id, key)
+    return None
+
+
+def forget_result(store: Store, key: str) -> None:
+    """Have a result computed again, ahead of other jobs, because the blob store has lost it. Takes its own locks."""
+    with store.database.write() as connection:
+        connection.execute(delete(results).where(results.c.key == key))
+        affected = connection.scalars(select(jobs.c.run_id).where(jobs.c.key == key)).all()
+    for run_id in affected:
+        with store.database.write() as connection, suppress(NotFoundError):
+            run_row(connection, run_id, lock=True)
+            _compute_again(store, connection, run_id, key)
+    store.broker.wake()
+
+
+def _compute_again(store: Store, connection: Connection, run_id: str, key: str) -> None:
+    lost = update(jobs).where(jobs.c.run_id == run_id, jobs.c.key == key, jobs.c.state == "succeeded")
+    lost = lost.values(
+        state="queued", progress=0, losses=0, seconds=None, not_applicable=None, requested_at=store.database.now
+    )
+    if job_id := connection.scalar(lost.returning(jobs.c.id)):
+        shift_waiting(connection, job_id, 1)
+        stop_blocked(connection, run_id)
+
+
+def shift_waiting(connection: Connection, need_id: str, change: int) -> Sequence[int]:
+    """Add to `waiting` of every job that needs this one, whatever its state, and return the new counts."""
+    dependants = update(jobs).where(jobs.c.id.in_(select(needs.c.job_id).where(needs.c.need_id == need_id)))
+    return connection.scalars(dependants.values(waiting=jobs.c.waiting + change).returning(jobs.c.waiting)).all()
 
 
 def stored_results(connection: Connection, keys: list[str]) -> dict[str, str | None]:

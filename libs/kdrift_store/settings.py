@@ -49,6 +49,8 @@ class Settings(BaseSettings):
     """KDRIFT_LEASE_SECONDS: how long a silent worker keeps its job."""
     job_timeout_seconds: float = Field(default=6 * 3600, gt=0)
     """KDRIFT_JOB_TIMEOUT_SECONDS: how long one job may run."""
+    job_memory_bytes: int | None = Field(default=None, gt=0)
+    """KDRIFT_JOB_MEMORY_BYTES: how much memory a worker's analysis process may hold; by default half the machine's."""
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("kdrift") / "blobs")
     """KDRIFT_CACHE_DIR: where a worker keeps its copies of blobs from S3."""
     cache_bytes: int = Field(default=10 * 2**30, gt=0)

@@ -90,7 +90,7 @@ jobs = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("run_id", Text, ForeignKey("runs.id", ondelete="CASCADE"), nullable=False),
-    Column("key", Text, nullable=False),
+    Column("key", Text, nullable=False, index=True),
     Column("analysis", Text, nullable=False),
     Column("task", Text),
     Column("stage", Text),
@@ -122,8 +122,10 @@ jobs = Table(
     CheckConstraint("state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="state"),
     UniqueConstraint("run_id", "key"),
     Index(None, "run_id", "state"),
-    Index(None, "state", "waiting"),
+    Index(None, "state", "waiting", "run_id"),
 )
+# A claim reads the first entry of this index, however many jobs are queued.
+Index("ix_jobs_order", jobs.c.state, jobs.c.waiting, jobs.c.requested_at.desc(), jobs.c.turn, jobs.c.run_id)
 
 needs = Table(
     "needs",

@@ -22,7 +22,7 @@ class LocalBlobs:
         """The file of a blob. A later call may evict it."""
         if isinstance(self._shelf, FolderShelf):
             path = self._shelf.path(sha256)
-            if not path.is_file():
+            if self._shelf.size(sha256) is None:
                 raise self._shelf.missing(sha256)
         else:
             path = self._folder / sha256
@@ -45,8 +45,13 @@ class LocalBlobs:
         self._verified.discard(sha256)
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._evict(self._limit - (self._shelf.size(sha256) or 0))
-        with atomic_file(path) as file:
-            file.writelines(self._shelf.chunks(sha256))
+        try:
+            with atomic_file(path) as file:
+                file.writelines(self._shelf.chunks(sha256))
+        except OSError:
+            # The cache itself may be what fills the disk, and then the next try has room.
+            self._evict(0)
+            raise
 
     def _evict(self, allowed: int) -> None:
         files = []

@@ -1,5 +1,6 @@
 """The process that computes. It loads torch once, keeps recent runs open, and never touches the database."""
 
+import errno
 import logging
 import os
 import sys
@@ -10,17 +11,22 @@ from functools import lru_cache
 from multiprocessing.connection import Connection
 
 from kdrift_core.errors import KdriftError
-from kdrift_core.results import NOT_APPLICABLE, dump_result, load_result
+from kdrift_core.results import NOT_APPLICABLE, Result, dump_result, load_result
 from kdrift_core.run.manifest import parse_manifest
 from kdrift_store.blobs import open_storage
-from kdrift_store.errors import UnavailableError
+from kdrift_store.errors import NotFoundError, UnavailableError
 from kdrift_store.settings import Settings
 from kdrift_worker.cache import LocalBlobs
 from kdrift_worker.messages import Order, Report
 
 OPEN_RUNS = 4
 PROGRESS_SECONDS = 0.25
+_DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ESTALE, errno.ENOTDIR}
 log = logging.getLogger(__name__)
+
+
+class _LostResultError(KdriftError):
+    """A need has succeeded, but its result is not in the blob store. The message is its key."""
 
 
 def serve(pipe: Connection, settings: Settings) -> None:
@@ -36,6 +42,12 @@ def serve(pipe: Connection, settings: Settings) -> None:
     def load(revision: str) -> Run:
         return Run(parse_manifest(storage.manifests.get(revision)), blobs.locate)
 
+    def fetch(key: str) -> Result:
+        try:
+            return load_result(storage.results.get(key))
+        except NotFoundError:
+            raise _LostResultError(key) from None
+
     def fulfil(order: Order) -> Report:
         started, job, run = time.monotonic(), order.job, load(order.revision)
         unit = run.planner.unit(job.analysis, job.task, job.stage, job.params)
@@ -44,12 +56,11 @@ def serve(pipe: Connection, settings: Settings) -> None:
                 "Another release of KnowledgeDrift planned this job. "
                 "Run the same release on the API and the workers, and request the analysis again."
             )
-        result = compute(
-            run, unit, lambda need: load_result(storage.results.get(run.planner.key(need))), _reporter(pipe)
-        )
+        result = compute(run, unit, lambda need: fetch(run.planner.key(need)), _reporter(pipe))
         storage.results.put(job.key, dump_result(result))
         return Report(kind="stored", seconds=time.monotonic() - started, text=result.get(NOT_APPLICABLE))
 
+    _say(pipe, Report(kind="ready", text=_device()))
     while True:
         try:
             order = Order.model_validate_json(pipe.recv_bytes())
@@ -57,15 +68,35 @@ def serve(pipe: Connection, settings: Settings) -> None:
             return
         try:
             report = fulfil(order)
-        except UnavailableError as error:
-            report = Report(kind="lost", text=str(error))
-        except KdriftError as error:
-            report = Report(kind="refused", text=str(error))
         except Exception as error:
-            log.exception("Job %s broke.", order.job.id)
-            text = f"{type(error).__name__}: {error} (The worker's log holds the traceback.)"
-            report = Report(kind="broke", text=text)
-        pipe.send_bytes(report.model_dump_json().encode())
+            report = _explain(error, order)
+        _say(pipe, report)
+
+
+def _explain(error: Exception, order: Order) -> Report:
+    if isinstance(error, _LostResultError):
+        return Report(kind="held up", text="The blob store lost a result that it needs.", missing=str(error))
+    if isinstance(error, KdriftError):
+        return Report(kind="held up" if isinstance(error, UnavailableError) else "refused", text=str(error))
+    if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+        return Report(kind="held up", text=f"A worker's disk does not work ({error.strerror}). Check its space.")
+    log.error("Job %s broke.", order.job.id, exc_info=error)
+    text = f"{type(error).__name__}: {error} (The worker's log holds the traceback.)"
+    # A file may vanish under a job, as when another worker evicts it from a shared cache.
+    return Report(kind="lost" if isinstance(error, OSError) else "broke", text=text)
+
+
+def _device() -> str:
+    import torch
+
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    threads = torch.get_num_threads()
+    return f"CPU, {threads} thread{'s' * (threads > 1)}"
+
+
+def _say(pipe: Connection, report: Report) -> None:
+    pipe.send_bytes(report.model_dump_json().encode())
 
 
 def _reporter(pipe: Connection) -> Callable[[float], None]:
@@ -75,7 +106,7 @@ def _reporter(pipe: Connection) -> Callable[[float], None]:
         nonlocal last
         if time.monotonic() - last >= PROGRESS_SECONDS:
             last = time.monotonic()
-            pipe.send_bytes(Report(kind="progress", progress=min(1, max(0, fraction))).model_dump_json().encode())
+            _say(pipe, Report(kind="progress", progress=min(1, max(0, fraction))))
 
     return report
 

@@ -5,20 +5,19 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 
 from celery.worker import state
 
 from kdrift_core.errors import KdriftError
-from kdrift_store import leases
 from kdrift_store.broker import WAKE_TASK
 from kdrift_store.errors import UnavailableError
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
+from kdrift_store.workers import Presence
+from kdrift_worker.reconciler import Reconciler
 from kdrift_worker.runner import POLL_SECONDS, Runner
 from kdrift_worker.supervisor import Supervisor
-
-RECONCILE_SECONDS = 2.0
-log = logging.getLogger(__name__)
 
 
 def run_worker(settings: Settings) -> None:
@@ -27,34 +26,26 @@ def run_worker(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
     with Store(settings) as store:
-        runner = Runner(store, Supervisor(settings))
+        presence = Presence(store.database, settings.lease_seconds)
+        runner = Runner(store, Supervisor(settings), presence.id)
+        reconciler = Reconciler(store, runner, presence)
         try:
             consumer, due = _start_consumer(store, runner), 0.0
             while not signals:
                 if not consumer.is_alive():
                     raise KdriftError("Celery's consumer stopped. The log holds the cause.")
                 if time.monotonic() >= due:
-                    reconcile(store, runner)
-                    due = time.monotonic() + RECONCILE_SECONDS
+                    reconciler.step()
+                    due = time.monotonic() + reconciler.interval
                 time.sleep(POLL_SECONDS)
         finally:
             runner.stop()
             state.should_stop = 0
+            with suppress(UnavailableError):
+                presence.leave()
         # Kombu's exit hook would use the connection that the consumer thread is still reading, and can hang.
-        # All it does is put back wake-ups, which the reconciler replaces.
+        # All it does is put back wake-ups, which the reconciler makes up for.
         os._exit(0)
-
-
-def reconcile(store: Store, runner: Runner) -> None:
-    """Requeue the jobs of dead workers, and replace wake-ups that the broker lost."""
-    try:
-        expired = leases.expire_leases(store)
-        if expired:
-            log.warning("Took back %d job(s) from workers that stopped answering.", expired)
-        if expired or (runner.idle and leases.has_ready_jobs(store)):
-            store.broker.wake()
-    except UnavailableError as error:
-        log.error("%s", error)
 
 
 def _start_consumer(store: Store, runner: Runner) -> threading.Thread:

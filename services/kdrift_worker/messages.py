@@ -17,9 +17,12 @@ class Order(BaseModel):
 class Report(BaseModel):
     """How an order is going, or how it ended."""
 
-    kind: Literal["progress", "stored", "refused", "broke", "lost"]
-    """`refused` is the run's fault. `broke` is unexpected and spoils the child. `lost` may work next time."""
+    kind: Literal["ready", "progress", "stored", "refused", "broke", "lost", "held up"]
+    """`ready` comes once, unasked. `refused` is the run's fault. `broke` is unexpected and spoils the child.
+    `lost` may work next time, and costs the job an attempt. `held up` is the server's fault, and costs it nothing."""
     progress: float = 0
     seconds: float | None = None
     text: str | None = None
-    """The error, or why a stored result is not applicable."""
+    """The error, why a stored result is not applicable, or the device of a child that is ready."""
+    missing: str | None = None
+    """The key of a needed result that the blob store has lost."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from kdrift_store.settings import Settings
+from kdrift_worker.memory import MemoryGuard, memory_limit
 from kdrift_worker.messages import Order, Report
 
 # A new interpreter, since CUDA cannot fork. `-P` keeps the working directory off its import path.
@@ -28,12 +29,16 @@ class Supervisor:
 
     def __init__(self, settings: Settings, command: tuple[str, ...] = COMMAND) -> None:
         self._command, self._environment = command, TUNING | os.environ | settings.environment()
+        self._memory_limit = memory_limit(settings)
+        self.device: str | None = None
+        """What the child computes on, once `receive` has heard it."""
         self._start()
 
     def send(self, order: Order) -> None:
         """Start a job. A child that died while idle is replaced first, at no cost to the job."""
         if self._process.poll() is not None:
             self.replace()
+        self._orders += 1
         # If it dies now, `receive` says so.
         with suppress(ConnectionError):
             self._pipe.send_bytes(order.model_dump_json().encode())
@@ -43,13 +48,16 @@ class Supervisor:
         if not self._pipe.poll(timeout):
             return None
         try:
-            return Report.model_validate_json(self._pipe.recv_bytes())
+            report = Report.model_validate_json(self._pipe.recv_bytes())
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
-            code = self._process.returncode
+            report = self._outgrown() if self._guard.tripped else _death(self._process.returncode)
             self.replace()
-            return Report(kind="lost", text=_death(code))
+        if report.kind == "ready":
+            self.device = report.text
+            return None
+        return report
 
     def replace(self) -> None:
         """Kill the child, whatever it is doing, and start another."""
@@ -72,10 +80,21 @@ class Supervisor:
                 # Ctrl-C is for the parent, which hands the job back.
                 start_new_session=True,
             )
+        self._guard, self._orders = MemoryGuard(self._process, self._memory_limit), 0
+
+    def _outgrown(self) -> Report:
+        text = (
+            f"It needs more than the {self._memory_limit / 2**30:.3g} GiB of memory that a job may use. Check the "
+            "sizes in the network, record with a smaller batch, or raise KDRIFT_JOB_MEMORY_BYTES on the workers."
+        )
+        # What earlier jobs left behind may be to blame, so only a new child's verdict is final.
+        return Report(kind="refused" if self._orders == 1 else "lost", text=text)
 
 
-def _death(code: int | None) -> str:
+def _death(code: int | None) -> Report:
     if code == -signal.SIGKILL:
-        return "The analysis was killed, most likely for lack of memory. Give the worker more, and retry."
-    how = signal.strsignal(-code) if code and code < 0 else f"exit status {code}"
-    return f"The analysis crashed ({how}). The worker's log may hold the cause."
+        text = "The analysis was killed, most likely for lack of memory. Give the worker more, and retry."
+    else:
+        how = signal.strsignal(-code) if code and code < 0 else f"exit status {code}"
+        text = f"The analysis crashed ({how}). The worker's log may hold the cause."
+    return Report(kind="lost", text=text)

@@ -3,13 +3,17 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import select
 
 from kdrift_core.plan import Planner
 from kdrift_core.schemas import JobRequest
 from kdrift_store import leases
 from kdrift_store.errors import ConflictError
-from kdrift_store.jobs import request_job
+from kdrift_store.jobs import cancel_job, request_job, retry_job
+from kdrift_store.planning import forget_result
 from kdrift_store.runs import get_run, list_runs
+from kdrift_store.tables import jobs, needs
+from kdrift_worker.shares import ORDER_SECONDS, ROTATION_SECONDS, Shares
 from tests.store.driver import ADMIN, finish, finish_all, jobs_of, overview, place, register
 
 TWIN = "f" * 16
@@ -96,3 +100,74 @@ def test_one_run_uploaded_four_times_at_once_is_stored_once(store, folders):
         list(pool.map(lambda _: register(store, folders[0]), range(4)))
     (run,) = list_runs(store, 0, 10).items
     assert run.jobs.queued == run.jobs.total == len(Planner(folders[0].read_manifest()).initial())
+
+
+def assert_waiting_is_exact(store):
+    with store.database.read() as connection:
+        rows, edges = {row.id: row for row in connection.execute(select(jobs))}, connection.execute(select(needs)).all()
+    for row in rows.values():
+        assert row.waiting == sum(rows[need].state != "succeeded" for job, need in edges if job == row.id)
+
+
+def test_a_stream_of_requests_and_a_large_run_leave_each_other_run_its_share(store, folders):
+    old = register(store, folders[0])
+    for _ in range(12):
+        finish(store, leases.claim(store))
+    greedy, late = register(store, folders[1]), register(store, folders[1], id=TWIN, batch_size=7)
+    now, served = 0, []
+    shares = Shares(store, "worker", lambda: now)
+    while now < 2 * (ORDER_SECONDS + ROTATION_SECONDS):
+        request_job(store, greedy, JobRequest(analysis="information", task="T1", params={"seed": len(served)}), ADMIN)
+        served.append(finish(store, shares.claim()).run_id)
+        now += ROTATION_SECONDS / 4
+    for period in (served[:16], served[16:]):
+        assert period[:12] == [greedy] * 12
+        assert set(period[12:]) == {old, greedy, late}
+
+
+def test_a_run_that_is_held_up_is_passed_over(store, folders):
+    run_ids, shares = {register(store, folder) for folder in folders}, Shares(store, "worker")
+    stuck = shares.claim().job
+    leases.release(store, stuck, "The disk is full.")
+    shares.pass_over(stuck.run_id)
+    assert {stuck.run_id, shares.claim().job.run_id} == run_ids
+
+
+def test_a_forgotten_result_is_computed_again_once_for_all_runs_and_first(store, folders):
+    run_id = register(store, folders[0])
+    register(store, folders[0], id=TWIN)
+    lost = finish(store, leases.claim(store))
+    for _ in range(4):
+        finish(store, leases.claim(store))
+    for _ in range(2):
+        forget_result(store, lost.key)
+        assert_waiting_is_exact(store)
+    keys = [job.key for job in finish_all(store)]
+    assert (keys[0], keys.count(lost.key)) == (lost.key, 1)
+    assert {job.state for run in (run_id, TWIN) for job in jobs_of(store, run)} == {"succeeded"}
+    assert_waiting_is_exact(store)
+
+
+def test_a_lost_overview_does_not_block_its_run(store, folders):
+    run_id = register(store, folders[0])
+    (lost,) = [job for job in finish_all(store) if job.analysis == "performance"]
+    store.storage.results.delete([lost.key])
+    request_job(store, run_id, JobRequest(analysis="information", task="T1", params={"seed": 1}), ADMIN)
+    assert_waiting_is_exact(store)
+    assert lost.id in {job.id for job in finish_all(store)}
+    run = get_run(store, run_id)
+    assert (run.jobs.succeeded, run.metrics) == (run.jobs.total, {"bwt": -0.5})
+
+
+def test_a_job_handed_back_does_not_wait_for_a_lost_need_that_was_cancelled(store, folders):
+    run_id = register(store, folders[0])
+    need = finish(store, leases.claim(store))
+    while (claim := leases.claim(store)).job.analysis != "performance":
+        finish(store, claim)
+    forget_result(store, need.key)
+    cancel_job(store, need.id, ADMIN)
+    leases.release(store, claim.job)
+    assert [job.state for job in jobs_of(store, run_id, analysis="performance")] == ["cancelled"]
+    retry_job(store, claim.job.id, ADMIN)
+    finish_all(store)
+    assert {job.state for job in jobs_of(store, run_id)} == {"succeeded"}

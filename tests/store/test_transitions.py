@@ -1,13 +1,16 @@
-"""Claims, leases, failures, cancel and retry."""
+"""Claims, leases, failures, cancel, retry, and the list of workers."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import select, text, update
 
 from kdrift_core.schemas import JobRequest
 from kdrift_store import leases
 from kdrift_store.jobs import cancel_job, get_job, request_job, retry_job
 from kdrift_store.runs import delete_run, get_run
+from kdrift_store.tables import jobs, workers
+from kdrift_store.workers import Presence
 from tests.store.driver import ADMIN, finish, finish_all, jobs_of, place, register
 
 
@@ -124,3 +127,42 @@ def test_cancel_and_delete_take_a_running_job_away(store, run_id):
 def test_a_job_that_succeeded_stays_so(store, run_id):
     job = finish(store, leases.claim(store))
     assert cancel_job(store, job.id, ADMIN).state == retry_job(store, job.id, ADMIN).state == "succeeded"
+
+
+def test_a_claim_names_its_worker_who_hands_back_only_its_own(store, run_id):
+    mine, other = leases.claim(store, "me").job, leases.claim(store, "other").job
+    with store.database.read() as connection:
+        lease = connection.scalar(select(jobs.c.lease_until - jobs.c.started_at).where(jobs.c.id == mine.id))
+    assert (mine.worker, lease) == ("me", pytest.approx(store.settings.lease_seconds))
+    leases.release_all(store, "me")
+    assert [get_job(store, job.id).state for job in (mine, other)] == ["queued", "running"]
+
+
+def test_a_claim_sorts_nothing(store, run_id):
+    first = select(jobs.c.id).where(leases.READY).order_by(*leases.ORDER).limit(1)
+    with store.database.read() as connection:
+        explain = "EXPLAIN QUERY PLAN"
+        if connection.dialect.name == "postgresql":
+            # In so small a table, sorting would be cheaper.
+            explain, _ = "EXPLAIN", connection.execute(text("SET LOCAL enable_sort = off"))
+        query = first.compile(connection, compile_kwargs={"literal_binds": True})
+        plan = str(connection.execute(text(f"{explain} {query}")).all())
+    assert "ix_jobs_order" in plan
+    assert "Sort" not in plan and "B-TREE" not in plan
+
+
+def test_a_silent_worker_is_first_not_alive_and_then_purged(store):
+    def silent_for(seconds):
+        with store.database.write() as connection:
+            connection.execute(update(workers).values(seen_at=store.database.now - seconds))
+        there.beat(None)
+        with store.database.read() as connection:
+            return here.host_is_alive(), connection.scalar(select(workers.c.device).where(workers.c.id == here.id))
+
+    here, there = Presence(store.database, 30, host="here"), Presence(store.database, 30, host="there")
+    here.beat("a GPU")
+    assert [silent_for(seconds) for seconds in (5, 40, 400)] == [(True, "a GPU"), (False, "a GPU"), (False, None)]
+    here.beat("a GPU")
+    assert here.host_is_alive()
+    here.leave()
+    assert (here.host_is_alive(), there.host_is_alive()) == (False, True)

@@ -25,9 +25,9 @@ uvicorn.run(create_app(Settings()), host="127.0.0.1", port={port}, access_log=Fa
 _WORKER = "from kdrift_worker.main import run_worker; run_worker(Settings())"
 
 
-def fresh_settings(profile, folder, **overrides):
-    """The settings of an empty server. The team profile skips the test where its servers cannot be had."""
-    settings = {"embedded": lambda: Settings.embedded(folder), "team": lambda: team_servers().settings()}
+def fresh_settings(profile, folder, servers=None, **overrides):
+    """The settings of an empty server. The team profile is on `servers`, or else on those that tests share."""
+    settings = {"embedded": lambda: Settings.embedded(folder), "team": lambda: (servers or team_servers()).settings()}
     return settings[profile]().model_copy(update={"cache_dir": folder / "cache", **overrides})
 
 
@@ -44,6 +44,12 @@ class Deployment:
 
     def client(self):
         return Client(self.url, self.token)
+
+    def start_api(self):
+        self.api = self.start("api", _API.format(port=httpx.URL(self.url).port))
+
+    def wait_until_ready(self):
+        wait_until_up(self.api, lambda: httpx.get(f"{self.url}/readyz").raise_for_status(), self.folder / "api.log")
 
     def start_worker(self):
         self.worker = self.start("worker", _WORKER)
@@ -69,8 +75,8 @@ def deployment(profile, folder, *, worker=True, **overrides):
     settings = fresh_settings(profile, folder, admin_token=SecretStr(token), **overrides)
     with ExitStack() as stack:
         server = Deployment(f"http://127.0.0.1:{port}", token, settings, folder, stack)
-        server.api = server.start("api", _API.format(port=port))
+        server.start_api()
         if worker:
             server.start_worker()
-        wait_until_up(server.api, lambda: httpx.get(f"{server.url}/readyz").raise_for_status(), folder / "api.log")
+        server.wait_until_ready()
         yield server

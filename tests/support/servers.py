@@ -9,9 +9,10 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import httpx
@@ -64,11 +65,31 @@ def wait_until_up(process, probe, log):
 
 
 @dataclass
+class Daemon:
+    """One server's process, which can be stopped and started again on the same port and data."""
+
+    launch: Callable
+    probe: Callable
+    process: subprocess.Popen | None = None
+    log: Path | None = None
+
+    def start(self):
+        self.process, self.log = self.launch()
+        return self
+
+    def wait(self):
+        wait_until_up(self.process, self.probe, self.log)
+
+
+@dataclass
 class Servers:
     postgres_url: str
     redis_url: str
     s3_url: str
     password: str
+    daemons: dict[str, Daemon]
+    account: dict
+    """The arguments with which `subprocess` runs a program as the servers' user."""
     used: int = 0
 
     def settings(self, **overrides):
@@ -92,13 +113,15 @@ class Servers:
 @cache
 def team_servers():
     """The servers of this test process: started on first use, stopped at its exit."""
-    folder, stack = programs(*PACKAGES), ExitStack()
+    stack = ExitStack()
     atexit.register(stack.close)
-    return stack.enter_context(_running(folder))
+    return stack.enter_context(own_servers())
 
 
 @contextmanager
-def _running(binaries):
+def own_servers():
+    """Servers that no other test shares, so that they may be broken."""
+    binaries = programs(*PACKAGES)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kdrift-servers-")))
         password, account = secrets.token_hex(16), {}
@@ -121,7 +144,7 @@ def _running(binaries):
 
         def start(command):
             name, *arguments = command.split()
-            with (folder / f"{name}.log").open("w") as log:
+            with (folder / f"{name}.log").open("a") as log:
                 process = subprocess.Popen(
                     [binaries / name, *arguments],
                     cwd=folder,
@@ -133,24 +156,27 @@ def _running(binaries):
             stack.callback(stop, process, signal.SIGINT)
             return process, folder / f"{name}.log"
 
-        s3_port = free_port()
-        minio = start(f"minio server objects --quiet --address 127.0.0.1:{s3_port}")
-        redis_port = free_port()
-        queue = start(f"redis-server --bind 127.0.0.1 --port {redis_port} --requirepass {password} --databases 512")
+        def daemon(command, probe):
+            return Daemon(partial(start, command), probe).start()
+
+        s3_url = f"http://127.0.0.1:{(port := free_port())}"
+        minio = daemon(
+            f"minio server objects --quiet --address 127.0.0.1:{port}",
+            lambda: httpx.get(f"{s3_url}/minio/health/cluster").raise_for_status(),
+        )
+        redis_url = f"redis://:{password}@127.0.0.1:{(port := free_port())}"
+        queue = daemon(
+            f"redis-server --bind 127.0.0.1 --port {port} --requirepass {password} --databases 512",
+            lambda: redis.Redis.from_url(redis_url).ping(),
+        )
         initdb, log = start("initdb -D data -U kdrift -A scram-sha-256 --pwfile password -E UTF8 --no-sync")
         assert initdb.wait() == 0, log.read_text()
-        sql_port = free_port()
-        postgres = start(f"postgres -D data -h 127.0.0.1 -p {sql_port} -c unix_socket_directories= -F")
-        servers = Servers(
-            f"postgresql://kdrift:{password}@127.0.0.1:{sql_port}",
-            f"redis://:{password}@127.0.0.1:{redis_port}",
-            f"http://127.0.0.1:{s3_port}",
-            password,
+        postgres_url = f"postgresql://kdrift:{password}@127.0.0.1:{(port := free_port())}"
+        postgres = daemon(
+            f"postgres -D data -h 127.0.0.1 -p {port} -c unix_socket_directories= -F",
+            lambda: psycopg.connect(f"{postgres_url}/postgres").close(),
         )
-        for (process, log), probe in [
-            (postgres, lambda: psycopg.connect(f"{servers.postgres_url}/postgres").close()),
-            (queue, lambda: redis.Redis.from_url(servers.redis_url).ping()),
-            (minio, lambda: httpx.get(f"{servers.s3_url}/minio/health/cluster").raise_for_status()),
-        ]:
-            wait_until_up(process, probe, log)
-        yield servers
+        daemons = {"postgres": postgres, "redis": queue, "minio": minio}
+        for started in daemons.values():
+            started.wait()
+        yield Servers(postgres_url, redis_url, s3_url, password, daemons, account)

@@ -15,6 +15,10 @@ def upgrade() -> None:
     for column in ("requested_by", "worker"):
         op.add_column("jobs", sa.Column(column, sa.Text))
     op.add_column("jobs", sa.Column("started_at", sa.Double))
+    op.drop_index("ix_jobs_state_waiting", "jobs")
+    op.create_index("ix_jobs_state_waiting_run_id", "jobs", ["state", "waiting", "run_id"])
+    op.create_index("ix_jobs_order", "jobs", ["state", "waiting", sa.desc(sa.column("requested_at")), "turn", "run_id"])
+    op.create_index("ix_jobs_key", "jobs", ["key"])
     op.create_table(
         "workers",
         sa.Column("id", sa.Text, nullable=False),

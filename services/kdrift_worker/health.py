@@ -1,0 +1,26 @@
+"""A container's health check: `python -m kdrift_worker.health` exits 0 only if a worker on this host is alive."""
+
+import sys
+from contextlib import closing
+
+from kdrift_core.errors import KdriftError
+from kdrift_store.database import Database
+from kdrift_store.settings import Settings
+from kdrift_store.workers import Presence
+
+
+def problem() -> str | None:
+    """Why this host's worker is not healthy, if it is not."""
+    try:
+        settings = Settings.load()
+        with closing(Database(settings.database_url)) as database:
+            presence = Presence(database, settings.lease_seconds)
+            if presence.host_is_alive():
+                return None
+    except KdriftError as error:
+        return str(error)
+    return f"No worker on {presence.host} has answered for {settings.lease_seconds:g} seconds. Check its log."
+
+
+if __name__ == "__main__":
+    sys.exit(problem())
