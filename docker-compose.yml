@@ -4,6 +4,7 @@ name: knowledgedrift
 x-service: &service
   restart: unless-stopped
   security_opt: ["no-new-privileges:true"]
+  cap_drop: [ALL]
   logging:
     driver: local
 
@@ -12,8 +13,8 @@ x-kdrift: &kdrift
   build:
     context: .
     dockerfile: infra/Dockerfile
+  user: "10001:10001"
   init: true
-  cap_drop: [ALL]
 
 x-store: &store
   KDRIFT_DATABASE_URL: postgresql://kdrift:${POSTGRES_PASSWORD:?run make up}@postgres:5432/kdrift
@@ -29,17 +30,32 @@ x-health: &health
   start_period: 60s
 
 services:
+  # An engine gives new volumes to root. This hands two of them to user 10001, and ends.
+  owner:
+    <<: *service
+    image: &caddy caddy:2.11-alpine
+    restart: "no"
+    user: "0:0"
+    cap_add: [CHOWN, DAC_OVERRIDE]
+    network_mode: none
+    entrypoint: [find, /volumes, -mindepth, "1", "!", -user, "10001", -exec, chown, -h, "10001:10001", "{}", +]
+    volumes: ["blobs:/volumes/blobs", "certificates:/volumes/certificates"]
+
   proxy:
     <<: *service
-    image: caddy:2.11-alpine
-    user: "65534:65534"
+    image: *caddy
+    user: "10001:10001"
+    # Its ports are high ones, but the image's program carries this capability and does not start without it.
+    cap_add: [NET_BIND_SERVICE]
+    command: [caddy, run, --config, /etc/caddy/Caddyfile]
     environment:
       XDG_CONFIG_HOME: /tmp
-      XDG_DATA_HOME: /tmp
-    volumes: ["./infra/Caddyfile:/etc/caddy/Caddyfile:ro,z"]
+      XDG_DATA_HOME: /certificates
+    volumes: ["./infra/Caddyfile:/etc/caddy/Caddyfile:ro,z", "certificates:/certificates"]
     ports: ["${PUBLISH_ADDRESS:-127.0.0.1}:${PUBLISH_PORT:-8080}:8080"]
     networks: [front]
     depends_on:
+      owner: {condition: service_completed_successfully}
       api: {condition: service_healthy}
       dashboard: {condition: service_healthy}
     healthcheck:
@@ -53,8 +69,9 @@ services:
       <<: *store
       KDRIFT_ADMIN_TOKEN: ${KDRIFT_ADMIN_TOKEN:?run make up}
       # The dashboard calls it by the name `api`.
-      KDRIFT_ALLOWED_HOSTS: api,localhost,127.0.0.1,${KDRIFT_ALLOWED_HOSTS:-}
+      KDRIFT_ALLOWED_HOSTS: api,localhost,127.0.0.1,${TLS_HOST:-},${KDRIFT_ALLOWED_HOSTS:-}
       KDRIFT_MAX_BLOB_BYTES: ${KDRIFT_MAX_BLOB_BYTES:-}
+      KDRIFT_REQUESTS_PER_SECOND: ${KDRIFT_REQUESTS_PER_SECOND:-}
     networks: [front, back]
     depends_on:
       postgres: {condition: service_healthy}
@@ -69,19 +86,19 @@ services:
     command: [serve, dashboard, --host, 0.0.0.0, --port, "8050"]
     environment:
       KDRIFT_API_URL: http://api:8000
-      KDRIFT_ALLOWED_HOSTS: localhost,127.0.0.1,${KDRIFT_ALLOWED_HOSTS:-}
+      KDRIFT_ALLOWED_HOSTS: localhost,127.0.0.1,${TLS_HOST:-},${KDRIFT_ALLOWED_HOSTS:-}
     networks: [front]
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8050/healthz')"]
 
-  # It has no port to probe. It exits when it cannot go on, and its job's lease runs out if it hangs.
   worker:
     <<: *kdrift
     command: [serve, worker]
     environment:
       <<: *store
       KDRIFT_JOB_TIMEOUT_SECONDS: ${KDRIFT_JOB_TIMEOUT_SECONDS:-}
+      KDRIFT_JOB_MEMORY_BYTES: ${KDRIFT_JOB_MEMORY_BYTES:-}
       KDRIFT_CACHE_BYTES: ${KDRIFT_CACHE_BYTES:-}
       OMP_NUM_THREADS: ${WORKER_THREADS:-2}
     networks: [back]
@@ -89,10 +106,17 @@ services:
       replicas: ${WORKERS:-1}
     depends_on:
       api: {condition: service_healthy}
+    healthcheck:
+      <<: *health
+      interval: 30s
+      timeout: 20s
+      retries: 3
+      test: [CMD, python, -m, kdrift_worker.health]
 
   postgres:
     <<: *service
     image: postgres:17-alpine
+    user: postgres
     environment:
       POSTGRES_USER: kdrift
       POSTGRES_DB: kdrift
@@ -127,14 +151,19 @@ services:
   minio:
     <<: *service
     image: ${MINIO_IMAGE:-pgsty/silo:RELEASE.2026-10-26T00-00-00Z}
+    user: "10001:10001"
     command: [server, /data]
     environment:
+      HOME: /tmp
       MINIO_ROOT_USER: kdrift
       MINIO_ROOT_PASSWORD: ${S3_SECRET_KEY:?run make up}
       MINIO_BROWSER: "off"
       MINIO_UPDATE: "off"
-    volumes: ["blobs:/data"]
+    # Without `nocopy`, an empty volume would take the owner of the image's folder.
+    volumes: ["blobs:/data:nocopy"]
     networks: [back]
+    depends_on:
+      owner: {condition: service_completed_successfully}
     healthcheck:
       <<: *health
       test: [CMD, curl, -fsS, "http://127.0.0.1:9000/minio/health/live"]
@@ -147,3 +176,4 @@ networks:
 volumes:
   postgres:
   blobs:
+  certificates:

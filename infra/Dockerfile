@@ -2,7 +2,7 @@
 FROM python:3.11-slim-bookworm
 
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/home/kdrift/numba
-RUN useradd --create-home --uid 10001 kdrift
+RUN groupadd --gid 10001 kdrift && useradd --create-home --uid 10001 --gid 10001 kdrift
 
 # The dependencies come first, so that a change to the code does not install PyTorch again.
 WORKDIR /src
@@ -13,7 +13,7 @@ COPY libs libs
 COPY services services
 RUN pip install --no-deps --force-reinstall .
 
-USER kdrift
+USER 10001:10001
 WORKDIR /home/kdrift
 RUN python -m kdrift_core.numerics.embedding
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from sqlalchemy import func, select, union_all
 
 from kdrift_store.leases import READY
-from kdrift_store.queue import live_workers
+from kdrift_store.queue import get_queue
 from kdrift_store.store import Store
-from kdrift_store.tables import ACTIVE, STOPPED, jobs, needs, runs
+from kdrift_store.tables import jobs, needs, runs
 
 _ABANDON_SECONDS = 15
 
@@ -38,12 +38,12 @@ def vitals(store: Store) -> Vitals:
         .where(READY),
     ).subquery()
     since = select(func.max(moments.c.at).label("at")).group_by(moments.c.id).subquery()
+    queue = get_queue(store)
     with store.database.read() as connection:
-        counts = connection.execute(select(jobs.c.state, func.count()).group_by(jobs.c.state))
         return Vitals(
-            jobs=dict.fromkeys([*ACTIVE, "succeeded", *STOPPED], 0) | {state: count for state, count in counts},
+            jobs=queue.jobs.model_dump(),
             runs=connection.execute(select(func.count()).select_from(runs)).scalar_one(),
-            workers=len(live_workers(store, connection)),
+            workers=len(queue.workers),
             oldest_ready_seconds=max(0, connection.scalar(select(store.database.now - func.min(since.c.at))) or 0),
         )
 

@@ -2,11 +2,12 @@
 
 import json
 import stat
+import subprocess
 
 import pytest
 
 from kdrift_store.settings import Settings
-from tests.infra.programs import compose, services, write_secrets
+from tests.infra.programs import ROOT, compose, services, write_secrets
 
 
 @pytest.fixture
@@ -39,7 +40,33 @@ def test_only_the_proxy_is_published_and_on_loopback(env_file):
     found = services(env_file)
     published = [(name, p["host_ip"], p["published"]) for name in found for p in found[name].get("ports", [])]
     assert published == [("proxy", "127.0.0.1", "8080")]
-    assert [name for name in found if "healthcheck" not in found[name]] == ["worker"]
+    assert [name for name in found if "healthcheck" not in found[name]] == ["owner"]
+
+
+def test_no_service_that_stays_is_root_or_privileged(env_file):
+    found = services(env_file)
+    for service in found.values():
+        assert (service["cap_drop"], service["security_opt"]) == (["ALL"], ["no-new-privileges:true"])
+        assert not service.get("privileged")
+    assert {name: service["cap_add"] for name, service in found.items() if "cap_add" in service} == {
+        "owner": ["CHOWN", "DAC_OVERRIDE"],
+        "proxy": ["NET_BIND_SERVICE"],
+    }
+    owner = found.pop("owner")
+    assert (owner["restart"], owner["network_mode"]) == ("no", "none")
+    assert {service["user"] for service in found.values()} == {"10001:10001", "postgres", "redis"}
+    for name in ("proxy", "minio"):
+        (volume,) = (volume["source"] for volume in found[name]["volumes"] if volume["type"] == "volume")
+        assert volume in {volume["source"] for volume in owner["volumes"]}
+        assert found[name]["depends_on"]["owner"]["condition"] == "service_completed_successfully"
+
+
+def test_the_image_is_built_from_files_that_its_context_holds_and_runs_as_the_same_user(env_file):
+    steps = [line.split() for line in (ROOT / "infra" / "Dockerfile").read_text().splitlines() if line]
+    sources = {source for step, *words in steps if step == "COPY" for source in words[:-1]}
+    assert sources == {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line[0] == "!"}
+    assert all((ROOT / source).exists() for source in sources)
+    assert [words for step, *words in steps if step == "USER"] == [[services(env_file)["api"]["user"]]]
 
 
 def test_secrets_reach_only_those_who_need_them(env_file):
@@ -82,3 +109,29 @@ def test_the_documented_overrides_apply(env_file):
     assert found["minio"]["image"] == "mine"
     for name in ("api", "dashboard"):
         assert "drift.example.org" in found[name]["environment"]["KDRIFT_ALLOWED_HOSTS"].split(",")
+
+
+def test_tls_needs_a_host_name_which_the_services_then_answer_to(env_file):
+    with env_file.open("a") as file:
+        file.write("COMPOSE_FILE=docker-compose.yml:docker-compose.tls.yml\n")
+    assert "TLS_HOST" in compose(env_file, "config", "-q").stderr
+    with env_file.open("a") as file:
+        file.write("TLS_HOST=drift.example.org\n")
+    found = services(env_file)
+    ports = {(port.get("host_ip"), port["published"], port["target"]) for port in found["proxy"]["ports"]}
+    assert ports == {("127.0.0.1", "8080", 8080), (None, "443", 8443), (None, "80", 8081)}
+    for name in ("api", "dashboard"):
+        assert "drift.example.org" in found[name]["environment"]["KDRIFT_ALLOWED_HOSTS"].split(",")
+
+
+def test_a_worker_elsewhere_is_given_the_loopback_ports_and_the_secrets_of_one_here(env_file):
+    with env_file.open("a") as file:
+        file.write("COMPOSE_FILE=docker-compose.yml:docker-compose.remote.yml\n")
+    found = services(env_file)
+    printed = subprocess.run(["sh", ROOT / "infra" / "worker-env.sh", env_file], capture_output=True, text=True).stdout
+    for name in ("postgres", "redis", "minio"):
+        (port,) = found[name]["ports"]
+        assert (port["host_ip"], set(found[name]["networks"])) == ("127.0.0.1", {"back", "tunnel"})
+        printed = printed.replace(f"127.0.0.1:{port['published']}", f"{name}:{port['target']}")
+    here = {name: value for name, value in found["worker"]["environment"].items() if value and "KDRIFT" in name}
+    assert dict(line.split("=", 1) for line in printed.splitlines()) == here

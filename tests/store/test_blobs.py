@@ -1,5 +1,6 @@
 import hashlib
 import io
+import time
 
 import pytest
 
@@ -39,3 +40,16 @@ def test_a_write_that_fails_leaves_nothing(tmp_path):
     with pytest.raises(UnavailableError, match="No space left"):
         shelf.put_file(NAME, Failing(DATA), len(DATA))
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_objects_are_listed_and_deleted_by_kind(store):
+    blobs, _, results = store.storage
+    for shelf, name in [(blobs, NAME), (blobs, "0" * 64), (results, NAME)]:
+        shelf.put(name, DATA)
+    blobs.delete([NAME, "1" * 64])
+    assert [[(e.sha256, e.size) for e in shelf.entries()] for shelf in store.storage] == [
+        [("0" * 64, len(DATA))],
+        [],
+        [(NAME, len(DATA))],
+    ]
+    assert next(results.entries()).written_at == pytest.approx(time.time(), abs=600)

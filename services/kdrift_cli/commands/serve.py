@@ -19,11 +19,12 @@ Host = Annotated[str, typer.Option(help="The address to listen on.")]
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Serve the HTTP API."""
     from kdrift_api.app import create_app
+    from kdrift_cli.request_log import logged
     from kdrift_core.logs import log_as_json
     from kdrift_store.settings import Settings
 
     log_as_json("api")
-    _serve(create_app(Settings.load()), "user", host, port)
+    _serve(logged(create_app(Settings.load()), lambda scope: scope.get("user")), host, port)
 
 
 @app.command()
@@ -49,6 +50,7 @@ def dashboard(
     port: Port = 8050,
 ) -> None:
     """Serve the dashboard. It reads through the API, and needs no secret."""
+    from kdrift_cli.request_log import logged
     from kdrift_core.logs import log_as_json
     from kdrift_dashboard.access import VIEWER
     from kdrift_dashboard.app import create_app
@@ -57,17 +59,15 @@ def dashboard(
         raise typer.BadParameter("it must start with http:// or https://", param_hint="--api-url")
     hosts = allowed_hosts.lower().replace(",", " ").split()
     log_as_json("dashboard")
-    _serve(create_app(api_url, hosts), VIEWER, host, port)
+    _serve(
+        logged(create_app(api_url, hosts), lambda scope: scope[VIEWER].user if VIEWER in scope else None), host, port
+    )
 
 
-def _serve(service: "ASGIApp", user_key: str, host: str, port: int) -> None:
+def _serve(service: "ASGIApp", host: str, port: int) -> None:
     import logging
 
     import uvicorn
 
-    from kdrift_cli.request_log import logged
-
     logging.getLogger("uvicorn.error").setLevel(logging.INFO)
-    uvicorn.run(
-        logged(service, user_key), host=host, port=port, timeout_graceful_shutdown=5, log_config=None, access_log=False
-    )
+    uvicorn.run(service, host=host, port=port, timeout_graceful_shutdown=5, log_config=None, access_log=False)
