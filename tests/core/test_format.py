@@ -134,6 +134,10 @@ def test_other_weights_fail_the_logit_check(folder):
         ({"op": "relu.default", "args": [{"node": 999}]}, "invalid argument"),
         ({"op": "to.dtype", "args": [{"node": 0}, {"dtype": "load"}]}, "invalid argument"),
         ({"op": "linear.default", "args": [1]}, "does not run"),
+        ({"op": "softmax.int", "args": [{"node": 0}, 1, -1]}, "invalid `dtype`"),
+        ({"op": "ones_like.default", "args": [{"node": 0}], "kwargs": {"memory_format": 4}}, "invalid `memory_format`"),
+        ({"op": "to.device", "args": [{"node": 0}, "meta", {"dtype": "float32"}]}, "invalid `device`"),
+        ({"op": "cat.default", "args": [[{"node": 0}, None]]}, "invalid `tensors`"),
     ],
 )
 def test_a_graph_outside_the_allow_list(folder, node, message):

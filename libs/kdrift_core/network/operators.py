@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kdrift_core.network.allowed import ATEN, DTYPES
+from kdrift_core.network.preconditions import guarded
 from kdrift_core.numerics.products import convolution, linear
 
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
@@ -52,7 +53,7 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, tra
 @cache
 def functions() -> dict[str, Callable[..., Any]]:
     """What runs for each operator."""
-    return aten_overloads() | {
+    return {name: guarded(name, operator) for name, operator in aten_overloads().items()} | {
         "item_of": _item_of,
         "positions": _positions,
         "linear.default": linear,

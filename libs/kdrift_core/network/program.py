@@ -14,6 +14,7 @@ from kdrift_core.network.allowed import SOURCES
 from kdrift_core.network.graph import Graph, Node
 from kdrift_core.network.operators import TORCH_DTYPES, aten_overloads, functions
 from kdrift_core.network.precision import narrowed
+from kdrift_core.network.preconditions import named, wrong_constant
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,12 +148,13 @@ def _step(node: Node, device: torch.device) -> Step:
             f"The graph uses {node.op!r}, which is not allowed or which torch {torch.__version__} lacks. "
             "Analyse it with the version of torch that recorded it."
         )
-    kwargs = {name: _decode(value) for name, value in node.kwargs.items()}
-    if (operator := aten_overloads().get(node.op)) and any(
-        argument.name == "device" and argument.kwarg_only for argument in operator._schema.arguments
-    ):
-        kwargs["device"] = device
-    return Step(node.name, functions()[node.op], _decode(node.args), kwargs, node.module)
+    args, kwargs = _decode(node.args), {name: _decode(value) for name, value in node.kwargs.items()}
+    if operator := aten_overloads().get(node.op):
+        if wrong := wrong_constant(operator, named(operator, args, kwargs)):
+            raise InvalidRunError(f"The graph gives {node.op} an invalid `{wrong}`. Record the run again.")
+        if any(argument.name == "device" and argument.kwarg_only for argument in operator._schema.arguments):
+            kwargs["device"] = device
+    return Step(node.name, functions()[node.op], args, kwargs, node.module)
 
 
 def _decode(argument: Any) -> Any:

@@ -39,7 +39,9 @@ def list_runs(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunInfo]:
     """Runs, newest first."""
-    return runs.list_runs(store, offset, limit, RunFilter(search=search, owner=owner, project=project, tag=tag))
+    # They are checked already, and composing their accents may since have made them longer than a `Line`.
+    wanted = RunFilter.model_construct(search=search, owner=owner, project=project, tag=tag)
+    return runs.list_runs(store, offset, limit, wanted)
 
 
 @router.get("/{run_id}", openapi_extra=needs("viewer"))
