@@ -97,6 +97,12 @@ def insert_if_absent(connection: Connection, table: Table, **values: Any) -> boo
     return connection.execute(statement).first() is not None
 
 
+def avoid_sorting(connection: Connection) -> None:
+    """For the rest of the transaction, take order from an index, also where stale statistics favour a sort."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL enable_sort = off")
+
+
 def _postgres(url: str) -> Engine:
     return create_engine(
         make_url(url).set(drivername="postgresql+psycopg"),

@@ -7,8 +7,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, select, update
 
+from kdrift_core.errors import KdriftError
 from kdrift_core.schemas import Job
-from kdrift_store.database import insert_if_absent
+from kdrift_store.database import avoid_sorting, insert_if_absent
+from kdrift_store.errors import UnavailableError
 from kdrift_store.planning import OVERVIEW, plan_jobs, shift_waiting, stop_blocked, stored_results
 from kdrift_store.rows import run_row
 from kdrift_store.store import Store
@@ -58,6 +60,7 @@ def _lock_first(connection: Connection, after: str | None) -> str | None:
         run_id = connection.scalar(waiting.where(jobs.c.run_id > after)) or connection.scalar(waiting)
         if job_id := connection.scalar(first.where(jobs.c.run_id == run_id)):
             return job_id
+    avoid_sorting(connection)
     return connection.scalar(first)
 
 
@@ -76,6 +79,17 @@ def renew(store: Store, job: Job, progress: float) -> bool:
 
 def succeed(store: Store, job: Job, *, seconds: float | None, not_applicable: str | None) -> bool:
     """Commit a result that is already in the blob store. Says whether that made other jobs ready."""
+    try:
+        return _succeed(store, job, seconds, not_applicable)
+    except UnavailableError:
+        raise
+    except KdriftError as error:
+        # The jobs that follow from it cannot be planned, as when the run's manifest is lost.
+        fail(store, job, str(error))
+        return False
+
+
+def _succeed(store: Store, job: Job, seconds: float | None, not_applicable: str | None) -> bool:
     reason = not_applicable and _storable(not_applicable)
     with _locked(store, _held(job), job.run_id) as (connection, row):
         if row is None:

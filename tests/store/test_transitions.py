@@ -7,6 +7,7 @@ from sqlalchemy import select, text, update
 
 from kdrift_core.schemas import JobRequest
 from kdrift_store import leases
+from kdrift_store.database import avoid_sorting
 from kdrift_store.jobs import cancel_job, get_job, request_job, retry_job
 from kdrift_store.runs import delete_run, get_run
 from kdrift_store.tables import jobs, workers
@@ -138,13 +139,21 @@ def test_a_claim_names_its_worker_who_hands_back_only_its_own(store, run_id):
     assert [get_job(store, job.id).state for job in (mine, other)] == ["queued", "running"]
 
 
+def test_an_overview_from_which_nothing_can_be_planned_fails_with_the_cause(store, run_id):
+    while (claim := leases.claim(store)).job.analysis != "performance":
+        finish(store, claim)
+    store.storage.manifests.delete([claim.revision])
+    store.planner.cache_clear()
+    assert not leases.succeed(store, claim.job, seconds=1, not_applicable=None)
+    job = get_job(store, claim.job.id)
+    assert (job.state, claim.revision in job.error) == ("failed", True)
+
+
 def test_a_claim_sorts_nothing(store, run_id):
     first = select(jobs.c.id).where(leases.READY).order_by(*leases.ORDER).limit(1)
     with store.database.read() as connection:
-        explain = "EXPLAIN QUERY PLAN"
-        if connection.dialect.name == "postgresql":
-            # In so small a table, sorting would be cheaper.
-            explain, _ = "EXPLAIN", connection.execute(text("SET LOCAL enable_sort = off"))
+        avoid_sorting(connection)
+        explain = "EXPLAIN" if connection.dialect.name == "postgresql" else "EXPLAIN QUERY PLAN"
         query = first.compile(connection, compile_kwargs={"literal_binds": True})
         plan = str(connection.execute(text(f"{explain} {query}")).all())
     assert "ix_jobs_order" in plan
