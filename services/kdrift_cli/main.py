@@ -1,5 +1,6 @@
 """The list of commands, and how an error reaches the user."""
 
+import io
 import sys
 
 import typer
@@ -61,6 +62,9 @@ app.add_typer(admin.app, name="admin")
 
 def main() -> None:
     """Run the command line. What a user can put right is printed without a traceback, and exits 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a legacy code page, which lacks most scripts.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="kdrift")
     except (KdriftError, OSError) as error:

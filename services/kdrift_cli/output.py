@@ -5,6 +5,7 @@ import json
 import math
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,8 +25,8 @@ def say(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """Text without the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+    """Text without the control characters that a terminal would obey, or those that break or reverse a line."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", "\ufffd", text)
 
 
 def percent(fraction: float | None) -> str:
@@ -64,7 +65,9 @@ def print_csv(rows: Iterable[Sequence[str | float | None]]) -> None:
 def _defused(cell: str | float | None) -> str | float | None:
     if not isinstance(cell, str):
         return cell
-    return printable(f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell)
+    # East Asian spreadsheets read the full-width forms as the same signs.
+    formula = unicodedata.normalize("NFKC", cell).lstrip().startswith(("=", "+", "-", "@"))
+    return printable(f"'{cell}" if formula else cell)
 
 
 def progress_bars() -> "Progress":

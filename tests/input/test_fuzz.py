@@ -53,10 +53,12 @@ class Subject:
             assert all(len(key) == 64 for key in register(self.folder))
             reached = "planned"
             run = open_run(self.folder.path)
+            # Pictures need no network, so no logit check stands between them and the data.
+            with suppress(KdriftError):
+                analyze(run, "pictures", 0, device="cpu")
             analyze(run, "performance", device="cpu")
             reached = "run"
             analyze(run, "label_drift", 0, device="cpu")
-            analyze(run, "pictures", 0, device="cpu")
         return reached
 
 
@@ -158,6 +160,15 @@ def test_a_changed_run_works_or_is_refused(subjects, change, examples):
 
     check()
     assert reached - {"run"}
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@pytest.mark.parametrize("shape", [(), (0,), (5,), (0, 4), (3, 0, 4), (3, 4, 4), (7, 1, 1), (2, 3, 4, 4)], ids=str)
+def test_inputs_of_any_type_and_shape(subjects, dtype, shape):
+    folder, manifest = subjects[0].folder, json.loads(subjects[0].text)
+    for split in (manifest["tasks"][0]["test"], manifest["tasks"][0]["train"]):
+        split.update(shape=shape, inputs=[folder.add(save({"x": torch.ones(split["size"], *shape).to(dtype)}))])
+    assert subjects[0].use(json.dumps(manifest).encode()) == ("refused" if 0 in shape else "planned")
 
 
 def test_a_graph_that_passes_the_logit_check_and_fails_on_a_larger_batch(subjects):

@@ -240,3 +240,13 @@ def test_a_complex128_buffer_is_recorded_in_single_precision(tmp_path):
     assert torch.equal(run.state_dict(0)["phase"], model.phase.to(torch.complex64))
     assert analyze(run, "label_drift", 0)["predicted"][0].tolist() == model(x)[:, :2].argmax(dim=1).tolist()
     Fourier().load_state_dict(run.state_dict(0))
+
+
+def test_a_task_s_head_is_looked_for_in_its_own_stage(tmp_path):
+    folder, manifest = made_up(tmp_path, tasks=2, scenario="task")
+    first, second = manifest["stages"]
+    first["weights"] = first["weights"] | {folder.add(save({"fc.old": np.zeros(1)})): ["fc.old"]}
+    for stage in (first, second):
+        stage["evaluations"]["0"]["graph"] = folder.add(graph_reading(["fc.old"]))
+    assert "M2 on T1 reads 'fc.old'" in refusal(write(folder, manifest))
+    assert within(write(folder, manifest | {"task_head": "fc"}))["jobs"]

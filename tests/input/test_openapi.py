@@ -17,6 +17,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from kdrift_core.schemas import API_PREFIX
+from tests.input.made_up import made_up
 from tests.input.mutations import mutated_json, places
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
@@ -140,4 +141,15 @@ def test_a_changed_manifest_is_stored_or_refused(target, examples):
 
     check()
     assert statuses >= {201, 422}
+    target.check_health()
+
+
+def test_an_upload_over_a_server_s_limits_leaves_nothing(target, tmp_path):
+    _, many = made_up(tmp_path, tasks=100, stages_a_task=20, scenario="task")
+    wordy = real_bodies(target)["POST /runs"] | {"config": {"text": "x" * 2**20}}
+    for manifest, cause in ((many, "200,101 jobs, over the limit"), (wordy, "config is too large")):
+        response = target.http.post("/runs", json=manifest)
+        assert response.status_code == 422
+        assert cause in response.json()["detail"]
+        assert target.http.get(f"/runs/{manifest['id']}").status_code == 404
     target.check_health()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Annotated, Any, Literal, Self
+from unicodedata import normalize
 
 from pydantic import Field, JsonValue, StringConstraints, ValidationError, model_validator
 
@@ -261,6 +262,10 @@ def _find(kind: str, wanted: int | str, names: list[str]) -> int:
     if isinstance(wanted, str):
         if wanted in names:
             return names.index(wanted)
+        # An accent may be stored as a character of its own, and typed as a part of its letter.
+        composed = [normalize("NFC", name) for name in names]
+        if normalize("NFC", wanted) in composed:
+            return composed.index(normalize("NFC", wanted))
     elif -len(names) <= wanted < len(names):
         return int(wanted) % len(names)
     listed = ", ".join(names if len(names) <= 12 else [*names[:3], "...", names[-1]]) or "none yet"

@@ -75,6 +75,8 @@ class _Checker:
         chunks = [self.chunks[blob] for blob in split.inputs]
         if any(not x.shape or x.shape[1:] != split.shape or x.dtype != chunks[0].dtype for x in chunks):
             refuse(f"the inputs of {what} are not all of one type and of the shape {split.shape}")
+        if 0 in split.shape:
+            refuse(f"the inputs of {what} hold no values")
         if split.labels not in self.labels:
             file = self._open(split.labels)
             lengths = {file.length(name, what) for name in ("y", "index")}
