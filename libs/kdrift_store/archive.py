@@ -94,7 +94,7 @@ class Archive:
         if self.shelves[kind].size(name) is None:
             return None
         with self.shelves[kind].open(name) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
     def add(self, kind: Kind, name: str, chunks: Iterable[bytes], expected: str | None) -> str:
         """Store an object, unless its bytes lack the `expected` hash. Returns their hash."""

@@ -66,19 +66,15 @@ def get_blob(store: TheStore, sha256: Sha256) -> StreamingResponse:
 
 
 async def _receive(request: Request, spool: IO[bytes]) -> str:
-    """Write the body, and return its hash. Chunks are gathered, since each visit to a thread takes its time."""
-    digest, chunks, size = hashlib.sha256(), [], 0
+    """Write the body, and return its hash."""
+    digest = hashlib.sha256()
 
-    def write(data: bytes) -> None:
-        digest.update(data)
-        spool.write(data)
+    def write(chunk: bytes) -> None:
+        digest.update(chunk)
+        spool.write(chunk)
 
     async for chunk in request.stream():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) >= _IN_MEMORY:
-            await run_in_threadpool(write, b"".join(chunks))
-            chunks, size = [], 0
-    await run_in_threadpool(write, b"".join(chunks))
+        await run_in_threadpool(write, chunk)
     return digest.hexdigest()
 
 
