@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from kdrift_cli.commands import upkeep
 from kdrift_cli.commands.tokens import show_secret, show_tokens
 from kdrift_cli.extras import needs_extra
 from kdrift_cli.output import AsJson, print_json, print_table, say
@@ -14,6 +15,8 @@ users = typer.Typer(help="Add, list and remove users.", no_args_is_help=True)
 tokens = typer.Typer(help="Make, list and revoke anyone's tokens.", no_args_is_help=True)
 app.add_typer(users, name="users")
 app.add_typer(tokens, name="tokens")
+for command in (upkeep.backup, upkeep.restore, upkeep.collect):
+    app.command()(command)
 User = Annotated[str, typer.Argument(help="A user's name.")]
 
 
