@@ -34,7 +34,7 @@ def queue_page(queue: Queue, user: Identity) -> list[Component]:
     return [
         _workers(queue),
         sheet("Running", count(queue.jobs.running, "job"), running),
-        sheet("Queued", _share(queue.jobs.queued, queue.next, "that are ready, in order"), waiting),
+        sheet("Queued", _share(queue.jobs.queued, queue.next, "that come next"), waiting),
         sheet("Failed", _share(queue.jobs.failed, queue.failed, "latest that failed by themselves"), failed),
     ]
 

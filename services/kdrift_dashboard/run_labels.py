@@ -36,7 +36,7 @@ def labels(run: RunInfo, user: Identity) -> Component:
         )
     ]
     tags = html.Div([link(tag, Selection(tag=tag), className="chip") for tag in run.tags], className="chips")
-    buttons = [html.Span("Only its owner or an admin can change it", className="muted")]
+    buttons: list[Component] = [html.Span("Only its owner or an admin can change it", className="muted")]
     if user.may_change(run.owner):
         question = f"Delete the run {run.name}, with its jobs? This cannot be undone."
         buttons = [choice("Edit", {"form": "edit"}), confirmed("Delete", question, kind="delete", target=run.id)]
