@@ -32,7 +32,7 @@ class _FolderChannel(filesystem.Channel):
         name = f"{time.time_ns()}_{uuid.uuid4()}.{queue}.msg"
         write_atomically(Path(self.data_folder_out, name), dumps(payload).encode())
 
-    def _get(self, queue: str) -> Any:
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
         # Kombu's would copy the message to a disk that may be full, and dies if the folder was wiped.
         for path in sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg")):
             # Of two readers, the one that deletes a message has it.
