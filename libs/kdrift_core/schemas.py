@@ -208,6 +208,6 @@ class Queue(BaseModel):
     jobs: JobCounts
     running: list[QueuedJob]
     next: list[QueuedJob]
-    """The first jobs whose needs have succeeded, in the order in which workers will take them."""
+    """The first jobs whose needs have succeeded, in their order. For fairness, workers also go round the runs."""
     failed: list[QueuedJob]
     """The latest jobs that failed by themselves, and not for a need."""

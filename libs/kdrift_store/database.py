@@ -1,4 +1,4 @@
-"""Connections, transactions and the clock: the only place where Postgres and SQLite differ."""
+"""Connections, transactions and the clock, alike on Postgres and on SQLite."""
 
 import fcntl
 import sqlite3

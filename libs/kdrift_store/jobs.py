@@ -9,7 +9,7 @@ from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import UsageError
 from kdrift_core.schemas import Identity, Job, JobRequest, Page
 from kdrift_store.errors import ConflictError, ForbiddenError, NotFoundError
-from kdrift_store.planning import ending, plan_jobs, stop_blocked
+from kdrift_store.planning import ending, forget_result, plan_jobs, stop_blocked
 from kdrift_store.rows import check_owner, job_by_key, job_fields, job_row, run_row, title
 from kdrift_store.store import Store
 from kdrift_store.tables import ACTIVE, STOPPED, jobs, needs
@@ -85,8 +85,8 @@ def retry_job(store: Store, job_id: str, user: Identity) -> Job:
     return retried
 
 
-def result_key(store: Store, run_id: str, request: JobRequest) -> str:
-    """The name of a finished result in `storage.results`, or an error that says why there is none."""
+def read_result(store: Store, run_id: str, request: JobRequest) -> bytes:
+    """A finished result, or an error that says why there is none."""
     with store.database.read() as connection:
         planner = store.planner(run_row(connection, run_id).revision)
         key = planner.key(planner.unit(request.analysis, request.task, request.stage, request.params))
@@ -97,7 +97,13 @@ def result_key(store: Store, run_id: str, request: JobRequest) -> str:
         raise ConflictError(f"{title(job)} is {job.state}. Wait for job {job.id}.")
     if job.state in STOPPED:
         raise ConflictError(f"{title(job)} {ending(job)} `kdrift retry {job.id}` queues it again.")
-    return key
+    try:
+        return store.storage.results.get(key)
+    except NotFoundError:
+        forget_result(store, key)
+        raise ConflictError(
+            f"The blob store has lost {title(job)}, so it is queued again. Wait for job {job.id}."
+        ) from None
 
 
 def _check_filters(store: Store, run: Row[Any], filters: Mapping[str, str | None]) -> None:

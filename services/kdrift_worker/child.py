@@ -11,6 +11,7 @@ from functools import lru_cache
 from multiprocessing.connection import Connection
 
 from kdrift_core.errors import KdriftError
+from kdrift_core.logs import log_as_json
 from kdrift_core.results import NOT_APPLICABLE, Result, dump_result, load_result
 from kdrift_core.run.manifest import parse_manifest
 from kdrift_store.blobs import open_storage
@@ -119,4 +120,5 @@ def _exit_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    log_as_json("worker")
     serve(Connection(int(sys.argv[1])), Settings.load())

@@ -9,7 +9,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from kdrift_store.planning import forget_result
+from kdrift_core.errors import ServerError
 from kdrift_store.tables import jobs
 from tests.faults.faults import FAULTS
 from tests.faults.lab import MEMORY
@@ -27,7 +27,8 @@ def test_a_lost_result_is_computed_again(lab):
     keys = {job.analysis: job.key for job in lab.client.jobs(run_id, task="T1", stage="M2")}
     lab.store.storage.results.delete([keys["predictions"], keys["saliency"]])
     # A reader finds the one loss, and the job that mends it finds the other.
-    forget_result(lab.store, keys["saliency"])
+    with pytest.raises(ServerError, match="queued again"):
+        lab.client.result(run_id, "saliency", "T1", "M2")
     lab.finished(run_id)
     for analysis in ("predictions", "saliency"):
         found = lab.client.result(run_id, analysis, "T1", "M2")

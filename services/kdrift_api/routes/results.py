@@ -7,7 +7,7 @@ from kdrift_api.access import needs
 from kdrift_api.parameters import TheStore
 from kdrift_core.results import MEDIA_TYPE, jsonable, load_result
 from kdrift_core.schemas import JobRequest
-from kdrift_store.jobs import result_key
+from kdrift_store.jobs import read_result
 
 router = APIRouter(tags=["results"])
 
@@ -26,7 +26,7 @@ def get_result(
     """A finished result, as JSON or, by `Accept`, as safetensors. Other query keys are its parameters."""
     params = {name: value for name, value in request.query_params.items() if name not in ("task", "stage")}
     wanted = JobRequest.model_validate({"analysis": analysis, "task": task, "stage": stage, "params": params})
-    data = store.storage.results.get(result_key(store, run_id, wanted))
+    data = read_result(store, run_id, wanted)
     headers = {"Vary": "Accept"}
     if MEDIA_TYPE in request.headers.get("accept", ""):
         return Response(data, headers=headers, media_type=MEDIA_TYPE)
