@@ -65,7 +65,7 @@ def read_json(data: bytes, max_bytes: int, max_values: int) -> Any:
         if "recursion limit" in str(error):
             raise too_deep from None
         raise ValueError(f"it is not JSON in UTF-8: {error}") from None
-    level = [[document]]
+    level: list[Any] = [[document]]
     for _ in range(MAX_NESTING + 1):
         items = (part.values() if type(part) is dict else part for part in level)
         level = [item for part in items for item in part if type(item) is dict or type(item) is list]

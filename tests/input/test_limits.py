@@ -62,6 +62,12 @@ def test_a_manifest_over_a_limit(tmp_path, case):
     assert re.search(message, refusal(write(folder, manifest | {field: "RAW"}, RAW=text())))
 
 
+def test_the_costliest_manifest_within_the_limits_on_size(tmp_path):
+    folder, manifest = made_up(tmp_path)
+    write(folder, manifest | {"config": {"a": "RAW"}}, RAW=listed(b'{"a":1000}', 1_990_000))
+    assert "config is too large" in refusal(folder, megabytes=1536)
+
+
 GRAPHS = {
     "bytes": (lambda: b" " * (limits.MAX_GRAPH_BYTES + 1), "over the limit of 32 MiB"),
     "nodes": (lambda: graph_reading(["w"] * limits.MAX_NODES), "50,001 nodes, over the limit of 50,000"),

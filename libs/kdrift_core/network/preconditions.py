@@ -66,7 +66,7 @@ def _attention(given: Arguments) -> bool:
 
 
 def _pooling(given: Arguments) -> bool:
-    sizes = given.get("kernel_size", given.get("output_size"))
+    sizes = given["kernel_size" if "kernel_size" in given else "output_size"]
     return all(0 < size <= _MAX_WINDOW for size in (sizes if isinstance(sizes, list) else [sizes]))
 
 

@@ -16,13 +16,15 @@ _SLICE = 256
 def _in_slices(value: Any, validate: Callable[[Any], Any]) -> Any:
     if not isinstance(value, dict):
         return validate(value)
-    items, valid = iter(value.items()), {}
+    items = iter(value.items())
+    valid: dict[Any, Any] = {}
     while part := dict(islice(items, _SLICE)):
         valid |= validate(part)
     return valid
 
 
-_Key, _Item = TypeVar("_Key"), TypeVar("_Item")
+_Key = TypeVar("_Key")
+_Item = TypeVar("_Item")
 # Pydantic would keep a description of every fault, and a small file can have millions.
 List = Annotated[list[_Item], Field(fail_fast=True)]
 Dict = Annotated[dict[_Key, _Item], WrapValidator(_in_slices)]
