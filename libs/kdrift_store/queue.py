@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, func, select
 
 from kdrift_core.schemas import JobCounts, Queue, QueuedJob, Worker
 from kdrift_store.leases import ORDER, READY
@@ -74,7 +74,7 @@ def get_queue(store: Store) -> Queue:
 
 
 @cache
-def _tally() -> Select[tuple[str, str, str, int, float, float | None]]:
+def _tally() -> Executable:
     groups = jobs.c.run_id, jobs.c.analysis, jobs.c.state
     query = select(*groups, func.count(), func.sum(jobs.c.progress), func.avg(jobs.c.seconds))
     return query.where(jobs.c.run_id.in_(bindparam("runs", expanding=True))).group_by(*groups)
