@@ -66,6 +66,12 @@ class Source:
         return Images(_samples(train.data, train.targets), _samples(test.data, test.targets), names)
 
     def _from_images(self, folder: Path) -> Images:
+        names = self.class_folders(folder)
+        train, test = (self.read_folders([folder / split / name for name in names]) for split in ("train", "test"))
+        return Images(train, test, names)
+
+    def class_folders(self, folder: Path) -> list[str]:
+        """The names of the folders in `train`, in the order of the labels."""
         found = (path.name for path in _visible(folder / "train") if path.is_dir())
         names = sorted(found, key=lambda name: (int(name) if name.isdecimal() else -1, name))
         if len(names) != self.classes:
@@ -73,18 +79,21 @@ class Source:
                 f"{folder / 'train'} has {len(names)} class folders, and {self.name} has {self.classes} "
                 "classes. Check --data and --benchmark."
             )
-        return Images(self._read_split(folder / "train", names), self._read_split(folder / "test", names), names)
+        return names
 
-    def _read_split(self, folder: Path, names: list[str]) -> Samples:
-        pixels: list[np.ndarray] = []
-        labels: list[int] = []
-        for label, name in enumerate(names):
-            paths = [path for path in _visible(folder / name) if path.suffix.lower() in datasets.folder.IMG_EXTENSIONS]
-            if not paths:
-                raise UsageError(f"There are no images in {folder / name}. The layout is {LAYOUT}.")
-            pixels += map(self._read_image, paths)
-            labels += [label] * len(paths)
-        return _samples(np.stack(pixels), labels)
+    def read_folders(self, folders: list[Path]) -> Samples:
+        """The images of one folder for each class."""
+        files = []
+        for folder in folders:
+            files.append([path for path in _visible(folder) if path.suffix.lower() in datasets.folder.IMG_EXTENSIONS])
+            if not files[-1]:
+                raise UsageError(f"There are no images in {folder}. The layout is {LAYOUT}.")
+        return self.read_files(files)
+
+    def read_files(self, files: list[list[Path]]) -> Samples:
+        """The images of one list of files for each class."""
+        pixels = [self._read_image(path) for paths in files for path in paths]
+        return _samples(np.stack(pixels), [label for label, paths in enumerate(files) for _ in paths])
 
     def _read_image(self, path: Path) -> np.ndarray:
         try:

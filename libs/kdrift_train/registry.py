@@ -1,35 +1,72 @@
 """The methods, networks and benchmarks, by the names that `kdrift train` takes."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kdrift_core.errors import UsageError
-from kdrift_train.benchmark import Benchmark
+from kdrift_train import presets
+from kdrift_train.benchmark import Benchmark, permuted, rotated
 from kdrift_train.images import Source, load_mnist_5k
 from kdrift_train.method import Method
 from kdrift_train.methods.agem import AGEM
+from kdrift_train.methods.den import DEN
+from kdrift_train.methods.dsn import DSN
 from kdrift_train.methods.er_ring import RingReplay
+from kdrift_train.methods.ewc import EWC
+from kdrift_train.methods.hat import HAT
+from kdrift_train.methods.mean_imm import MeanIMM
+from kdrift_train.methods.mode_imm import ModeIMM
+from kdrift_train.methods.pgn import PGN
+from kdrift_train.methods.rcl import RCL
+from kdrift_train.methods.separate import Separate
 from kdrift_train.methods.sgd import SGD
-from kdrift_train.networks.convnet import ConvNet
-from kdrift_train.networks.multihead import MultiHead
+from kdrift_train.methods.supsup import SupSup
+from kdrift_train.methods.wsn import WSN
+from kdrift_train.networks.alexnet import alexnet
+from kdrift_train.networks.convnet import convnet
+from kdrift_train.networks.mlp import mlp
+from kdrift_train.networks.multihead import Blueprint, MultiHead
 from kdrift_train.networks.resnet import ResNet18
-from kdrift_train.settings import Settings
+from kdrift_train.tiny_imagenet import load_tiny_imagenet
 
 Entry = TypeVar("Entry")
 
-METHODS: dict[str, type[Method]] = {"sgd": SGD, "agem": AGEM, "er-ring": RingReplay}
+METHODS: dict[str, type[Method[Any]]] = {
+    "sgd": SGD,
+    "agem": AGEM,
+    "er-ring": RingReplay,
+    "ewc": EWC,
+    "mean-imm": MeanIMM,
+    "mode-imm": ModeIMM,
+    "pgn": PGN,
+    "den": DEN,
+    "rcl": RCL,
+    "hat": HAT,
+    "supsup": SupSup,
+    "wsn": WSN,
+    "dsn": DSN,
+    "separate": Separate,
+}
 
-NETWORKS: dict[str, Callable[[int, int, int, int], MultiHead]] = {"convnet": ConvNet, "resnet18": ResNet18}
-"""Each takes the input's channels, the number of tasks, the classes of a task, and a width."""
+NETWORKS: dict[str, Callable[[Blueprint], MultiHead]] = {
+    "convnet": convnet,
+    "resnet18": ResNet18,
+    "mlp": mlp,
+    "alexnet": alexnet,
+}
 
-# With larger steps, some seeds end a task on a spike of the loss, near chance.
-_FOR_DIGITS = Settings(network="convnet", width=8, learning_rate=0.01)
+_MNIST = Source("MNIST", classes=10, channels=1, side=28).load
 
 BENCHMARKS: dict[str, Benchmark] = {
-    "split-mnist-5k": Benchmark(load_mnist_5k, 2, _FOR_DIGITS.model_copy(update={"epochs": 6})),
-    "split-mnist": Benchmark(Source("MNIST", classes=10, channels=1, side=28).load, 2, _FOR_DIGITS),
-    "split-cifar10": Benchmark(Source("CIFAR10", classes=10, channels=3, side=32).load, 2),
-    "split-cifar100": Benchmark(Source("CIFAR100", classes=100, channels=3, side=32).load, 5),
+    "split-mnist-5k": Benchmark(load_mnist_5k, 5, presets.FEW_DIGITS),
+    "split-mnist": Benchmark(_MNIST, 5, presets.DIGITS),
+    "permuted-mnist": Benchmark(_MNIST, 10, presets.MNIST, permuted),
+    "rotated-mnist": Benchmark(_MNIST, 10, presets.MNIST, rotated),
+    "split-cifar10": Benchmark(Source("CIFAR10", 10, channels=3, side=32).load, 5, presets.ONE_PASS),
+    "split-cifar100": Benchmark(
+        Source("CIFAR100", 100, channels=3, side=32).load, 20, presets.ONE_PASS | presets.IMAGES
+    ),
+    "split-tinyimagenet": Benchmark(load_tiny_imagenet, 20, presets.IMAGES),
 }
 
 

@@ -7,6 +7,7 @@ import typer
 
 from kdrift_cli.commands import (
     admin,
+    compare,
     demo,
     diagnose,
     importing,
@@ -36,6 +37,7 @@ for command in (
     up.up,
     train.train,
     metrics.metrics,
+    compare.compare,
     diagnose.diagnose,
     diagnose.repair,
     report.report,

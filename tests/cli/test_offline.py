@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,9 +31,11 @@ def test_help_lists_every_command_and_loads_nothing_heavy(user):
 
 def test_the_help_of_train_keeps_up_with_the_registry(user):
     text = "".join(user.run("train", "--help").stdout.split())
-    fields = [name for kind in (Settings, *METHODS.values()) for name in kind.model_fields]
+    fields = Settings.model_fields
     wanted = [*METHODS, *BENCHMARKS, *NETWORKS, *(f"--{name.replace('_', '-')}" for name in fields)]
     assert [word for word in wanted if word not in text] == []
+    manual = (Path(__file__).parents[2] / "docs" / "training.md").read_text().replace("-", "_")
+    assert [name for kind in METHODS.values() for name in kind.model_fields if name not in manual] == []
 
 
 def test_train_records_a_run_and_never_overwrites_one(user):
@@ -46,12 +49,13 @@ def test_train_records_a_run_and_never_overwrites_one(user):
         "--name",
         "[/bold] mine",
     ]
-    done = user.run(*command, "--seed", 3, "--epochs", 2, "--memory-per-class", 5)
+    done = user.run(*command, "--seed", 3, "--epochs", 2, "--memory-per-class", 5, "-o", "dropout=0.1")
     assert "100%" in done.stderr
     assert "kdrift upload 'a run'" in done.stderr
     manifest = open_run(user.folder / "a run").manifest
     assert (manifest.name, len(manifest.stages)) == ("[/bold] mine", 5)
     assert manifest.config.items() >= {"method": "er-ring", "seed": 3, "epochs": 2, "memory_per_class": 5}.items()
+    assert manifest.config["dropout"] == 0.1
     assert "already holds a run" in user.error(*command)
 
 

@@ -43,6 +43,7 @@ def test_mnist_5k_is_mlxtends_digits_cut_in_two():
         ("split-mnist", 10, 2, (28, 28)),
         ("split-cifar10", 10, 2, (32, 32, 3)),
         ("split-cifar100", 100, 5, (32, 32, 3)),
+        ("split-tinyimagenet", 200, 10, (64, 64, 3)),
     ],
 )
 def test_a_folder_of_images_becomes_tasks_normalised_by_the_training_set(tmp_path, name, classes, per_task, shape):
@@ -51,7 +52,7 @@ def test_a_folder_of_images_becomes_tasks_normalised_by_the_training_set(tmp_pat
     (tmp_path / "train" / ".ipynb_checkpoints").mkdir()
     (tmp_path / "train" / "0" / "._0000.png").write_text("left by macOS")
     (tmp_path / "train" / "0" / "notes.txt").write_text("not an image")
-    tasks = BENCHMARKS[name].tasks(tmp_path)
+    tasks = [make() for make in BENCHMARKS[name].tasks(tmp_path)]
 
     assert [task.class_names for task in tasks] == [names[i : i + per_task] for i in range(0, classes, per_task)]
     assert tasks[1].test.y.tolist() == np.repeat(range(per_task, 2 * per_task), 2).tolist()
@@ -116,3 +117,35 @@ def test_torchvisions_cifar_files(tmp_path, monkeypatch, name, source, classes, 
 def test_a_failed_download_names_the_ways_around_it(name):
     with pytest.raises(UsageError, match=r"(?s)could not be downloaded.*--data.*split-mnist-5k"):
         BENCHMARKS[name].tasks()
+
+
+def test_each_permuted_task_has_one_order_of_its_own_for_all_its_images(tmp_path):
+    write_image_folder(tmp_path, DIGITS, (28, 28))
+    tasks = [make() for make in BENCHMARKS["permuted-mnist"].tasks(tmp_path)]
+    # A pixel is known by its values in all 40 images.
+    pixels = [[tuple(p) for p in torch.cat([task.train.x, task.test.x]).flatten(1).T.tolist()] for task in tasks]
+    assert all(sorted(each) == sorted(pixels[0]) for each in pixels)
+    assert len(set(map(tuple, pixels))) == 10
+    assert all(task.classes == list(range(10)) and torch.equal(task.test.y, tasks[0].test.y) for task in tasks)
+
+
+def test_the_sixth_rotated_task_is_a_quarter_turn(tmp_path):
+    write_image_folder(tmp_path, DIGITS, (28, 28))
+    tasks = BENCHMARKS["rotated-mnist"].tasks(tmp_path)
+    torch.testing.assert_close(tasks[5]().test.x, tasks[0]().test.x.rot90(1, (2, 3)), atol=1e-3, rtol=0)
+
+
+def test_tiny_imagenet_is_read_from_the_layout_of_its_archive(tmp_path):
+    ids = [f"n{number:08}" for number in range(200)]
+    for number, each in enumerate(ids):
+        for path in (f"train/{each}/images/{each}_0.JPEG", f"val/images/val_{199 - number}.JPEG"):
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (64, 64), number).save(tmp_path / path)
+    (tmp_path / "words.txt").write_text("".join(f"{each}\tthing {each[-3:]}, other name\n" for each in ids))
+    rows = "".join(f"val_{index}.JPEG\t{ids[199 - index]}\t0\t0\t63\t63\r\n" for index in range(200))
+    (tmp_path / "val" / "val_annotations.txt").write_text(rows)
+    images = BENCHMARKS["split-tinyimagenet"].load(tmp_path)
+    assert images.class_names[7] == "thing 007"
+    for split in (images.train, images.test):
+        assert split.x.shape == (200, 3, 64, 64)
+        assert split.x[:, 0, 0, 0].tolist() == split.y.tolist() == list(range(200))

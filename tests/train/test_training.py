@@ -5,23 +5,14 @@ import torch
 from kdrift_core import analyze, open_run
 from kdrift_core.errors import UsageError
 from kdrift_train.registry import BENCHMARKS, METHODS
-from kdrift_train.training import train
+from kdrift_train.training import configure, train
 from tests.train.pictures import write_image_folder
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """These networks are too small for threads to help."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("seeds", [3, pytest.param(10, marks=pytest.mark.full)])
 def test_on_real_digits_all_methods_learn_and_sgd_forgets_most(tmp_path, seeds):
-    forgetting = {method: [] for method in METHODS}
-    for method, seed in ((method, seed) for method in METHODS for seed in range(seeds)):
+    forgetting = {"sgd": [], "agem": [], "er-ring": []}
+    for method, seed in ((method, seed) for method in forgetting for seed in range(seeds)):
         train(method, "split-mnist-5k", tmp_path / f"{method}{seed}", seed=seed)
         result = analyze(open_run(tmp_path / f"{method}{seed}"), "performance")
         assert result["accuracy"].diagonal().mean() > 0.9
@@ -51,6 +42,12 @@ def test_a_resnet_run_holds_its_settings_classes_and_a_network_that_passes_the_c
         "benchmark": "split-cifar10",
         "network": "resnet18",
         "width": 2,
+        "dropout": 0,
+        "optimiser": "sgd",
+        "decay": False,
+        "tasks": None,
+        "validation": 0,
+        "tune": False,
         "learning_rate": 0.03,
         "batch_size": 10,
         "epochs": 1,
@@ -65,13 +62,26 @@ def test_a_resnet_run_holds_its_settings_classes_and_a_network_that_passes_the_c
 
 
 def test_split_cifar10_defaults_to_the_reference_run():
-    assert BENCHMARKS["split-cifar10"].defaults.model_dump(exclude={"seed"}) == {
+    assert configure("sgd", BENCHMARKS["split-cifar10"], None, {})[0].model_dump(exclude={"seed"}) == {
+        "dropout": 0,
+        "optimiser": "sgd",
+        "decay": False,
+        "tasks": None,
+        "validation": 0,
+        "tune": False,
         "network": "resnet18",
         "width": 20,
         "learning_rate": 0.03,
         "batch_size": 10,
         "epochs": 1,
     }
+
+
+def test_every_preset_is_valid_for_every_method():
+    for benchmark in BENCHMARKS.values():
+        for name, preset in benchmark.presets.items():
+            assert preset.methods.keys() <= METHODS.keys()
+            assert all(configure(method, benchmark, name, {"seed": 7})[0].seed == 7 for method in METHODS)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +94,11 @@ def test_split_cifar10_defaults_to_the_reference_run():
         ({"method": "agem", "memory_per_class": 0}, "memory_per_class: Input should be greater than 0"),
         ({"learning_rate": float("nan")}, "learning_rate"),
         ({"seed": -1}, "seed"),
+        ({"preset": "paper"}, "no preset .* 'paper'. Choose one of: small"),
+        ({"tasks": 6}, "has 5 tasks"),
+        ({"tune": True}, "Add --validation"),
+        ({"method": "hat", "network": "resnet18"}, "--network mlp"),
+        ({"benchmark": "split-tinyimagenet"}, "tiny-imagenet-200"),
         ({"data": "."}, "brings its own digits"),
     ],
 )

@@ -1,28 +1,20 @@
 """A-GEM: Chaudhry, Ranzato, Rohrbach and Elhoseiny, "Efficient Lifelong Learning with A-GEM", ICLR 2019."""
 
-from typing import Any
-
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 
-from kdrift_train.memory import Memory
-from kdrift_train.method import Batch, Method
+from kdrift_train.method import Batch
 from kdrift_train.networks.multihead import MultiHead
+from kdrift_train.shared.memory import Rehearsal
 
 
-class AGEM(Method):
+class AGEM(Rehearsal):
     """No step may raise the mean loss on stored samples of earlier tasks, to first order."""
 
-    memory_per_class: PositiveInt = 13
     reference_batch: PositiveInt = 256
-
-    _memory: Memory
-
-    def model_post_init(self, context: Any) -> None:
-        self._memory = Memory(self.memory_per_class)
 
     def after_backward(self, model: MultiHead, batch: Batch) -> None:
         if not self._memory:

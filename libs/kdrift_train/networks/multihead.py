@@ -1,7 +1,20 @@
 """What all networks share: common features, and one linear head per task."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
+
+
+class Blueprint(NamedTuple):
+    """What a network is built for: square images, and tasks of equally many classes."""
+
+    channels: int
+    side: int
+    tasks: int
+    classes: int
+    width: int
+    dropout: float = 0
 
 
 class MultiHead(nn.Module):
@@ -10,6 +23,10 @@ class MultiHead(nn.Module):
     def add_heads(self, features: int, tasks: int, classes: int) -> None:
         """Give each of `tasks` tasks a head with `classes` outputs."""
         self.heads = nn.ModuleList(nn.Linear(features, classes) for _ in range(tasks))
+
+    def body(self) -> dict[str, nn.Parameter]:
+        """The parameters that all tasks share."""
+        return {key: value for key, value in self.named_parameters() if not key.startswith("heads.")}
 
     def features(self, x: Tensor) -> Tensor:
         """`x[sample, channel, height, width]` to `[sample, feature]`."""

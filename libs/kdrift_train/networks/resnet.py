@@ -3,14 +3,15 @@
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
-from kdrift_train.networks.multihead import MultiHead
+from kdrift_train.networks.multihead import Blueprint, MultiHead
 
 
 class ResNet18(MultiHead):
     """Torchvision's blocks and module names, after a 3 x 3 stem with no pooling."""
 
-    def __init__(self, channels: int, tasks: int, classes: int, width: int) -> None:
+    def __init__(self, plan: Blueprint) -> None:
         super().__init__()
+        channels, _, tasks, classes, width, self.dropout = plan
         self.conv1 = nn.Conv2d(channels, width, 3, padding=1, bias=False)
         self.bn1 = nn.BatchNorm2d(width)
         self.layer1 = nn.Sequential(BasicBlock(width, width), BasicBlock(width, width))
@@ -21,7 +22,8 @@ class ResNet18(MultiHead):
 
     def features(self, x: Tensor) -> Tensor:
         x = self.bn1(self.conv1(x)).relu()
-        return self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean(dim=(2, 3))
+        x = self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean(dim=(2, 3))
+        return nn.functional.dropout(x, self.dropout) if self.training and self.dropout else x
 
 
 def _halving_layer(inputs: int) -> nn.Sequential:

@@ -9,45 +9,57 @@ import typer
 from kdrift_cli.extras import needs_extra
 from kdrift_cli.output import progress_bars, say
 
+_METHODS = "sgd, agem, er-ring, ewc, mean-imm, mode-imm, pgn, den, rcl, hat, supsup, wsn, dsn or separate."
+_BENCHMARKS = (
+    "split-mnist-5k, split-mnist, permuted-mnist, rotated-mnist, split-cifar10, split-cifar100 or split-tinyimagenet."
+)
+
 
 @needs_extra("train")
 def train(
-    method: Annotated[str, typer.Argument(help="sgd, agem or er-ring.")],
-    benchmark: Annotated[str, typer.Option(help="split-mnist-5k, split-mnist, split-cifar10 or split-cifar100.")],
-    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the run.")],
+    method: Annotated[str, typer.Argument(help=_METHODS)],
+    benchmark: Annotated[str, typer.Option(help=_BENCHMARKS)],
+    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the run. An interrupted one resumes.")],
+    preset: Annotated[str | None, typer.Option(help="small (two CPU cores), paper (a GPU) or one-pass.")] = None,
     data: Annotated[
         Path | None,
         typer.Option(
             exists=True,
             file_okay=False,
-            help="Instead of a download: train/<class>/*.png and test/<class>/*.png, or torchvision's files.",
+            help="Instead of a download: train/<class>/*.png and test/<class>/*.png, or the data set's own files.",
         ),
     ] = None,
     name: Annotated[str | None, typer.Option(help="The run's name in the dashboard.")] = None,
     seed: Annotated[int, typer.Option(help="Decides the first weights and every draw.")] = 0,
-    network: Annotated[str | None, typer.Option(help="convnet or resnet18.")] = None,
+    network: Annotated[str | None, typer.Option(help="convnet, resnet18, mlp or alexnet.")] = None,
     width: Annotated[int | None, typer.Option(help="Filters in the first layer; the full ResNet has 64.")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="The step size of SGD.")] = None,
+    dropout: Annotated[float | None, typer.Option(help="The share of late units that a step drops.")] = None,
+    optimiser: Annotated[str | None, typer.Option(help="sgd or adam.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="The step size.")] = None,
+    decay: Annotated[bool | None, typer.Option(help="Lower it linearly over a task's epochs.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="New samples in a step.")] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over each task.")] = None,
+    tasks: Annotated[int | None, typer.Option(help="Stop after this many tasks.")] = None,
+    validation: Annotated[float | None, typer.Option(help="The share of the training set to hold out.")] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Record the held-out samples as the test set.")] = False,
     memory_per_class: Annotated[int | None, typer.Option(help="agem, er-ring: samples kept a class.")] = None,
     reference_batch: Annotated[int | None, typer.Option(help="agem: stored samples in a step.")] = None,
+    transfer: Annotated[bool | None, typer.Option(help="dsn: let old tasks gain from new ones.")] = None,
+    option: Annotated[
+        list[str] | None, typer.Option("--option", "-o", help="Another option of the method, such as strength=500.")
+    ] = None,
 ) -> None:
-    """Train a method on a benchmark, and record the run. What you leave out is the benchmark's default."""
+    """Train a method on a benchmark, and record the run. What you leave out comes from the preset."""
+    given = {key: value for key, value in locals().items() if value is not None}
+    for pair in given.pop("option", []):
+        key, equals, value = pair.partition("=")
+        if not equals or (key := key.strip().replace("-", "_")) in (*given, "progress"):
+            raise typer.BadParameter(f"write {pair!r} as NAME=VALUE, for an option that is not given otherwise")
+        given[key] = value
+
     from kdrift_train import training
 
-    options = {
-        "seed": seed,
-        "network": network,
-        "width": width,
-        "learning_rate": learning_rate,
-        "batch_size": batch_size,
-        "epochs": epochs,
-        "memory_per_class": memory_per_class,
-        "reference_batch": reference_batch,
-    }
-    given = {key: value for key, value in options.items() if value is not None}
     with progress_bars() as bars:
-        training.train(method, benchmark, out, data=data, name=name, progress=bars, **given)
+        training.train(progress=bars, **given)
     folder = shlex.quote(str(out))
     say(f"Recorded. Next: `kdrift metrics {folder}`, or `kdrift upload {folder}`.")

@@ -1,11 +1,14 @@
 """The episodic memory of the replay methods."""
 
 from collections import deque
+from typing import Any
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
-from kdrift_train.method import Batch
+from kdrift_train.method import Batch, Method, Tensors
+from kdrift_train.networks.multihead import MultiHead
 
 
 class Memory:
@@ -24,6 +27,17 @@ class Memory:
             queue = self._queues.setdefault((batch.task, label), deque(maxlen=self._per_class))
             queue.extend(batch.x[batch.y == label][-self._per_class :].clone())
 
+    def contents(self) -> Tensors:
+        """The samples by `<task>.<label>`, oldest first, with the order of the classes in front."""
+        queues = enumerate(self._queues.items())
+        return {f"{place:06}.{task}.{label}": torch.stack(list(queue)) for place, ((task, label), queue) in queues}
+
+    def refill(self, contents: Tensors) -> None:
+        """Store what `contents` gave."""
+        for key, x in sorted(contents.items()):
+            _, task, label = map(int, key.split("."))
+            self._queues[task, label] = deque(x, maxlen=self._per_class)
+
     def sample(self, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Up to `count` distinct samples, drawn uniformly: `x[sample, ...]`, `y[sample]`, `task[sample]`."""
         stored = [(x, key) for key, queue in self._queues.items() for x in queue]
@@ -31,3 +45,22 @@ class Memory:
         x = torch.stack([x for x, _ in chosen])
         task, y = torch.tensor([key for _, key in chosen], device=x.device).unbind(dim=1)
         return x, y, task
+
+
+class Rehearsal(Method[MultiHead]):
+    """A method with a memory."""
+
+    memory_per_class: PositiveInt = 13
+
+    _memory: Memory
+
+    def model_post_init(self, context: Any) -> None:
+        self._memory = Memory(self.memory_per_class)
+
+    def state(self) -> Tensors:
+        self._kept = self._memory.contents()
+        return super().state()
+
+    def restore(self, state: Tensors) -> None:
+        super().restore(state)
+        self._memory.refill(self._kept)

@@ -1,0 +1,73 @@
+"""Which runs are seeds of one experiment, and what tells experiments apart."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+_SEED = re.compile(r"(.*[._-])?seed", re.IGNORECASE)
+
+
+class Described(Protocol):
+    """A manifest, or what the server says of a run."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def config(self) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Runs whose configurations differ in nothing but a seed."""
+
+    label: str
+    settings: dict[str, Any]
+    """The configuration with dotted keys, and without seeds."""
+    members: list[int]
+    """The places of its runs in the list that was given."""
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested configuration with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {prefix + key: value}
+    return flat
+
+
+def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys on which these do not all agree. One that some lack is among them."""
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return [key for key in keys if any(key not in each or each[key] != settings[0].get(key) for each in settings)]
+
+
+def experiments(runs: Sequence[Described]) -> list[Experiment]:
+    """Group runs by their configuration without its seeds. A run whose configuration is only that goes by its name."""
+    groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
+    for place, run in enumerate(runs):
+        flat = flattened(run.config)
+        settings = {key: value for key, value in flat.items() if not _SEED.fullmatch(key)}
+        # Without a seed in the configuration nothing says that two runs repeat each other.
+        apart = place if len(settings) == len(flat) else "" if settings else run.name
+        groups.setdefault(json.dumps([settings, apart], sort_keys=True), (settings, []))[1].append(place)
+    named = [(_name([runs[place] for place in members]), settings, members) for settings, members in groups.values()]
+    found = []
+    for name, settings, members in named:
+        telling = differing([other for same, other, _ in named if same == name])
+        details = ", ".join(f"{key}={settings[key]}" for key in telling if key in settings)
+        found.append(Experiment(f"{name} ({details})" if details else name, settings, members))
+    return found
+
+
+def mean_and_spread(values: Sequence[float]) -> tuple[float, float]:
+    """The mean, and the sample standard deviation. One value has no spread: NaN."""
+    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else float("nan")
+
+
+def _name(runs: Sequence[Described]) -> str:
+    return runs[0].name if len({run.name for run in runs}) == 1 else f"{runs[0].name} and {len(runs) - 1} more"

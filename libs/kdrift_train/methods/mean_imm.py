@@ -1,0 +1,12 @@
+"""Mean-IMM: Lee et al., "Overcoming Catastrophic Forgetting by Incremental Moment Matching", NeurIPS 2017."""
+
+from kdrift_train.method import Batch, Tensors
+from kdrift_train.networks.multihead import MultiHead
+from kdrift_train.shared.merging import Merging
+
+
+class MeanIMM(Merging):
+    """All tasks' solutions count the same."""
+
+    def weights(self, model: MultiHead, data: Batch) -> Tensors:
+        return {key: value.new_ones(()) for key, value in model.body().items()}

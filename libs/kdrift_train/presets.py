@@ -1,0 +1,53 @@
+"""The settings of each benchmark. `small` suits two CPU cores, and `paper` a GPU."""
+
+from typing import Any
+
+from kdrift_train.benchmark import Preset
+from kdrift_train.settings import Settings
+
+_SCORES: dict[str, Any] = {"optimiser": "adam", "learning_rate": 1e-3}
+
+ONE_PASS = {"one-pass": Preset()}
+
+# With larger steps, some seeds end a task on a spike of the loss, near chance.
+_DIGITS = Settings(network="convnet", width=8, learning_rate=0.01)
+_FOR_DIGITS: dict[str, dict[str, Any]] = {
+    "dsn": {"impression_count": 100, "impression_steps": 100, "impression_rate": 0.1},
+    "supsup": _SCORES,
+    "wsn": _SCORES,
+}
+DIGITS = {"one-pass": Preset(_DIGITS, _FOR_DIGITS)}
+FEW_DIGITS = {"small": Preset(_DIGITS.model_copy(update={"epochs": 6}), _FOR_DIGITS)}
+
+_MLP = Settings(network="mlp", width=400, learning_rate=0.2, decay=True, batch_size=128, epochs=5, validation=0.1)
+MNIST = {
+    "small": Preset(
+        _MLP,
+        {
+            "dsn": {"impression_count": 250, "impression_steps": 300, "impression_rate": 0.05},
+            "pgn": {"width": 128},
+            "rcl": {"trials": 4},
+            "supsup": _SCORES | {"batch_size": 256},
+            "wsn": _SCORES | {"batch_size": 256},
+        },
+    ),
+    "paper": Preset(
+        _MLP.model_copy(update={"width": 2000, "epochs": 20, "dropout": 0.2}),
+        {"pgn": {"width": 400}, "supsup": _SCORES | {"batch_size": 256}, "wsn": _SCORES | {"batch_size": 256}},
+    ),
+}
+
+_ALEXNET = Settings(
+    network="alexnet", width=64, dropout=0.5, learning_rate=0.05, decay=True, batch_size=64, epochs=50, validation=0.1
+)
+IMAGES = {
+    "small": Preset(
+        _ALEXNET.model_copy(update={"width": 24, "epochs": 15, "dropout": 0.2, "learning_rate": 0.1}),
+        {
+            "dsn": {"impression_count": 100, "impression_steps": 150, "impression_rate": 0.1},
+            "supsup": _SCORES,
+            "wsn": _SCORES,
+        },
+    ),
+    "paper": Preset(_ALEXNET, {"supsup": _SCORES, "wsn": _SCORES}),
+}

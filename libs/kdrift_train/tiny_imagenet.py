@@ -1,0 +1,29 @@
+"""Tiny ImageNet (Le and Yang, 2015), in the layout of its archive. Its labelled `val` images are the test set."""
+
+from pathlib import Path
+
+from kdrift_core.errors import UsageError
+from kdrift_train.images import Images, Source
+
+SOURCE = Source("Tiny ImageNet", classes=200, channels=3, side=64)
+
+
+def load_tiny_imagenet(folder: Path | None) -> Images:
+    """From the unpacked `tiny-imagenet-200`, or from the plain layout of the other benchmarks."""
+    if folder is None or not (folder / "train").is_dir():
+        raise UsageError("Tiny ImageNet is not downloaded for you. Give --data the unpacked folder tiny-imagenet-200.")
+    if not (folder / "val" / "val_annotations.txt").is_file():
+        return SOURCE.load(folder)
+    ids, words = SOURCE.class_folders(folder), _second_column(folder / "words.txt")
+    test: dict[str, list[Path]] = {each: [] for each in ids}
+    for file, each in _second_column(folder / "val" / "val_annotations.txt").items():
+        if each not in test:
+            raise UsageError(f"val_annotations.txt gives {file} the class {each!r}, which {folder / 'train'} lacks.")
+        test[each].append(folder / "val" / "images" / file)
+    train = SOURCE.read_folders([folder / "train" / each / "images" for each in ids])
+    return Images(train, SOURCE.read_files(list(test.values())), [words.get(i, i).partition(",")[0] for i in ids])
+
+
+def _second_column(path: Path) -> dict[str, str]:
+    rows = (line.split("\t") for line in path.read_text(encoding="utf-8-sig").splitlines())
+    return {row[0]: row[1] for row in rows if len(row) > 1}

@@ -1,0 +1,106 @@
+"""DSN's backward transfer, step by step."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from kdrift_core.numerics.similarity import class_similarity, mask_similarity
+from kdrift_train.method import Batch
+from kdrift_train.methods.dsn import DSN
+from kdrift_train.shared.impressions import BETAS, TEMPERATURE, craft, mismatch, soft_labels
+from tests.train.lessons import SIDE, Student
+
+pytestmark = pytest.mark.usefixtures("float64")
+QUICK = {"impression_count": 60, "impression_steps": 40, "impression_rate": 0.1, "transfer_rate": 0.01}
+
+
+def cosine(a, b):
+    return float(a @ b / (a @ a * (b @ b)) ** 0.5)
+
+
+@pytest.fixture
+def student():
+    """Three tasks, and no transfer so far."""
+    student = Student(DSN(transfer=False, sparsity=0.1, **QUICK), settings={"epochs": 8})
+    student.learn(0).learn(1).learn(2).model.eval()
+    student.method.transfer = True
+    return student
+
+
+def end_without_data(student):
+    student.method.end_task(student.model, Batch(torch.empty(0, 1, SIDE, SIDE), torch.empty(0), task=2))
+    ((old, (x, labels)),) = student.method.impressions().items()
+    return old, x, labels
+
+
+def test_similarities_equal_their_definitions():
+    masks = [{name: (torch.rand(size) < 0.5).double() for name, size in (("a", 30), ("b", 50))} for _ in range(4)]
+    expected = [[np.mean([cosine(one[name], two[name]) for name in one]) for two in masks] for one in masks]
+    np.testing.assert_allclose(mask_similarity(masks), expected, atol=1e-6)
+    rows = torch.randn(5, 20)
+    cosines = np.array([[cosine(one, two) for two in rows] for one in rows])
+    np.testing.assert_allclose(
+        class_similarity(rows), [(r - r.min()) / (r.max() - r.min()) for r in cosines], atol=1e-12
+    )
+    assert class_similarity(torch.zeros(2, 3)).isfinite().all()
+
+
+def test_soft_labels_have_the_dirichlets_mean_and_variance():
+    similarity = torch.tensor([[1, 0.5, 0.2], [0.3, 1, 0.3], [0.1, 0.6, 1]])
+    labels = soft_labels(similarity, 30_000, torch.Generator()).view(-1, len(BETAS), 3, 3)
+    mean = similarity / similarity.sum(dim=1, keepdim=True)
+    for drawn, beta in zip(labels.unbind(dim=1), BETAS, strict=True):
+        variance = mean * (1 - mean) / (beta * similarity.sum(dim=1, keepdim=True) + 1)
+        torch.testing.assert_close([drawn.mean(dim=0), drawn.var(dim=0)], [mean, variance], atol=0.03, rtol=0)
+
+
+def test_impressions_reach_their_labels_and_leave_the_network_alone(student):
+    network, before = partial(student.model, task=0), student.weights()
+    labels, noise = soft_labels(torch.eye(3) + 0.3, 30, torch.Generator()), torch.randn(30, 1, SIDE, SIDE)
+    x = craft(network, noise, labels, steps=500, rate=0.1)
+    start, end = (((network(each) / TEMPERATURE).softmax(dim=1) - labels).abs().max(dim=1)[0] for each in (noise, x))
+    assert start.mean() > 0.3
+    assert end.max() < 0.05
+    torch.testing.assert_close(student.weights(), before, rtol=0, atol=0)
+
+
+def test_the_transfer_takes_effect_on_the_most_similar_task_alone_and_reads_no_data(student):
+    masks = copy.deepcopy([student.model.subnetwork(task) for task in range(3)])
+    before, earlier = [student.logits(task) for task in range(3)], copy.deepcopy(student.model)
+    old, x, labels = end_without_data(student)
+    assert old == np.argmax([sum(cosine(each[name], masks[2][name]) for name in each) for each in masks[:2]])
+    assert [torch.equal(student.logits(task), before[task]) for task in range(3)] == [task != old for task in range(3)]
+    assert mismatch(student.model(x, old), labels) < mismatch(earlier(x, old), labels)
+    now = student.model.subnetwork(old)
+    for name in now:
+        assert (masks[old][name] <= now[name]).all()
+        assert (now[name] <= torch.maximum(masks[old][name], masks[2][name])).all()
+    gained = now["fc2"] > masks[old]["fc2"]
+    assert student.model.net.heads[old].weight[:, gained].abs().sum() > 0
+
+
+def test_the_transfer_starts_from_exactly_the_old_function(student):
+    before = [student.logits(task) for task in range(3)]
+    student.method.transfer_rate, student.method.transfer_steps = 1e-10, 3
+    gates = copy.deepcopy(student.model.gates.fc2)
+    end_without_data(student)
+    assert not torch.equal(student.model.gates.fc2, gates)
+    torch.testing.assert_close([student.logits(task) for task in range(3)], before, rtol=0, atol=1e-5)
+
+
+def test_a_transfer_that_held_out_impressions_dislike_is_undone(student):
+    before, student.method.transfer_rate = student.weights(), 1e3
+    end_without_data(student)
+    torch.testing.assert_close(student.weights(), before, rtol=0, atol=0)
+
+
+def test_the_ablation_learns_each_task_exactly_as_dsn_does():
+    learned = []
+    for transfer in (True, False):
+        torch.manual_seed(0)
+        student = Student(DSN(transfer=transfer, **QUICK))
+        learned.append([student.learn(task).logits(task) for task in range(3)])
+    torch.testing.assert_close(*learned, rtol=0, atol=0)
