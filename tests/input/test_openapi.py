@@ -146,6 +146,7 @@ def test_a_changed_manifest_is_stored_or_refused(target, examples):
 
 def test_an_upload_over_a_server_s_limits_leaves_nothing(target, tmp_path):
     _, many = made_up(tmp_path, tasks=100, stages_a_task=20, scenario="task")
+    many["id"] = secrets.token_hex(8)
     wordy = real_bodies(target)["POST /runs"] | {"config": {"text": "x" * 2**20}}
     for manifest, cause in ((many, "200,101 jobs, over the limit"), (wordy, "config is too large")):
         response = target.http.post("/runs", json=manifest)

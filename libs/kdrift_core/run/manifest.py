@@ -1,5 +1,6 @@
 """The manifest: all that a run holds, with tensors and graphs named by their SHA-256."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -77,6 +78,18 @@ class Stage(Record):
     """By task. A task that is not yet learned may be absent."""
     diverged: bool = False
     """The model's output is not finite."""
+    mask_shapes: Dict[Name, List[Index]] = Field(default={})
+    """The masked layers in order, each with the shape of its masks."""
+    masks: Dict[Index, Dict[Name, Sha256 | None]] = Field(default={})
+    """By task and layer, the masks that differ from the stage before; None where one is gone.
+
+    Each blob holds a boolean `mask`. What it lacks of the layer's shape, at the end of each axis, is unused.
+    """
+    impressions: Dict[Index, Sha256] = Field(default={})
+    """By old task: `x[impression, ...]` and `labels[impression, class]`, crafted on the way to this stage."""
+
+
+SUBNETWORK_FIELDS = frozenset({"mask_shapes", "masks", "impressions"})
 
 
 class Manifest(Record):
@@ -109,6 +122,12 @@ class Manifest(Record):
             if not set(range(ended)) <= set(stage.evaluations) <= set(range(len(self.tasks))):
                 raise ValueError(f"stage {stage.name} must evaluate every ended task, and no unknown one")
             _require_distinct(f"class of stage {stage.name}", stage.classes)
+            if max([-1, *stage.masks, *stage.impressions]) >= ended:
+                raise ValueError(f"stage {stage.name} has masks or impressions of a task that has not ended")
+            for shape in stage.mask_shapes.values():
+                if not 0 < len(shape) <= limits.MAX_RANK or 0 in shape:
+                    raise ValueError(f"stage {stage.name} has a mask without entries, or with too many axes")
+                require_at_most(math.prod(shape), limits.MAX_MASK_ENTRIES, "entries in a mask")
         self._check_columns()
         require_at_most(len(self.blobs()), limits.MAX_BLOBS, "blobs")
         return self
@@ -160,6 +179,24 @@ class Manifest(Record):
         shared = {key: place for key, place in found.items() if not key.startswith(prefix)}
         return shared | {key: place for key, place in own.items() if key.startswith(prefix)}
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether any stage records the tasks' subnetworks."""
+        return any(stage.mask_shapes for stage in self.stages)
+
+    @property
+    def has_impressions(self) -> bool:
+        """Whether any stage records impressions of an old task."""
+        return any(stage.impressions for stage in self.stages)
+
+    def masks_at(self, stage: int) -> dict[int, dict[str, str]]:
+        """By task and layer, the blob of each mask as it is at a stage. A layer that is absent is unused."""
+        found: dict[int, dict[str, str | None]] = {}
+        for record in self.stages[: stage + 1]:
+            for task, layers in record.masks.items():
+                found.setdefault(task, {}).update(layers)
+        return {task: {layer: blob for layer, blob in layers.items() if blob} for task, layers in found.items()}
+
     def class_names(self, task: int) -> dict[int, str]:
         """Names by label, as seen from one task: other tasks may use the same labels for other things."""
         names = {label: str(label) for stage in self.stages[-1:] for label in stage.classes}
@@ -181,7 +218,8 @@ class Manifest(Record):
         for split in (split for task in self.tasks for split in (task.test, task.train) if split):
             found += [*split.inputs, split.labels]
         for stage in self.stages:
-            found += [*stage.weights, stage.logits]
+            found += [*stage.weights, stage.logits, *stage.impressions.values()]
+            found += [blob for layers in stage.masks.values() for blob in layers.values()]
             for evaluation in stage.evaluations.values():
                 found += [evaluation.graph, evaluation.constants]
         return [blob for blob in dict.fromkeys(found) if blob is not None]
@@ -203,7 +241,7 @@ def allowed_classes(scenario: Scenario, own: Sequence[int], seen: Sequence[int])
 
 def allowed_counts(manifest: Manifest) -> Iterator[dict[int, int]]:
     """For each stage, how many classes each of its tasks allows. Listing them for every pair would take minutes."""
-    labels = dict.fromkeys(chain.from_iterable(part.classes for part in [*manifest.tasks, *manifest.stages]))
+    labels = dict.fromkeys(chain(*(task.classes for task in manifest.tasks), *(s.classes for s in manifest.stages)))
     require_at_most(len(labels), limits.MAX_CLASSES, "classes")
     places = {label: place for place, label in enumerate(labels)}
 

@@ -6,6 +6,7 @@ However often a manifest names a blob, the blob is read once for each role, and 
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from operator import le
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ def check_run(manifest: Manifest, blobs: Blobs) -> None:
         checker.weights()
         checker.logits()
         checker.graphs()
+        checker.masks()
+        checker.impressions()
     except LimitError as error:
         raise InvalidRunError(f"The run is too large: {error}. {limits.RECORD_LESS}") from None
 
@@ -103,8 +106,8 @@ class _Checker:
     def logits(self) -> None:
         manifest, counts = self.manifest, list(allowed_counts(self.manifest))
         wanted = defaultdict(list)
-        for index, stage in enumerate(manifest.stages):
-            wanted[stage.logits].append(index)
+        for index, record in enumerate(manifest.stages):
+            wanted[record.logits].append(index)
         for blob, stages in wanted.items():
             file = self._open(blob)
             last = {task: stage for stage in stages for task in counts[stage]}
@@ -139,6 +142,30 @@ class _Checker:
                     if not held[read].all():
                         lacking = list(self.numbers)[read[held[read].argmin()]]
                         refuse(f"the graph of {self._pair(task, index)} reads {lacking!r}, which the run lacks")
+
+    def masks(self) -> None:
+        entry = cache(lambda blob: self._open(blob).entry("mask", "a task's mask"))
+        for stage in self.manifest.stages:
+            for task, layers in stage.masks.items():
+                for layer, blob in layers.items():
+                    if blob is None:
+                        continue
+                    mask, shape = entry(blob), stage.mask_shapes.get(layer, [])
+                    fits = 0 < len(shape) == len(mask.shape) and all(map(le, mask.shape, shape))
+                    if mask.dtype != "BOOL" or not fits or 0 in mask.shape:
+                        what = f"the mask {layer!r} of {self.manifest.tasks[task].name} at {stage.name}"
+                        refuse(f"{what} is not boolean, or does not fit the shape of its layer")
+
+    def impressions(self) -> None:
+        entries = cache(lambda blob: [*map(self._open(blob).entry, ("x", "labels"), ["a set of impressions"] * 2)])
+        for stage in self.manifest.stages:
+            for index, blob in stage.impressions.items():
+                task, (x, labels) = self.manifest.tasks[index], entries(blob)
+                count = x.shape[0] if x.shape else 0
+                wanted = [count, *task.test.shape], [count, len(task.classes)]
+                if not count or (x.shape, labels.shape) != wanted or {x.dtype, labels.dtype} != {"F32"}:
+                    refuse(f"the impressions of {task.name} at {stage.name} do not match its inputs and classes")
+                require_at_most(count, limits.MAX_IMPRESSIONS, "impressions of a task at a stage")
 
     def _reads(self, blob: str) -> _Reads:
         graph, head = parse_graph(self.blobs.read(blob, 0, self.sizes[blob])), self.manifest.task_head
