@@ -20,6 +20,10 @@ MAX_TENSORS = 100_000
 """In one blob, and as different names in a whole run."""
 MAX_TENSOR_NAME = 1000
 MAX_RANK = 16
+MAX_MASK_ENTRIES = 2**30
+"""Of one layer."""
+MAX_IMPRESSIONS = 1000
+"""Of one task at one stage."""
 MAX_HEADER_BYTES = 16 * 2**20
 MAX_GRAPH_BYTES = 32 * 2**20
 MAX_NODES = 50_000

@@ -13,7 +13,7 @@ from kdrift_core.catalog import ANALYSES, Options
 from kdrift_core.errors import InvalidRunError, UsageError
 from kdrift_core.limits import MAX_CONFIG_BYTES, MAX_JOBS, RECORD_LESS, LimitError, require_at_most
 from kdrift_core.results import Result
-from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.manifest import SUBNETWORK_FIELDS, Manifest
 from kdrift_core.run.record import cause
 
 EAGER_TASKS = 20
@@ -49,7 +49,8 @@ class Planner:
             indexes.update({index: index for index in indexes.values()})
         self._keys: dict[Unit, str] = {}
         self._tasks = [_digest(task.model_dump(exclude={"name", "class_names"})) for task in manifest.tasks]
-        self._stages = [_digest(stage.model_dump(exclude={"name", "evaluations"})) for stage in manifest.stages]
+        apart = {"name", "evaluations", *SUBNETWORK_FIELDS}
+        self._stages = [_digest(stage.model_dump(exclude=apart)) for stage in manifest.stages]
 
     def unit(
         self,

@@ -102,6 +102,18 @@ class Run:
         sample, logits = _read(self._locate(self.manifest.stages[stage].logits), names).values()
         return sample.numpy(), logits
 
+    def masks(self, stage: int) -> dict[int, dict[str, Tensor]]:
+        """By task and layer, the masks at a stage as they are stored: without the unused end of each axis."""
+        return {
+            task: {layer: _read(self._locate(blob), ["mask"])["mask"] for layer, blob in layers.items()}
+            for task, layers in self.manifest.masks_at(stage).items()
+        }
+
+    def impressions(self, task: int, stage: int) -> tuple[Tensor, Tensor]:
+        """The inputs that were crafted for an old task on the way to a stage, and their soft labels."""
+        x, labels = _read(self._locate(self.manifest.stages[stage].impressions[task]), ["x", "labels"]).values()
+        return x, labels
+
     def network(self, task: int, stage: int, device: torch.device) -> Network:
         """A stage's forward pass on a task, checked against the live model's logits."""
         manifest = self.manifest

@@ -21,6 +21,7 @@ from kdrift_core.run.live import LiveUpload
 from kdrift_core.run.manifest import FORMAT_VERSION, Manifest, Scenario, Stage, Task
 from kdrift_core.run.resume import Replay
 from kdrift_core.run.stages import Forward, StageWriter
+from kdrift_core.run.subnetworks import Impressions, Masks, store_impressions, store_masks
 from kdrift_core.run.tasks import ClassNames, store_task
 from kdrift_core.run.weights import WeightWriter, dump_tensors, model_state
 
@@ -47,6 +48,8 @@ class Recorder:
             the samples of a batch affect each other.
         all_columns: In the class scenario, predict among all output columns, also those of classes not yet seen.
             Set it if your own evaluation does.
+        masks: `(model, task index) -> {layer name: mask}`, the task's subnetwork. A mask has an entry from 0 to 1
+            for each unit or each weight. It is asked for at every stage, for every task that has ended.
     """
 
     def __init__(
@@ -62,10 +65,13 @@ class Recorder:
         resume: bool = False,
         batch_size: int | None = None,
         all_columns: bool = False,
+        masks: Masks | None = None,
     ) -> None:
+        if masks is not None and not callable(masks):
+            raise UsageError(f"`masks` is a {type(masks).__name__}. Give `lambda model, task: {{layer name: mask}}`.")
         self._folder = RunFolder(path)
         self.path = self._folder.path
-        self._forward = forward or _call_model
+        self._forward, self._masks = forward or _call_model, masks
         self._batch_size, self._all_columns = batch_size, all_columns
         if all_columns and scenario == "task":
             raise UsageError("The task scenario predicts among a task's own classes. Leave out `all_columns`.")
@@ -122,6 +128,7 @@ class Recorder:
         class_names: ClassNames | None = None,
         name: str | None = None,
         task: int | None = None,
+        impressions: Impressions | None = None,
     ) -> None:
         """Record the model as it is after a task. A task that was declared needs no data here.
 
@@ -132,6 +139,8 @@ class Recorder:
             class_names: One for each class in that order, or all names by label.
             name: Of the task; by default T1, T2 and so on.
             task: Its index. Only a resumed recording may need it, to tell a new task from one that is repeated.
+            impressions: `{old task index: (x, soft_labels)}`, the inputs that the method crafted during this task,
+                with a probability for each of the old task's classes. 200 of each old task are kept.
         """
         with self._step():
             if self._stopped:
@@ -149,7 +158,7 @@ class Recorder:
                     self._add_task(stored, test, listed=classes is not None)
                 if task is None:
                     task = self.tasks_ended if repeats is None else repeats
-            self._add_stage(model, ends=True, name=None, task=task)
+            self._add_stage(model, ends=True, name=None, task=task, impressions=impressions)
 
     def snapshot(self, model: nn.Module, *, name: str | None = None) -> None:
         """Record a stage that ends no task: before all training, or within a declared task."""
@@ -185,7 +194,9 @@ class Recorder:
             changes["batch_size"] = min(test.batch_size or DEFAULT_BATCH, 65536)
         self.manifest = _checked(**dict(manifest) | changes)
 
-    def _add_stage(self, model: nn.Module, ends: bool, name: str | None, task: int | None) -> None:
+    def _add_stage(
+        self, model: nn.Module, ends: bool, name: str | None, task: int | None, impressions: Impressions | None = None
+    ) -> None:
         manifest, ended = self.manifest, self.tasks_ended
         if not isinstance(model, nn.Module):
             raise UsageError(f"The model is a {type(model).__name__}. Give the torch.nn.Module itself.")
@@ -214,6 +225,10 @@ class Recorder:
             "evaluations": evaluations,
             "diverged": writer.diverged,
         }
+        if self._masks is not None:
+            stage |= store_masks(self._folder, manifest, model, self._masks, ended + ends)
+        if impressions is not None:
+            stage["impressions"] = store_impressions(self._folder, manifest.tasks[: ended + 1], impressions)
         self.manifest = _checked(**dict(manifest) | {"stages": [*manifest.stages, stage]})
         self._replay = None
         self._warn_about(self.manifest.stages[-1])
