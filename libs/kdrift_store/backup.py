@@ -15,10 +15,11 @@ from sqlalchemy import Connection, Table, func, insert, select, text, update
 from kdrift_core.errors import InvalidRunError
 from kdrift_store.archive import Archive, Index
 from kdrift_store.blobs import CHUNK, KINDS, Kind
-from kdrift_store.collection import paused, stored_manifest
+from kdrift_store.collection import paused
 from kdrift_store.database import Database, insert_if_absent
 from kdrift_store.errors import ConflictError, NotFoundError
 from kdrift_store.store import Store
+from kdrift_store.stored import stored_manifest
 from kdrift_store.tables import jobs, metadata, pins, results, runs, sessions, tokens, users, workers
 
 Progress = Callable[[int, int], None]

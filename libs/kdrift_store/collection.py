@@ -8,7 +8,6 @@ has `pins` and `results` to itself, so whoever relies on an object comes wholly 
 - a backup or a restore pauses collection.
 """
 
-import hashlib
 import secrets
 import time
 from collections import Counter
@@ -20,10 +19,10 @@ from sqlalchemy import Connection, delete, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from kdrift_core.errors import InvalidRunError
-from kdrift_core.run.manifest import Manifest, parse_manifest
 from kdrift_store.blobs import Entry, Shelf
 from kdrift_store.errors import NotFoundError, UnavailableError
 from kdrift_store.store import Store
+from kdrift_store.stored import stored_manifest
 from kdrift_store.tables import jobs, pins, results, runs
 
 PIN_SECONDS = 6 * 3600
@@ -76,14 +75,6 @@ def paused(store: Store) -> Iterator[Callable[[], None]]:
 def collect(store: Store, *, grace_seconds: float = GRACE_SECONDS, dry_run: bool = False) -> Collected:
     """Delete what no run needs and was written over `grace_seconds` ago. Pins hold whatever the grace is."""
     return _Collector(store, grace_seconds, dry_run).run()
-
-
-def stored_manifest(shelf: Shelf, revision: str) -> Manifest:
-    """A manifest whose bytes match their hash."""
-    data = shelf.get(revision)
-    if hashlib.sha256(data).hexdigest() != revision:
-        raise InvalidRunError(f"The stored manifest {revision} is corrupt.")
-    return parse_manifest(data)
 
 
 class _PausedError(Exception):
@@ -155,7 +146,7 @@ class _Collector:
                             continue  # It was deleted, and another collection came first.
                     raise UnavailableError(
                         f"Collection stopped, since it cannot tell what run {run_id} needs. {error} "
-                        "Delete that run, or restore a backup."
+                        "Upload that run again, or delete it."
                     ) from error
                 self.revisions.add(revision)
 

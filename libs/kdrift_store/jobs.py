@@ -12,6 +12,7 @@ from kdrift_store.errors import ConflictError, ForbiddenError, NotFoundError
 from kdrift_store.planning import ending, forget_result, plan_jobs, stop_blocked
 from kdrift_store.rows import check_owner, job_by_key, job_fields, job_row, run_row, title
 from kdrift_store.store import Store
+from kdrift_store.stored import stored_result
 from kdrift_store.tables import ACTIVE, STOPPED, jobs, needs
 
 
@@ -38,15 +39,16 @@ def request_job(store: Store, run_id: str, request: JobRequest, user: Identity) 
         run = run_row(connection, run_id, lock=True)
         planner = store.planner(run.revision)
         unit = planner.unit(request.analysis, request.task, request.stage, request.params)
-        if job_by_key(connection, run_id, planner.key(unit)) is None:
+        if (row := job_by_key(connection, run_id, planner.key(unit))) is None:
             if user.role == "viewer":
                 raise ForbiddenError(f"{title(request)} is not computed, and a viewer starts no jobs. Ask a member.")
             last = connection.scalar(select(func.max(jobs.c.position)).where(jobs.c.run_id == run_id)) or 0
             plan_jobs(store, connection, run, [unit])
-            added = update(jobs).where(jobs.c.run_id == run_id, jobs.c.position > last)
+            row = job_by_key(connection, run_id, planner.key(unit))
+            assert row is not None
+            # After an upgrade, planning also replaces jobs that nobody asked for. Those stay the owner's.
+            added = update(jobs).where(_with_needs(row.id), jobs.c.position > last)
             connection.execute(added.values(requested_by=user.name))
-        row = job_by_key(connection, run_id, planner.key(unit))
-        assert row is not None
         job = _job(store, connection, row.id)
         if job.state == "queued":
             urgent = update(jobs).where(_with_needs(job.id), jobs.c.state == "queued")
@@ -72,6 +74,9 @@ def retry_job(store: Store, job_id: str, user: Identity) -> Job:
         job = _locked_job(connection, job_id, user)
         if job.state not in STOPPED:
             return _job(store, connection, job_id)
+        run, causes = run_row(connection, job.run_id), jobs.c.state.in_(STOPPED) & ~jobs.c.blocked
+        for need in connection.execute(select(jobs).where(_with_needs(job_id), causes)).all():
+            check_owner(user, run, f"retry {title(need)}, which this job needs", need.requested_by)
         stopped = update(jobs).where(jobs.c.run_id == job.run_id, jobs.c.state.in_(STOPPED))
         connection.execute(
             stopped.where(_with_needs(job_id) | jobs.c.blocked).values(
@@ -98,7 +103,7 @@ def read_result(store: Store, run_id: str, request: JobRequest) -> bytes:
     if job.state in STOPPED:
         raise ConflictError(f"{title(job)} {ending(job)} `kdrift retry {job.id}` queues it again.")
     try:
-        return store.storage.results.get(key)
+        return stored_result(store.storage.results, key)[0]
     except NotFoundError:
         forget_result(store, key)
         raise ConflictError(

@@ -9,10 +9,11 @@ from sqlalchemy import Connection, Row, bindparam, delete, insert, select, updat
 
 from kdrift_core.errors import UsageError
 from kdrift_core.plan import Planner, Unit
-from kdrift_core.results import Result, jsonable, load_result
+from kdrift_core.results import Result, jsonable
 from kdrift_store.errors import NotFoundError
 from kdrift_store.rows import run_row, title
 from kdrift_store.store import Store
+from kdrift_store.stored import stored_result
 from kdrift_store.tables import STOPPED, jobs, needs, results, runs
 
 OVERVIEW = "performance"
@@ -66,7 +67,7 @@ def _overview(store: Store, connection: Connection, run_id: str, planner: Planne
     key = planner.key(planner.unit(OVERVIEW))
     if stored := stored_results(connection, [key]):
         try:
-            return load_result(store.storage.results.get(key)) if stored[key] is None else None
+            return stored_result(store.storage.results, key)[1] if stored[key] is None else None
         except NotFoundError:
             connection.execute(delete(results).where(results.c.key == key))
     _compute_again(store, connection, run_id, key)

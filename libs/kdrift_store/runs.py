@@ -26,12 +26,15 @@ def register_run(store: Store, manifest: Manifest, user: Identity) -> tuple[RunI
     """Store a run or its continuation together with its jobs, or nothing. Also says whether it is new."""
     with store.database.read() as connection:
         known = connection.execute(select(runs).where(runs.c.id == manifest.id)).first()
+    data = manifest.model_dump_json(exclude_defaults=True).encode()
+    revision = hashlib.sha256(data).hexdigest()
+    if known and known.revision == revision:
+        # The same bytes again, which mends a copy that is lost or corrupt.
+        store.storage.manifests.put(revision, data)
     if known and not _adds_to(store, known, manifest, user):
         return get_run(store, manifest.id), False
 
     check_upload(manifest)
-    data = manifest.model_dump_json(exclude_defaults=True).encode()
-    revision = hashlib.sha256(data).hexdigest()
     pin(store, [*manifest.blobs(), revision])
     check_run(manifest, store.storage.blobs)
     store.storage.manifests.put(revision, data)

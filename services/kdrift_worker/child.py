@@ -12,11 +12,12 @@ from multiprocessing.connection import Connection
 
 from kdrift_core.errors import KdriftError
 from kdrift_core.logs import log_as_json
-from kdrift_core.results import NOT_APPLICABLE, Result, dump_result, load_result
+from kdrift_core.results import NOT_APPLICABLE, Result, dump_result
 from kdrift_core.run.manifest import parse_manifest
 from kdrift_store.blobs import open_storage
 from kdrift_store.errors import NotFoundError, UnavailableError
 from kdrift_store.settings import Settings
+from kdrift_store.stored import stored_result
 from kdrift_worker.cache import LocalBlobs
 from kdrift_worker.messages import Order, Report
 
@@ -45,7 +46,7 @@ def serve(pipe: Connection, settings: Settings) -> None:
 
     def fetch(key: str) -> Result:
         try:
-            return load_result(storage.results.get(key))
+            return stored_result(storage.results, key)[1]
         except NotFoundError:
             raise _LostResultError(key) from None
 

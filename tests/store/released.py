@@ -26,7 +26,7 @@ TOKENS = {"admin": "admin", "ada": "member", "Zoë@lab": "member"}
 def fill_as_released(settings, scratch):
     """Returns the rows of each table but `tokens`. Some jobs have succeeded, and the others wait."""
     with Store(Settings.embedded(scratch)) as source, closing(Database(settings.database_url)) as database:
-        register(source, RUN, name="Große Übung", config={"optimiser": "Ådam"})
+        register(source, RUN, name="Große Übung", config={"optimiser": "A\N{COMBINING RING ABOVE}dam"})
         for _ in range(3):
             finish(source, leases.claim(source))
         for origin, shelf in zip(source.storage, open_storage(settings), strict=True):

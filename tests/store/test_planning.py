@@ -3,12 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from kdrift_core.plan import Planner
-from kdrift_core.schemas import JobRequest
+from kdrift_core.schemas import Identity, JobRequest
 from kdrift_store import leases
-from kdrift_store.errors import ConflictError
+from kdrift_store.errors import ConflictError, ForbiddenError
 from kdrift_store.jobs import cancel_job, request_job, retry_job
 from kdrift_store.planning import forget_result
 from kdrift_store.runs import get_run, list_runs
@@ -17,6 +17,7 @@ from kdrift_worker.shares import ORDER_SECONDS, ROTATION_SECONDS, Shares
 from tests.store.driver import ADMIN, finish, finish_all, jobs_of, overview, place, register
 
 TWIN = "f" * 16
+BOB = Identity(name="bob", role="member")
 
 
 def test_jobs_follow_the_planners_priority_once_the_overview_is_known(store, folders):
@@ -171,3 +172,29 @@ def test_a_job_handed_back_does_not_wait_for_a_lost_need_that_was_cancelled(stor
     retry_job(store, claim.job.id, ADMIN)
     finish_all(store)
     assert {job.state for job in jobs_of(store, run_id)} == {"succeeded"}
+
+
+def test_a_member_cannot_restart_the_owners_job_through_one_that_needs_it(store, folders):
+    run_id = register(store, folders[0])
+    need = jobs_of(store, run_id, analysis="saliency")[0]
+    own = request_job(
+        store, run_id, JobRequest(analysis="attribution", task=need.task, stage=need.stage, params={"maps": 3}), BOB
+    )
+    cancel_job(store, own.id, BOB)
+    assert retry_job(store, own.id, BOB).state == "queued"
+    cancel_job(store, need.id, ADMIN)
+    before = jobs_of(store, run_id)
+    with pytest.raises(ForbiddenError, match="retry saliency"):
+        retry_job(store, own.id, BOB)
+    assert jobs_of(store, run_id) == before
+    assert retry_job(store, own.id, ADMIN).state == "queued"
+
+
+def test_a_request_that_replans_a_run_owns_only_what_it_needs(store, folders):
+    run_id = register(store, folders[0])
+    with store.database.write() as connection:
+        # As when a release has changed these jobs' keys.
+        connection.execute(delete(jobs).where(jobs.c.analysis == "model_drift"))
+    request_job(store, run_id, JobRequest(analysis="model_drift", task="T1"), BOB)
+    askers = {job.task: job.requested_by for job in jobs_of(store, run_id, analysis="model_drift")}
+    assert askers == {"T1": "bob", "T2": None, "T3": None}

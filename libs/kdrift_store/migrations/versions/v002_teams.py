@@ -1,6 +1,7 @@
 """Users and their sessions, the labels of runs, workers, and pins. Each token becomes a user of its name."""
 
 import json
+import unicodedata
 
 import sqlalchemy as sa
 from alembic import op
@@ -84,5 +85,7 @@ def _add_labels() -> None:
     )
     runs = sa.table("runs", sa.column("id"), sa.column("name"), sa.column("config", sa.JSON), sa.column("words"))
     for run in op.get_bind().execute(sa.select(runs)).all():
-        words = f"{run.id} {run.name} {json.dumps(run.config, ensure_ascii=False)}".casefold()
-        op.execute(runs.update().where(runs.c.id == run.id).values(words=words))
+        words = f"{run.id} {run.name} {json.dumps(run.config, ensure_ascii=False)}"
+        op.execute(
+            runs.update().where(runs.c.id == run.id).values(words=unicodedata.normalize("NFC", words).casefold())
+        )

@@ -1,0 +1,27 @@
+"""Reading manifests and results, so that a damaged one is noticed."""
+
+import hashlib
+
+from safetensors import SafetensorError
+
+from kdrift_core.errors import InvalidRunError
+from kdrift_core.results import Result, load_result
+from kdrift_core.run.manifest import Manifest, parse_manifest
+from kdrift_store.blobs import Shelf
+
+
+def stored_manifest(shelf: Shelf, revision: str) -> Manifest:
+    """A manifest whose bytes match their hash."""
+    data = shelf.get(revision)
+    if hashlib.sha256(data).hexdigest() != revision:
+        raise InvalidRunError(f"The stored manifest {revision} is corrupt.")
+    return parse_manifest(data)
+
+
+def stored_result(shelf: Shelf, key: str) -> tuple[bytes, Result]:
+    """A result's bytes, and what they hold. One that cannot be read counts as missing, and so is computed again."""
+    data = shelf.get(key)
+    try:
+        return data, load_result(data)
+    except (ValueError, KeyError, SafetensorError):
+        raise shelf.missing(key) from None

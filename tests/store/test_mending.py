@@ -1,0 +1,41 @@
+"""What the blob store has lost or garbled comes back."""
+
+import pytest
+
+from kdrift_core.results import load_result
+from kdrift_core.schemas import JobRequest
+from kdrift_store.collection import collect
+from kdrift_store.errors import ConflictError, UnavailableError
+from kdrift_store.jobs import read_result, request_job
+from kdrift_store.runs import run_revision
+from tests.store.driver import ADMIN, finish_all, register
+
+
+def test_uploading_a_run_again_mends_its_manifest(store, folders):
+    revision = run_revision(store, register(store, folders[0]))
+    manifests = store.storage.manifests
+    good = manifests.get(revision)
+    for damage in (lambda: manifests.delete([revision]), lambda: manifests.put(revision, good[:-9])):
+        damage()
+        store.planner.cache_clear()
+        with pytest.raises(UnavailableError, match="Upload that run again"):
+            collect(store)
+        register(store, folders[0])
+        assert manifests.get(revision) == good
+
+
+def test_an_unreadable_result_is_computed_again(store, folders):
+    run_id, wanted = register(store, folders[0]), JobRequest(analysis="performance")
+    (job,) = [job for job in finish_all(store) if job.analysis == "performance"]
+    good = read_result(store, run_id, wanted)
+    for length in (0, 40, -1):
+        store.storage.results.put(job.key, good[:length])
+        with pytest.raises(ConflictError, match="queued again"):
+            read_result(store, run_id, wanted)
+        assert [again.id for again in finish_all(store)] == [job.id]
+
+    # Planning reads the overview too.
+    store.storage.results.put(job.key, good[:40])
+    request_job(store, run_id, JobRequest(analysis="information", task="T1", params={"seed": 1}), ADMIN)
+    assert job.id in {again.id for again in finish_all(store)}
+    assert load_result(read_result(store, run_id, wanted))["bwt"] == -0.5
