@@ -19,7 +19,7 @@ _FOR_DIGITS: dict[str, dict[str, Any]] = {
 DIGITS = {"one-pass": Preset(_DIGITS, _FOR_DIGITS)}
 FEW_DIGITS = {"small": Preset(_DIGITS.model_copy(update={"epochs": 6}), _FOR_DIGITS)}
 
-_MLP = Settings(network="mlp", width=400, learning_rate=0.2, decay=True, batch_size=128, epochs=5, validation=0.1)
+_MLP = Settings(network="mlp", width=512, learning_rate=0.2, decay=True, batch_size=128, epochs=5, validation=0.1)
 MNIST = {
     "small": Preset(
         _MLP,
@@ -42,7 +42,7 @@ _ALEXNET = Settings(
 )
 IMAGES = {
     "small": Preset(
-        _ALEXNET.model_copy(update={"width": 24, "epochs": 15, "dropout": 0.2, "learning_rate": 0.1}),
+        _ALEXNET.model_copy(update={"width": 24, "epochs": 15, "dropout": 0.2}),
         {
             "dsn": {"impression_count": 100, "impression_steps": 150, "impression_rate": 0.1},
             "supsup": _SCORES,

@@ -2,14 +2,14 @@
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import ValidationError
-from rich.progress import Progress
+from rich.progress import Progress, TaskID
 
 from kdrift_core import Recorder
 from kdrift_core.errors import UsageError, first_problem
@@ -63,6 +63,7 @@ def train(
         out,
         scenario="task",
         forward=lambda model, x, task: model(x, task),
+        masks=getattr(type(model), "subnetwork", None),
         name=name or f"{method} on {benchmark}",
         config=config,
         resume=True,
@@ -74,8 +75,8 @@ def train(
         progress.update(bar, total=len(tasks), completed=index, description=f"{method}: task {index + 1}/{len(tasks)}")
         # The checkpoint comes before the stage, so an interruption between the two loses no training.
         if index >= learned:
-            steps = iter(torch.linspace(index, index + 1, count_steps(len(task.train.y), settings)).tolist())
-            course = Course(settings, order, lambda left=steps: progress.update(bar, completed=next(left, None)))  # type: ignore[misc]
+            steps = count_steps(len(task.train.y), settings)
+            course = Course(settings, order, _ticker(progress, bar, index, steps))
             samples = Batch(task.train.x.to(device), task.columns(task.train.y).to(device), index)
             learn_task(model, learner, samples, course)
             checkpoint.save_checkpoint(saved, identity, index + 1, model, learner, order)
@@ -86,11 +87,18 @@ def train(
             classes=task.classes,
             class_names=task.class_names,
             task=index,
+            impressions=learner.impressions(),
         )
         if recorder.tasks_ended == index:
             raise UsageError(f"{out} could not be written. Free some space, and repeat the command to resume.")
     saved.unlink()
     progress.update(bar, total=len(tasks), completed=len(tasks), description=f"{method}: recorded")
+
+
+def _ticker(progress: Progress, bar: TaskID, task: int, steps: int) -> Callable[[], None]:
+    """Moves the bar through a task. It stops at the task's end, since some methods fit several times."""
+    places = (task + step / steps for step in range(1, steps + 1))
+    return lambda: progress.update(bar, completed=next(places, None))
 
 
 def configure(

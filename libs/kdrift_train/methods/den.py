@@ -84,7 +84,8 @@ class DEN(Growing):
 
 def selection(model: Gated, task: int) -> Tensors:
     """By layer, 1 for each unit from which a path of non-zero weights leads to the task's head."""
-    reads, found = model.net.heads[task].get_parameter("weight"), {}
+    reads: Tensor = model.net.heads[task].get_parameter("weight")
+    found = {}
     for name, layer in reversed(model.net.layers().items()):
         reached = (reads != 0).any(dim=0).view(len(layer.weight), -1).any(dim=1)
         found[name], reads = reached.to(layer.weight.dtype), layer.weight[reached]

@@ -4,7 +4,7 @@ Subnetwork", NeurIPS 2023."""
 from functools import partial
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import linear
 
@@ -31,8 +31,6 @@ class DSN(GateLearning):
     transfer_steps: PositiveInt = 50
     transfer_rate: PositiveFloat = 1e-5
 
-    _impressions: dict[int, tuple[Tensor, Tensor]] = PrivateAttr(default_factory=dict)
-
     def end_task(self, model: Gated, data: Batch) -> None:
         if not (self.transfer and data.task):
             return
@@ -43,11 +41,11 @@ class DSN(GateLearning):
         labels = soft_labels(class_similarity(rows), self.impression_count, self._generator)
         noise = torch.randn(len(labels), *data.x.shape[1:], generator=self._generator).to(labels)
         x = craft(partial(model, task=old), noise, labels, self.impression_steps, self.impression_rate)
-        self._impressions = {old: (x, labels)}
+        self._kept = {"old": torch.tensor(old), "x": x, "labels": labels}
         self.offer(model, old, data.task, x, labels)
 
     def impressions(self) -> dict[int, tuple[Tensor, Tensor]]:
-        return self._impressions
+        return {int(self._kept["old"]): (self._kept["x"], self._kept["labels"])} if self._kept else {}
 
     def offer(self, model: Gated, old: int, new: int, x: Tensor, labels: Tensor) -> bool:
         """Tune the old task's gates and head on impressions, and say whether the held-out ones let the change stand.
