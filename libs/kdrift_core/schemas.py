@@ -4,7 +4,7 @@ import unicodedata
 from datetime import datetime
 from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StringConstraints
 
 from kdrift_core.run.manifest import Scenario, Sha256
 
@@ -17,12 +17,12 @@ Role = Literal["viewer", "member", "admin"]
 Item = TypeVar("Item")
 
 
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+def _composed(text: object) -> object:
+    return unicodedata.normalize("NFC", text) if isinstance(text, str) else text
 
 
 _ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
-_TYPED = AfterValidator(_composed)
+_TYPED = BeforeValidator(_composed)
 Handle = Annotated[str, StringConstraints(pattern=r"^[\w.@-]*\w[\w.@-]*$", max_length=64), _TYPED]
 """The name of a user or of a token."""
 Line = Annotated[str, StringConstraints(strip_whitespace=True, pattern=_ONE_LINE, max_length=200), _TYPED]

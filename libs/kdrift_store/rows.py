@@ -35,7 +35,7 @@ def job_row(connection: Connection, job_id: str, *extra: ColumnElement[Any]) -> 
 def user_row(connection: Connection, name: str) -> Row[Any]:
     """A user."""
     query = select(users).where(users.c.name == unicodedata.normalize("NFC", name))
-    if name.isprintable() and (row := connection.execute(query).first()):
+    if "\0" not in name and (row := connection.execute(query).first()):
         return row
     raise NotFoundError(f"There is no user {name!r}. `kdrift admin users list` shows the names.")
 

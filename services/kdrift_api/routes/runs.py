@@ -22,8 +22,9 @@ router = APIRouter(prefix="/runs", tags=["runs"])
 )
 async def register_run(store: TheStore, user: TheUser, request: Request, response: Response) -> RunInfo:
     """Register a run whose blobs are uploaded, or add its new stages, and queue its jobs."""
-    manifest = await run_in_threadpool(parse_manifest, await request.body())
-    run, created = await run_in_threadpool(runs.register_run, store, manifest, user)
+    body = await request.body()
+    async with request.app.state.registering:
+        run, created = await run_in_threadpool(lambda: runs.register_run(store, parse_manifest(body), user))
     response.status_code = 201 if created else 200
     return run
 
@@ -39,8 +40,7 @@ def list_runs(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunInfo]:
     """Runs, newest first."""
-    # They are checked already, and composing their accents may since have made them longer than a `Line`.
-    wanted = RunFilter.model_construct(search=search, owner=owner, project=project, tag=tag)
+    wanted = RunFilter(search=search, owner=owner, project=project, tag=tag)
     return runs.list_runs(store, offset, limit, wanted)
 
 
