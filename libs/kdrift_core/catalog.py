@@ -104,6 +104,8 @@ class Spec:
     """It scores the stage on the other tasks too."""
     reads_stages: bool = True
     """False for an analysis of the data alone, whose result a new stage leaves as it is."""
+    reads_masks: bool = False
+    """It reads the masks and impressions, and is planned only for runs that have some."""
     kept: bool = True
     """False for a large result that no other analysis needs: `analyze` does not keep it in memory."""
     version: int = 1
@@ -116,7 +118,7 @@ ANALYSES: dict[str, Spec] = {
     "performance": Spec("run", _all_predictions, planned="always"),
     "label_drift": Spec("task", _task_predictions, planned="always"),
     "pictures": Spec("task", reads_stages=False),
-    "recovery": Spec("later pair", _before_and_after, RecoveryOptions, planned="worst stage"),
+    "recovery": Spec("later pair", _before_and_after, RecoveryOptions, planned="worst stage", version=2),
     "saliency": Spec("later pair", _before_and_after, SaliencyOptions),
     "attribution": Spec("later pair", _saliency, AttributionOptions, kept=False),
     "filter_information": Spec("later pair", options=InformationOptions, planned="when needed"),
@@ -125,4 +127,5 @@ ANALYSES: dict[str, Spec] = {
     "blame": Spec("later pair", _rankings, BlameOptions, planned="worst stage", all_tasks=True),
     "excitation": Spec("later pair", planned="when needed"),
     "repair": Spec("run", options=RepairOptions, planned="when needed"),
+    "subnetworks": Spec("run", reads_masks=True),
 }

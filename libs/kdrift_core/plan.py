@@ -119,6 +119,8 @@ class Planner:
         for name, spec in ANALYSES.items():
             if spec.planned == "when needed" or (spec.planned != "always" and not small):
                 continue
+            if spec.reads_masks and not self.manifest.has_subnetworks:
+                continue
             if spec.scope == "run":
                 units.append(self.unit(name))
                 continue
@@ -144,6 +146,7 @@ class Planner:
                     [self._tasks[task] for task in tasks],
                     [self._inputs(task, stage) for task in tasks for stage in stages if spec.reads_stages],
                     [self.key(need) for need in self.needs(unit)],
+                    *(self._subnetworks(stage) for stage in stages if spec.reads_masks),
                 ]
             )
         return self._keys[unit]
@@ -154,6 +157,11 @@ class Planner:
         # The task's own stage counts too: a task head comes from it.
         own = [self._stages[end] for end in self._ends[task : task + 1] if end < stage]
         return [self._stages[stage], evaluation.model_dump(), own]
+
+    def _subnetworks(self, stage: int) -> list[Any]:
+        record = self.manifest.stages[stage]
+        # The digest sorts keys, and the order of the layers counts.
+        return [record.model_dump(include=set(SUBNETWORK_FIELDS)), list(record.mask_shapes)]
 
     def priority(self, unit: Unit, performance: Result | None = None) -> int:
         """Lower goes first: the overview, then task by task, the most forgotten first once that is known."""

@@ -1,5 +1,6 @@
 """Recording masks and impressions."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -10,10 +11,13 @@ from torch import nn
 
 from kdrift_core import Recorder, open_run
 from kdrift_core.errors import InvalidRunError, UsageError
+from kdrift_core.plan import Planner
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.weights import dump_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::kdrift_core.errors.RecordingWarning")
+RELEASED_KEYS = "c8d57b7e9bcb20608c065b862948e478dde579ea479db31f750b8c3ca0c2785e"
+"""As the first release computes them. Raising the version of an analysis among them changes it."""
 DATA = (torch.linspace(-1, 1, 48).view(12, 4), torch.arange(12) % 2)
 PAIR = (torch.zeros(4, 4), torch.full((4, 2), 0.5))
 
@@ -102,15 +106,18 @@ def test_masks_change_the_key_of_no_other_job(tmp_path):
     plain, masked = record(tmp_path / "a", None, {}), record(tmp_path / "b", [[{"fc": [1, 0]}]], {0: PAIR})
     assert not any(word in (tmp_path / "a/manifest.json").read_text() for word in ("mask", "impressions"))
     units = plain.planner.initial()
+    assert masked.planner.initial() == [*units, masked.planner.unit("subnetworks")]
+    other = record(tmp_path / "c", [[{"fc": [0, 1]}]], {0: PAIR})
+    assert len({run.planner.key(run.planner.unit("subnetworks")) for run in (plain, masked, other)}) == 3
     assert list(map(plain.planner.key, units)) == list(map(masked.planner.key, units))
 
 
-def test_released_runs_serialise_as_they_did():
-    paths = list((Path(__file__).parents[1] / "data/format-1").rglob("manifest.json"))
-    assert paths
-    for path in paths:
-        manifest = RunFolder(path.parent).read_manifest()
-        assert manifest.model_dump_json(exclude_defaults=True) == path.read_text().strip()
+def test_a_released_run_has_the_manifest_and_the_job_keys_that_it_had():
+    folder = RunFolder(Path(__file__).parents[1] / "data/format-1")
+    planner = Planner(folder.read_manifest())
+    assert planner.manifest.model_dump_json(exclude_defaults=True) == folder.manifest_path.read_text().strip()
+    keys = "".join(map(planner.key, planner.initial()))
+    assert hashlib.sha256(keys.encode()).hexdigest() == RELEASED_KEYS
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_results_equal_those_of_analyze(server, client, http, new_run):
     client.request(run.id, "repair")
     settled(server, run.id)
     jobs = client.jobs(run.id)
-    assert {job.analysis for job in jobs} == set(ANALYSES)
+    assert {job.analysis for job in jobs} == {name for name, spec in ANALYSES.items() if not spec.reads_masks}
     for job in jobs:
         assert (job.state, job.progress, job.attempt) == ("succeeded", 1, 1)
         served = client.result(run.id, job.analysis, job.task, job.stage, **job.params)

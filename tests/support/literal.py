@@ -120,3 +120,34 @@ def path_integral(start, end, loss, steps):
         loss(model).backward()
         blame = {key: blame[key] + p.grad * moved[key] / steps for key, p in model.named_parameters()}
     return blame
+
+
+def subnetworks(stages):
+    """From `stages[stage][task][layer]`, whole masks: each stage's counts by layer, and its mask similarity."""
+    sets = [
+        [{name: set(map(tuple, np.argwhere(mask))) for name, mask in task.items()} for task in stage]
+        for stage in stages
+    ]
+    counts, similarities = {"new": [], "reused": [], "reserved": [], "free": []}, []
+    for index, tasks in enumerate(sets):
+        for rows in counts.values():
+            rows.append([])
+        for name, own in tasks[-1].items():
+            held = set().union(*(task[name] for task in sets[index - 1])) if index else set()
+            taken = set().union(*(task[name] for task in tasks))
+            found = len(own - held), len(own & held), len(taken - own), stages[index][-1][name].size - len(taken)
+            for rows, value in zip(counts.values(), found, strict=True):
+                rows[-1].append(value)
+        similarities.append(
+            [
+                [np.mean([len(a[k] & b[k]) / (np.sqrt(len(a[k]) * len(b[k])) or 1) for k in a]) for b in tasks]
+                for a in tasks
+            ]
+        )
+    return counts, similarities
+
+
+def class_similarity(rows):
+    """The cosine between each two rows; then each row of those is scaled to run from 0 to 1."""
+    cosines = [np.array([a @ b / np.sqrt((a @ a) * (b @ b)) for b in rows]) for a in rows]
+    return np.array([(row - row.min()) / (row.max() - row.min()) for row in cosines])

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
-from kdrift_core.numerics.images import as_images
+from kdrift_core.numerics.images import as_bytes, as_images
 from kdrift_core.results import Result
 
 BUDGET_BYTES = 64 * 2**20
@@ -18,9 +17,8 @@ SIDES = (16, 128)
 def compute(context: Context, options: Options) -> Result:
     """Stretch each channel's range over the test set to 0..255, which undoes the usual normalisation."""
     test, everything = context.test, np.arange(context.test.size)
-    channels, *space = as_images(context.probe()).shape[1:]
+    channels = as_images(context.probe()).shape[1]
     side = int(np.clip(math.sqrt(BUDGET_BYTES / (3 * test.size)), *SIDES))
-    size = [max(round(length * min(side / max(space), 1)), 1) for length in space]
     low, high = torch.full((channels, 1, 1), torch.inf), torch.full((channels, 1, 1), -torch.inf)
     for chunk in test.chunks(everything, 64):
         x = as_images(chunk).float().nan_to_num(0, 0, 0)
@@ -28,9 +26,5 @@ def compute(context: Context, options: Options) -> Result:
             low.minimum(x.amin((0, 2, 3))[:, None, None]),
             high.maximum(x.amax((0, 2, 3))[:, None, None]),
         )
-    parts = []
-    for chunk in test.chunks(everything, 64):
-        x = functional.adaptive_avg_pool2d(as_images(chunk).float(), (size[0], size[1]))
-        x = ((x - low) / (high - low) * 255).nan_to_num(0).round().clamp(0, 255).to(torch.uint8)
-        parts.append(functional.pad(x.movedim(1, 3), (0, int(channels == 2))))
+    parts = [as_bytes(as_images(chunk), low, high, side) for chunk in test.chunks(everything, 64)]
     return {"picture": torch.cat(parts).numpy()}

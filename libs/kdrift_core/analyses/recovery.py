@@ -123,12 +123,14 @@ def _features(trial: Trial, network: Network, layers: list[Layer]) -> Tensor:
 def _alignments(
     context: Context, own: Network, own_layers: list[Layer], later: Network, layers: list[Layer], seed: int
 ) -> Result:
-    """Linear CKA between the two stages' outputs of each layer that both have."""
+    """Linear CKA between the two stages' outputs of each layer that both have, without its unused filters."""
     x = context.test.inputs(balanced_sample(context.test.labels, CKA_SAMPLES, seed))
 
     def grams(network: Network, found: list[Layer]) -> dict[str, Tensor]:
-        found = [layer for layer in found if not layer.is_head]
-        values = reduce_layers(network, found, x, lambda outputs: centred_gram(outputs.transpose(0, 1).flatten(1)))
+        found = [layer for layer in found if not layer.is_head and layer.used.any()]
+        values = reduce_layers(
+            network, found, x, lambda outputs: centred_gram(outputs.transpose(0, 1).flatten(1)), used_only=True
+        )
         return dict(zip((layer.name for layer in found), values, strict=True))
 
     first, second = grams(own, own_layers), grams(later, layers)

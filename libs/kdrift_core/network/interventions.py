@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kdrift_core.network.buffers import statistics_keys
+from kdrift_core.network.buffers import mask_keys, statistics_keys
 from kdrift_core.network.execute import Network
 from kdrift_core.network.layers import Layer
 from kdrift_core.network.reach import reaching_parameters
@@ -74,16 +74,21 @@ def blocks(network: Network, head: set[str], most: int) -> dict[str, list[str]]:
             if source not in program.per_batch:
                 keys.update(dict.fromkeys(key for key in source_keys(network, source) if key not in head))
     groups: dict[str, list[str]] = defaultdict(list)
+    masks = mask_keys(network, [network.state])
     for key in keys:
         # A block is a path up to its first number, as in `layer2.1` or `blocks.7`; else the tensor's own module.
         parts = key.split(".")
         end = next((place + 1 for place, part in enumerate(parts) if part.isdigit()), max(len(parts) - 1, 1))
         name = ".".join(parts[:end])
-        # A normalisation or a token by itself goes with the block before it.
+        # A normalisation, a token or a mask by itself goes with the block before it.
         alone = (
             groups
             and name not in groups
-            and all(network.state[other].ndim < 2 for other in keys if other == name or other.startswith(f"{name}."))
+            and all(
+                network.state[other].ndim < 2 or other in masks
+                for other in keys
+                if other == name or other.startswith(f"{name}.")
+            )
         )
         groups[next(reversed(groups)) if alone else name].append(key)
     named = [part.tolist() for part in np.array_split(list(groups), most) if part.size]

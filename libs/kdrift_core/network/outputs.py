@@ -11,7 +11,9 @@ from kdrift_core.network.execute import Network
 from kdrift_core.network.layers import Layer
 
 
-def reduce_layers(network: Network, layers: list[Layer], x: Tensor, reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:
+def reduce_layers(
+    network: Network, layers: list[Layer], x: Tensor, reduce: Callable[[Tensor], Tensor], *, used_only: bool = False
+) -> list[Tensor]:
     """Reduce each layer's `outputs[filter, sample, feature]` as soon as they are whole, and let them go."""
     parts = list(network.batches(x, len(x)))
     owners = {call.step: (index, call) for index, layer in enumerate(layers) for call in layer.calls}
@@ -24,7 +26,8 @@ def reduce_layers(network: Network, layers: list[Layer], x: Tensor, reduce: Call
             outputs[step].append(call.by_sample(result).flatten(1, -2).movedim(2, 0))
             if call is layers[index].calls[-1] and len(outputs[step]) == len(parts):
                 uses = [_joined(outputs.pop(use.step), dim=1)[:, : len(x)] for use in layers[index].calls]
-                reduced[index] = reduce(_joined(uses, dim=2))
+                whole = _joined(uses, dim=2)
+                reduced[index] = reduce(whole[layers[index].used] if used_only else whole)
         return result
 
     for batch, _ in parts:

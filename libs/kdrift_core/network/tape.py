@@ -158,5 +158,15 @@ class Tape:
                 constants[f"c{new}"] = self._constants[old]
             args = [f"c{new}"] if entry.op == "constant" else renumbered(entry.args)
             kwargs = {name: renumbered(value) for name, value in entry.kwargs.items()}
-            nodes.append(Node(op=entry.op, args=args, kwargs=kwargs, module=entry.module))
+            nodes.append(Node(op=entry.op, args=args, kwargs=kwargs, module=self._module_of(entry)))
         return nodes, constants
+
+    def _module_of(self, entry: Entry) -> str:
+        """The caller; but `linear(x, fc.weight * mask)` is the layer `fc`, whichever module computes it."""
+        if entry.op.partition(".")[0] in ("linear", "convolution"):
+            weight = self.entries[entry.args[1]["node"]]
+            factors = [self.entries[index] for index in weight.inputs] if weight.op == "mul.Tensor" else []
+            keys = [factor.args[0] for factor in factors if factor.op == "parameter"]
+            if len(owners := [key.removesuffix(".weight") for key in keys if key.endswith(".weight")]) == 1:
+                return owners[0]
+        return entry.module

@@ -1,25 +1,50 @@
 """How alike the subnetworks of tasks are, and the classes of one task (DSN; Gao et al., 2023)."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+_BLOCK = 2**22
+
 
 def mask_similarity(masks: Sequence[Mapping[str, Tensor]]) -> Tensor:
-    """`[task, task]`: the cosine between two tasks' masks, averaged over the layers. An empty mask gives 0."""
-    layers = (torch.stack([task[name].flatten() for task in masks]).float() for name in masks[0])
-    return torch.stack([_cosines(layer) for layer in layers]).mean(dim=0)
+    """`[task, task]`: the cosine between two tasks' masks, averaged over the layers. An empty mask gives 0.
+
+    What a mask lacks of another's shape, at the end of each axis, counts as 0.
+    """
+    cosines = []
+    for name in masks[0]:
+        products = _products([task[name] for task in masks])
+        lengths = products.diagonal().sqrt().clamp(min=1e-12)
+        cosines.append(products / lengths / lengths[:, None])
+    return torch.stack(cosines).mean(dim=0).float()
 
 
 def class_similarity(rows: Tensor) -> Tensor:
     """`[class, class]`: the cosines between a head's `rows[class, feature]`, each row scaled to run from 0 to 1."""
-    cosines = _cosines(rows)
+    unit = normalize(rows, dim=1)
+    cosines = unit @ unit.T
     least, most = cosines.aminmax(dim=1, keepdim=True)
     return torch.where(most > least, (cosines - least) / (most - least), 1)
 
 
-def _cosines(rows: Tensor) -> Tensor:
-    unit = normalize(rows, dim=1)
-    return unit @ unit.T
+def corner(shape: Sequence[int]) -> tuple[slice, ...]:
+    """The index of the leading part of a tensor that has this shape."""
+    return tuple(map(slice, shape))
+
+
+def _products(masks: list[Tensor]) -> Tensor:
+    """`[mask, mask]`: inner products, a few rows at a time, since masks of weights have millions of entries."""
+    rows, *rest = (max(sizes) for sizes in zip(*(mask.shape for mask in masks), strict=True))
+    step = min(max(_BLOCK // (len(masks) * math.prod(rest)), 1), rows)
+    products = masks[0].new_zeros(len(masks), len(masks), dtype=torch.float64)
+    for start in range(0, rows, step):
+        block = masks[0].new_zeros(len(masks), step, *rest, dtype=torch.float32)
+        for place, mask in zip(block, masks, strict=True):
+            part = mask.detach()[start : start + step]
+            place[corner(part.shape)] = part
+        products += block.flatten(1) @ block.flatten(1).T
+    return products

@@ -189,6 +189,11 @@ class Manifest(Record):
         """Whether any stage records impressions of an old task."""
         return any(stage.impressions for stage in self.stages)
 
+    @property
+    def has_subnetworks(self) -> bool:
+        """Whether it has either."""
+        return self.has_masks or self.has_impressions
+
     def masks_at(self, stage: int) -> dict[int, dict[str, str]]:
         """By task and layer, the blob of each mask as it is at a stage. A layer that is absent is unused."""
         found: dict[int, dict[str, str | None]] = {}
