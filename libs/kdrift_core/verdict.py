@@ -9,6 +9,8 @@ from kdrift_core.results import Result
 from kdrift_core.run.manifest import Manifest
 
 NAMED_LAYERS = 3
+NO_LOSS = "No forgetting"
+"""The title where there is not even a loss to put down to noise."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Verdict:
     loss: str
     """How much was lost, and when."""
     cause: str | None = None
-    """A key of `CAUSES`; None while `recovery` is missing."""
+    """A key of `CAUSES`; None while there is a loss and `recovery` is missing."""
     title: str = ""
     evidence: list[str] = field(default_factory=list)
     layers: list[str] = field(default_factory=list)
@@ -61,6 +63,10 @@ def verdict(
         loss += f" It ends at {accuracy[-1]:.1%}."
     elif stage < len(names) - 1:
         loss += f" Training had diverged at {names[-1]}."
+    if after >= before:
+        gain = f"It gets {100 * (after - before):.1f} points more of its test set right than when it was learned."
+        evidence = [gain if after > before else "It gets exactly as many test samples right as when it was learned."]
+        return Verdict(name, names[stage], before, after, loss, "none", NO_LOSS, evidence)
     if recovery is None:
         return Verdict(name, names[stage], before, after, loss)
     cause = CAUSES[recovery["cause"]]
@@ -69,6 +75,11 @@ def verdict(
     return Verdict(
         name, names[stage], before, after, loss, recovery["cause"], cause.title, evidence, layers, where, cause.advice
     )
+
+
+def admitted(manifest: Manifest) -> str:
+    """What `new_classes` stands for. In the task scenario a task's classes never change, but its units may."""
+    return "new units and masks" if manifest.scenario == "task" else "new classes"
 
 
 def _evidence(recovery: Result) -> list[str]:
@@ -123,7 +134,9 @@ def _where(manifest: Manifest, task: int, blame: Result) -> tuple[list[str], lis
         named = (f"{'layer ' * layer[0].isdigit()}{layer} ({shares[layer]:.0%})" for layer in layers)
         sentences.append(f"Blame for the rise in loss: {', '.join(named)}.")
     if blame["new_classes"] >= 0.05 * rise:
-        sentences.append(f"Admitting the new classes accounts for {blame['new_classes'] / rise:.0%} of the rise.")
+        sentences.append(
+            f"Admitting the {admitted(manifest)} accounts for {blame['new_classes'] / rise:.0%} of the rise."
+        )
     # The share that is reported is fixed beforehand, so that it is no choice made on test data.
     place = blame["fractions"].tolist().index(0.02)
     curve, count = blame["restoration"][0], blame["reranked"][place].sum()

@@ -5,12 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from dash import dcc
 from dash import html as tags
 from dash.development.base_component import Component
 
 from kdrift_dashboard.theme import FONT, Theme
-from kdrift_dashboard.wording import shorten
+from kdrift_dashboard.wording import percent, shorten
 
 Trace = dict[str, Any]
 FADED = 0.15
@@ -61,6 +62,33 @@ def level(value: float, colour: str, across: str = "x") -> dict[str, Any]:
     other = "y" if across == "x" else "x"
     ends = {f"{across}ref": "paper", f"{across}0": 0, f"{across}1": 1, f"{other}0": value, f"{other}1": value}
     return ends | {"type": "line", "layer": "between", "line": {"color": colour, "width": 1, "dash": "3px,3px"}}
+
+
+def stage_band(theme: Theme, stage: int | None) -> list[dict[str, Any]]:
+    """The ground behind the chosen stage, on an axis of all stages."""
+    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
+    return [] if stage is None else [band | {"x0": stage - 0.25, "x1": stage + 0.25, "fillcolor": theme.tint}]
+
+
+def accuracy_axis(theme: Theme) -> dict[str, Any]:
+    """The axis of `accuracy_line`. Around a level line it would otherwise go beyond 100."""
+    return axis(theme, "Accuracy (%)", fixedrange=True, nticks=5, autorangeoptions={"clipmax": 100})
+
+
+def accuracy_line(name: str, stage_names: Sequence[str], accuracy: np.ndarray, line: dict[str, str]) -> Trace:
+    """`accuracy[stage]` in percent. A point's `customdata` is its stage."""
+    texts = (f"{stage}\n{name} {percent(value)}" for stage, value in zip(stage_names, accuracy, strict=True))
+    stages = np.arange(len(accuracy))
+    return {
+        "name": name,
+        "x": stages,
+        "y": 100 * accuracy,
+        "customdata": stages,
+        "mode": "lines+markers",
+        "cliponaxis": False,
+        "line": line | {"width": 1.5},
+        "marker": {"size": 6 if len(stages) <= 20 else 3},
+    } | hover(*texts)
 
 
 def titled(title: str, figure: Component, share: float = 1) -> Component:

@@ -6,7 +6,7 @@ from typing import Any
 from dash import dcc
 from plotly.io.json import to_json_plotly
 
-ATTRIBUTES = {"className": "class", "title": "title", "role": "role", "data-view": "data-view"}
+ATTRIBUTES = {"className": "class", "title": "title", **{name: name for name in ("role", "data-view", "src", "alt")}}
 """All others are dropped: ids would repeat, and events have nowhere to go."""
 
 
@@ -26,4 +26,4 @@ def markup(node: Any) -> str:
     values["style"] = ";".join(f"{name}:{value}" for name, value in props.get("style", {}).items())
     attributes = "".join(f' {name}="{escape(value)}"' for name, value in values.items() if value)
     tag = type(node).__name__.lower().replace("button", "span")
-    return f"<{tag}{attributes}>{markup(props.get('children'))}</{tag}>"
+    return f"<img{attributes}>" if tag == "img" else f"<{tag}{attributes}>{markup(props.get('children'))}</{tag}>"

@@ -36,7 +36,9 @@ def shell(view: View, content: list[Component] | None = None) -> Component:
 
 
 def on_show(view: View, scene: Scene) -> bool:
-    """False for a view of filters while another has its place."""
+    """False for a view of filters while another has its place, and for a view of what the run does not record."""
+    if not view.applies(scene.manifest):
+        return False
     return view.key not in MEASURES or view.key == (scene.selection.measure or next(iter(MEASURES)))
 
 

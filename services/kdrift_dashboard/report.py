@@ -21,7 +21,22 @@ from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Address
 from kdrift_dashboard.theme import LIGHT
 from kdrift_dashboard.view import View
-from kdrift_dashboard.views import blame, causes, forgetting, label_drift, recovery, restoration, summary, verdict
+from kdrift_dashboard.views import (
+    allocation,
+    blame,
+    capacity,
+    causes,
+    class_similarity,
+    forgetting,
+    impressions,
+    label_drift,
+    mask_similarity,
+    recovery,
+    restoration,
+    sequence,
+    summary,
+    verdict,
+)
 
 OVERVIEW = ((summary.VIEW, (4, 300)), (forgetting.VIEW, (4, 300)), (causes.VIEW, (4, 300)))
 FIGURES = (
@@ -69,6 +84,7 @@ def render_report(manifest: Manifest, results: Mapping[Address, Result]) -> str:
     """The page. It needs `performance` and each task's `recovery` at its worst stage.
 
     A task gets its figures if `FIGURE_NEEDS` are there for it. One that does not apply holds `NOT_APPLICABLE`.
+    With `subnetworks`, the page ends with a chapter on those.
     """
     scene = Scene(Computed(manifest, results), Selection(), LIGHT, Selection())
     scripts = [get_plotlyjs(), (PAGES / "report.js").read_text("utf-8")]
@@ -90,6 +106,20 @@ def _panels(scene: Scene) -> Iterator[Component]:
         yield _panel(verdict.VIEW, (12, 0), worst)
         if all(map(worst.job, FIGURE_NEEDS)):
             yield from (_panel(view, size, worst) for view, size in FIGURES)
+    if scene.job("subnetworks") and scene.ended:
+        yield html.H2("Subnetworks", className="chapter")
+        yield from (_panel(view, size, at) for view, size, at in _subnetworks(scene) if view.applies(scene.manifest))
+
+
+def _subnetworks(scene: Scene) -> Iterator[tuple[View, tuple[int, int], Scene]]:
+    stages = scene.manifest.stages
+    for view in (sequence.VIEW, capacity.VIEW, mask_similarity.VIEW):
+        yield view, (4, 300), scene.at(0, len(stages) - 1)
+    for task in range(len(scene.ended)):
+        for view in (allocation.VIEW, class_similarity.VIEW):
+            yield view, (6, 260), scene.at(task, len(stages) - 1)
+        for stage in (index for index, record in enumerate(stages) if task in record.impressions):
+            yield replace(impressions.VIEW, about="stage"), (12, 0), scene.at(task, stage)
 
 
 def _panel(view: View, size: tuple[int, int], scene: Scene) -> Component:

@@ -50,7 +50,10 @@ class Scene:
 
     def _worst_stage(self) -> str:
         performance = self.optional("performance")
-        return self.stage_names[performance["worst_stage"][self.task] if performance else -1]
+        stage = performance["worst_stage"][self.task] if performance else -1
+        # Where a task with a subnetwork never loses, the last stage has the most to show: all tasks' masks.
+        safe = performance and self.manifest.has_masks and performance["drop"][stage, self.task] <= 0
+        return self.stage_names[-1 if safe else stage]
 
     @property
     def task(self) -> int:
@@ -71,6 +74,11 @@ class Scene:
     def stages_on_offer(self) -> list[str]:
         """The names of the stages that can be chosen."""
         return self.stage_names[self.stages[0] :] if self.selection.task else []
+
+    def choice_of_stage(self, stage: int) -> dict[str, str]:
+        """The change that selects a stage; none if the chosen task was not yet learned there."""
+        name = self.stage_names[stage]
+        return {"stage": name} if name in self.stages_on_offer else {}
 
     def address(self, analysis: str) -> tuple[str | None, str | None] | None:
         """The task and stage that an analysis takes from the selection. None while one of them is open."""

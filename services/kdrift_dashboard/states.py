@@ -2,12 +2,16 @@
 
 from typing import Any, Literal
 
+import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.widgets import action, progress_bar
 from kdrift_dashboard.wording import time_left
+
+ROUNDING = 1e-5
+"""A network that has grown sums in another order, which moves a loss or a number of bits by less than this."""
 
 Kind = Literal["empty", "absent", "inapplicable", "queued", "running", "failed", "cancelled", "good"]
 
@@ -78,6 +82,35 @@ def no_forgetting_yet(scene: Scene) -> Component | None:
     if ends and ends[0] < len(scene.stage_names) - 1:
         return None
     return notice("inapplicable", "No later stage", "Forgetting needs a stage after the end of a task.")
+
+
+def unchanged(title: str, counted: str) -> Component:
+    """The good news that something has not changed for a task, and what was looked at."""
+    rest = "Gated-off units, masked weights and other tasks' parts do not count."
+    return notice("good", title, f"{counted}\n{rest}")
+
+
+def accuracy_kept(scene: Scene) -> bool:
+    """Whether the chosen task is known to be as accurate at the chosen stage as at its own, or more."""
+    performance = scene.optional("performance")
+    return performance is not None and bool(performance["drop"][scene.stage, scene.task] <= 0)
+
+
+def weights_kept(scene: Scene) -> bool:
+    """Whether every later stage is measured, and neither the weights that the task uses nor its loss have moved."""
+    if (drift := scene.optional("model_drift")) is None or len(scene.stages) < 2:
+        return False
+    losses, jumps = (drift[name][1, scene.stages[0] :] for name in ("true_loss", "new_classes"))
+    return bool(drift["dimensions"] == 0 and np.ptp(losses) < ROUNDING and np.abs(jumps).max() < ROUNDING)
+
+
+def information_kept(scene: Scene) -> bool:
+    """Whether every later stage is measured, and no filter that the task uses has gained or lost anything."""
+    if (result := scene.optional("information")) is None or len(scene.stages) < 2:
+        return False
+    delta = result["delta"][scene.stages[0] :]
+    known = np.isfinite(delta)
+    return bool(known.any() and (known == known[0]).all() and (np.abs(delta[known]) < ROUNDING).all())
 
 
 def no_forgotten_samples(scene: Scene) -> Component | None:

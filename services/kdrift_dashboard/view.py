@@ -7,6 +7,7 @@ from typing import Any, Literal
 from dash.development.base_component import Component
 from pydantic import BaseModel
 
+from kdrift_core.run.manifest import Manifest
 from kdrift_core.schemas import Job
 from kdrift_dashboard.scene import Scene
 
@@ -55,6 +56,8 @@ class View:
     """What a click or a lasso in its graphs selects."""
     usage: str = ""
     """What to click. It follows the hint, except in a report."""
+    applies: Callable[[Manifest], bool] = lambda _: True
+    """Whether a run has this panel at all."""
 
     @property
     def analyses(self) -> tuple[str, ...]:

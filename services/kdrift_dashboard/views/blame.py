@@ -8,9 +8,10 @@ from dash.development.base_component import Component
 
 from kdrift_core.filters import layer_sizes
 from kdrift_core.results import Result
+from kdrift_core.verdict import admitted
 from kdrift_dashboard.figures import Trace, axis, colour_bar, filter_axis, graph, hover, named_ticks
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import nothing_to_compare
+from kdrift_dashboard.states import ROUNDING, nothing_to_compare, unchanged, weights_kept
 from kdrift_dashboard.theme import scale
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, filter_tag, swatch
@@ -22,10 +23,23 @@ FILTERS_NAMED = 6
 KEYS_NAMED = 3
 
 
+def instead(scene: Scene) -> Component | None:
+    """Where nothing has moved, no job is needed to tell."""
+    if (state := nothing_to_compare(scene)) is not None or not weights_kept(scene):
+        return state
+    return _blameless(scene)
+
+
+def _blameless(scene: Scene) -> Component:
+    return unchanged("Nothing to blame", f"The loss of {scene.selection.task} has not moved, through any filter.")
+
+
 def draw(scene: Scene) -> list[Component | None]:
     """A row for each layer: its sum as a bar, beside its filters as a heat map."""
     blame, theme = scene.result("blame"), scene.theme
-    rows, sizes = _rows(blame), layer_sizes(blame)
+    rows, sizes = _rows(scene, blame), layer_sizes(blame)
+    if np.nanmax(np.abs([*blame["blame"], *(value for _, value in rows), blame["loss_rise"]])) < ROUNDING:
+        return [_blameless(scene)]
     layer, channel = scene.selection.layer, scene.selection.filter
     channel = channel if channel is not None and channel < sizes.get(layer or "", 0) else None
     across = filter_axis(theme, max(sizes.values()), channel)
@@ -51,14 +65,14 @@ def draw(scene: Scene) -> list[Component | None]:
     return [html.Div(tags, className="chips blamed") if worst else None, figure, key]
 
 
-def _rows(blame: Result) -> list[tuple[str, float]]:
+def _rows(scene: Scene, blame: Result) -> list[tuple[str, float]]:
     """The layers, then what has no filters. With the remainder they add up to the rise in loss."""
     order = np.argsort(-np.abs(blame["other_blame"]), kind="stable")
     rows = list(zip(blame["layers"], blame["layer_blame"], strict=True))
     rows += [(blame["other_names"][index], blame["other_blame"][index]) for index in order[:KEYS_NAMED]]
     if len(order) > KEYS_NAMED:
         rows.append(("other parameters", blame["other_blame"][order[KEYS_NAMED:]].sum()))
-    return [*rows, ("new classes", blame["new_classes"])] if abs(blame["new_classes"]) > 1e-6 else rows
+    return [*rows, (admitted(scene.manifest), blame["new_classes"])] if abs(blame["new_classes"]) > 1e-6 else rows
 
 
 def _bars(scene: Scene, rows: list[tuple[str, float]]) -> Trace:
@@ -122,8 +136,9 @@ VIEW = View(
     draw=draw,
     size=(9, 500),
     needs=("blame",),
+    watches=lambda scene: [scene.job("model_drift")],
     follows=("layer", "filter"),
     about="stage",
-    instead=nothing_to_compare,
+    instead=instead,
     pick=pick,
 )

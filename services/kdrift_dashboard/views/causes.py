@@ -37,7 +37,9 @@ def draw(scene: Scene) -> list[Component | None]:
     if performance["diverged"].any():
         return [notice("inapplicable", "Training diverged", "What was lost there cannot be measured."), table]
     if all(one.cause == "none" or one.after >= one.before for one in found):
-        return [notice("good", "Nothing forgotten", "No loss beyond sampling noise."), table]
+        noise = any(one.after < one.before for one in found)
+        detail = "No loss beyond sampling noise." if noise else "No task lost accuracy."
+        return [notice("good", "Nothing forgotten", detail), table]
     return [table]
 
 

@@ -7,7 +7,7 @@ from dash.development.base_component import Component
 from kdrift_core.filters import layer_sizes
 from kdrift_dashboard.images import picture_url
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import job_notice, nothing_to_compare, notice
+from kdrift_dashboard.states import information_kept, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import swatch
 from kdrift_dashboard.wording import number
@@ -17,6 +17,8 @@ def instead(scene: Scene) -> Component | None:
     """Nothing is computed until a filter is chosen."""
     if (state := nothing_to_compare(scene)) is not None or None not in (scene.selection.layer, scene.selection.filter):
         return state
+    if information_kept(scene):
+        return notice("good", "No filter to inspect", f"Each tells as much about {scene.selection.task} as it did.")
     return notice("empty", "No filter chosen", "Click a cell of the heat map.")
 
 
@@ -76,6 +78,7 @@ VIEW = View(
     size=(3, 500),
     needs=("label_drift",),
     asks=asks,
+    watches=lambda scene: [scene.job("information")],
     follows=("layer", "filter"),
     about="stage",
     instead=instead,

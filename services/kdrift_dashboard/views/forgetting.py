@@ -19,6 +19,8 @@ def draw(scene: Scene) -> list[Component | None]:
     """One column of dots for each task that has ended."""
     performance, theme = scene.result("performance"), scene.theme
     lost = 100 * performance["drop"][:, : len(scene.ended)]
+    if not np.nan_to_num(lost).any() and not performance["diverged"].any():
+        return [notice("good", "Nothing forgotten", "Every task keeps exactly its accuracy, at every later stage.")]
     final = {"x": np.arange(len(scene.ended)), "y": lost[-1], "mode": "lines", "hoverinfo": "skip"}
     traces = [final | {"line": {"dash": "4px,4px", "width": 1.2, "color": theme.muted}}, _dots(scene, lost)]
     if scene.stage is not None and np.isfinite(lost[scene.stage, scene.task]):

@@ -9,7 +9,7 @@ from dash.development.base_component import Component
 from kdrift_core.results import Result
 from kdrift_dashboard.figures import Trace, axis, colour_bar, filter_axis, graph, hover, named_ticks, plain
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import no_later_stage, notice
+from kdrift_dashboard.states import information_kept, no_later_stage, notice, unchanged
 from kdrift_dashboard.theme import scale, translucent
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, menu, swatch
@@ -41,6 +41,10 @@ def draw(scene: Scene) -> list[Component | None]:
     result, changes = scene.result("information"), _by_layer(scene)
     if not any(values.size for values in changes.values()):
         return [notice("inapplicable", "Nothing to compare", "No filter has a value at a later stage.")]
+    if information_kept(scene):
+        used = np.isfinite(result["delta"][scene.stages[0]])
+        counted = f"{scene.selection.task} uses {used.sum():,} of {count(len(used), 'filter')}, and none has changed."
+        return [unchanged("No information lost", counted)]
     layer = _layer(scene, changes)
     filters = np.flatnonzero(result["filter_layer"] == result["layers"].index(layer))
     # One scale for all layers, which a few outliers do not wash out.

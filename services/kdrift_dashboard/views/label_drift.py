@@ -6,7 +6,7 @@ import numpy as np
 from dash.development.base_component import Component
 
 from kdrift_dashboard.class_rows import Row, class_rows
-from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, plain
+from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, plain, stage_band
 from kdrift_dashboard.flows import NODE_WIDTH, SPOTS, Sankey
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_later_stage, notice
@@ -52,12 +52,7 @@ def draw(scene: Scene) -> list[Component | None]:
     # A kind is a true class, twice over: its samples that are selected, then those that are not.
     sankey = Sankey(paths.row, 2 * paths.label + ~scene.chosen(paths.sample, paths.label))
     names = [scene.stage_names[stage] for stage in paths.stages]
-    band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
-    bands = [
-        band | {"x0": column - 0.25, "x1": column + 0.25, "fillcolor": theme.tint}
-        for column, stage in enumerate(paths.stages)
-        if stage == scene.stage
-    ]
+    bands = stage_band(theme, paths.stages.index(scene.stage) if scene.stage in paths.stages else None)
     bars, fixed = _bars(scene, paths), {"fixedrange": True, "showgrid": False}
     figure = graph(
         "labels",

@@ -7,8 +7,10 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_core.verdict import admitted
 from kdrift_dashboard.figures import Trace, axis, colour_bar, graph, hover, named_ticks, plain, ring
 from kdrift_dashboard.scene import Scene
+from kdrift_dashboard.states import unchanged, weights_kept
 from kdrift_dashboard.theme import scale, translucent
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, sends
@@ -28,6 +30,10 @@ def draw(scene: Scene) -> list[Component | None]:
     drift, theme = scene.result("model_drift"), scene.theme
     splits = [0, 1] if scene.manifest.tasks[scene.task].train else [1]
     dimensions, traces = drift["dimensions"], []
+    if weights_kept(scene):
+        loss = number(drift["true_loss"][1, -1])
+        counted = f"No weight that {scene.selection.task} uses has moved: its test loss stays at {loss}."
+        return [unchanged("No drift", counted)]
     layout: dict[str, Any] = {"annotations": [], "margin": {"l": 8, "r": 8, "t": 22, "b": 8}}
     for place, split in enumerate(splits):
         suffix, width = str(place + 1) if place else "", 1 / len(splits)
@@ -45,7 +51,7 @@ def draw(scene: Scene) -> list[Component | None]:
         layout["yaxis2"] |= {"matches": "y", "showticklabels": False, "title": None}
     tools = ("zoom2d", "pan2d", "resetScale2d") if dimensions else ()
     figure = graph("model", theme, traces, (scene.selection.run, scene.task), tools, **layout)
-    return [figure, _table(scene, drift, splits), _trust(drift)]
+    return [figure, _table(scene, drift, splits), _trust(scene, drift)]
 
 
 def _axes(scene: Scene, drift: Result) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -140,7 +146,7 @@ def _table(scene: Scene, drift: Result, splits: list[int]) -> Component:
         columns[f"{SPLITS[split]} true"] = drift["true_loss"][split]
         columns[f"{SPLITS[split]} plane"] = drift["plane_loss"][split]
     if (np.abs(drift["new_classes"][1]) > 1e-6).any():
-        columns["New classes"] = drift["new_classes"][1]
+        columns[admitted(scene.manifest).capitalize()] = drift["new_classes"][1]
     rows = [
         html.Tr(
             [
@@ -156,13 +162,16 @@ def _table(scene: Scene, drift: Result, splits: list[int]) -> Component:
     return html.Div(html.Table([html.Thead(head), html.Tbody(rows)]), className="scroll checkpoints")
 
 
-def _trust(drift: Result) -> Component:
+def _trust(scene: Scene, drift: Result) -> Component:
     if drift["dimensions"] == 0:
-        return caption("The weights have not moved from the task's own stage.", *drift["notes"])
+        return caption("The weights that reach the task have not moved from its own stage.", *drift["notes"])
+    remasked = any(scene.task in stage.masks for stage in scene.manifest.stages[scene.stages[0] + 1 :])
     shape = "plane" if drift["dimensions"] == 2 else "line"
     error = f"Interpolation error {percent(drift['error'])} from {count(drift['nodes'], 'node')}"
     return caption(
         f"The {shape} explains {percent(np.nansum(drift['explained']))} of the variance",
+        "Only weights that reach the task count",
+        "Its masks changed; the plane has the last ones" if remasked else None,
         error if drift["converged"] else html.Span(f"{error}, above the tolerance", className="harm"),
         f"{count(drift['masked'], 'cell')} not finite, left blank" if drift["masked"] else None,
         *drift["notes"],

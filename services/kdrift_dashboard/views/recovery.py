@@ -10,7 +10,7 @@ from kdrift_core.causes import INTERVENTIONS
 from kdrift_core.results import Result
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, named_ticks, titled
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import nothing_to_compare
+from kdrift_dashboard.states import accuracy_kept, nothing_to_compare, notice
 from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import caption, swatch
@@ -19,6 +19,13 @@ from kdrift_dashboard.wording import number, percent, points
 YARDSTICKS = ("before", "given_task_before", "probe_before", "probe_random")
 """These are measured on another network than the later one, so they recover nothing."""
 MARGIN = 0.04
+
+
+def instead(scene: Scene) -> Component | None:
+    """Without a loss, every intervention would lie on one line."""
+    if (state := nothing_to_compare(scene)) is not None or not accuracy_kept(scene):
+        return state
+    return notice("good", "Nothing to recover", f"{scene.selection.task} has lost no accuracy.")
 
 
 def draw(scene: Scene) -> list[Component | None]:
@@ -128,6 +135,7 @@ VIEW = View(
     draw=draw,
     size=(12, 330),
     needs=("recovery",),
+    watches=lambda scene: [scene.job("performance")],
     about="stage",
-    instead=nothing_to_compare,
+    instead=instead,
 )

@@ -15,6 +15,9 @@ def instead(scene: Scene) -> Component | None:
     """A repair is searched for only on request."""
     if (state := no_forgetting_yet(scene)) is not None or scene.job("repair"):
         return state
+    performance = scene.optional("performance")
+    if performance is not None and (performance["drop"][-1, : len(scene.ended)] <= 0).all():
+        return notice("good", "Nothing to repair", f"At {scene.stage_names[-1]}, no task has lost accuracy.")
     detail = f"Take filters of {scene.stage_names[-1]} back from earlier stages, where that helps all tasks on average."
     return notice("absent", "Not computed", detail, compute(scene, "Find a repair", "repair", primary=True))
 
@@ -62,5 +65,6 @@ VIEW = View(
     draw=draw,
     size=(4, 340),
     needs=("repair",),
+    watches=lambda scene: [scene.job("performance")],
     instead=instead,
 )

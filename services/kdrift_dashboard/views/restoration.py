@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, plain, titled
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import nothing_to_compare, notice
+from kdrift_dashboard.states import accuracy_kept, nothing_to_compare, notice
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
 from kdrift_dashboard.wording import count, percent, shorten
@@ -26,10 +26,11 @@ RANKINGS = {
 
 def instead(scene: Scene) -> Component | None:
     """Curves of a task that lost nothing would show only noise."""
-    recovery = scene.optional("recovery")
-    if (state := nothing_to_compare(scene)) is not None or recovery is None or recovery["cause"] != "none":
+    recovery, kept = scene.optional("recovery"), accuracy_kept(scene)
+    if (state := nothing_to_compare(scene)) is not None or not (kept or (recovery and recovery["cause"] == "none")):
         return state
-    return notice("good", "Nothing to restore", f"{scene.selection.task} has lost no more than sampling noise.")
+    lost = "no accuracy" if kept else "no more than sampling noise"
+    return notice("good", "Nothing to restore", f"{scene.selection.task} has lost {lost}.")
 
 
 def draw(scene: Scene) -> list[Component | None]:
@@ -105,6 +106,7 @@ VIEW = View(
     size=(8, 340),
     needs=("blame",),
     extras=("recovery",),
+    watches=lambda scene: [scene.job("performance")],
     about="stage",
     instead=instead,
     pick=pick,

@@ -5,12 +5,11 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
-from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, ring
+from kdrift_dashboard.figures import accuracy_axis, accuracy_line, axis, graph, named_ticks, ring
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, class_chips, swatch, toggle
-from kdrift_dashboard.wording import percent
 
 
 def draw(scene: Scene) -> list[Component | None]:
@@ -41,10 +40,14 @@ def draw(scene: Scene) -> list[Component | None]:
 def _accuracy(scene: Scene, performance: Result) -> list[Component | None]:
     theme, both = scene.theme, scene.manifest.scenario == "class"
     accuracy = performance["accuracy"][:, scene.task]
-    traces = [_line(scene, "All seen classes" if both else "Accuracy", accuracy, {"color": theme.text})]
+    traces = [
+        accuracy_line("All seen classes" if both else "Accuracy", scene.stage_names, accuracy, {"color": theme.text})
+    ]
     if both:
         given = performance["accuracy_given_task"][:, scene.task]
-        traces.append(_line(scene, "Given the task", given, {"color": theme.missing, "dash": "dot"}))
+        traces.append(
+            accuracy_line("Given the task", scene.stage_names, given, {"color": theme.missing, "dash": "dot"})
+        )
     if scene.stage is not None and np.isfinite(accuracy[scene.stage]):
         traces.append(ring(theme, scene.stage, 100 * accuracy[scene.stage], 14))
     span = [-0.4, len(accuracy) - 0.6]
@@ -54,29 +57,15 @@ def _accuracy(scene: Scene, performance: Result) -> list[Component | None]:
         traces,
         (scene.selection.run, scene.task),
         xaxis=axis(theme, range=span, showgrid=False, fixedrange=True, **named_ticks(scene.stage_names, 6, 8)),
-        yaxis=axis(theme, "Accuracy (%)", fixedrange=True, nticks=5),
+        yaxis=accuracy_axis(theme),
     )
     key = caption(*([swatch(trace["line"]["color"]), trace["name"]] for trace in traces if "line" in trace))
     return [figure, key if both else None]
 
 
-def _line(scene: Scene, name: str, accuracy: np.ndarray, line: dict[str, str]) -> Trace:
-    texts = (f"{stage}\n{name} {percent(value)}" for stage, value in zip(scene.stage_names, accuracy, strict=True))
-    stages = np.arange(len(accuracy))
-    return {
-        "name": name,
-        "x": stages,
-        "y": 100 * accuracy,
-        "customdata": stages,
-        "mode": "lines+markers",
-        "line": line | {"width": 1.5},
-        "marker": {"size": 6 if len(stages) <= 20 else 3},
-    } | hover(*texts)
-
-
 def pick(scene: Scene, marks: list[Point]) -> Changes:
     """A point is a stage, unless the task was not yet learned there."""
-    return {"stage": scene.stage_names[marks[0].custom]} if marks[0].custom in scene.stages else {}
+    return scene.choice_of_stage(marks[0].custom)
 
 
 VIEW = View(

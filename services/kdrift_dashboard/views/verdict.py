@@ -15,7 +15,7 @@ def draw(scene: Scene) -> list[Component | None]:
     found = verdict(scene.manifest, scene.result("performance"), scene.task, scene.stage or 0, recovery, blame)
     forgotten = found.cause not in (None, "none")
     rows = {
-        "Evidence": " ".join(found.evidence) if recovery else [job_notice(scene, "recovery")],
+        "Evidence": " ".join(found.evidence) if found.cause else [job_notice(scene, "recovery")],
         "Where": (" ".join(found.where) if blame else [job_notice(scene, "blame")]) if forgotten else "",
         "Try": found.advice,
     }
