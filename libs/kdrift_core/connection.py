@@ -25,6 +25,8 @@ class Connection:
             base_url=self.url + API_PREFIX,
             headers={"Authorization": f"Bearer {token}"},
             timeout=httpx.Timeout(300, connect=5),
+            # Uvicorn closes a connection after five idle seconds, and a request sent just then would be lost.
+            limits=httpx.Limits(max_connections=100, keepalive_expiry=2),
         )
 
     def __enter__(self) -> Self:

@@ -16,6 +16,8 @@ from numba import njit
 _STEP = 1.1
 _NODES = np.exp(np.arange(-15.4, 16, _STEP))
 _compiled = njit(nogil=True, fastmath=True, error_model="numpy", cache=True)
+# As functions of their own, these round otherwise in the process that compiles them than in one that loads the cache.
+_inlined = njit(inline="always")
 
 
 @_compiled
@@ -40,7 +42,7 @@ def block_entropy(kernels: np.ndarray, members: np.ndarray) -> np.ndarray:
     return found
 
 
-@_compiled
+@_inlined
 def _reduce(a: np.ndarray, work: np.ndarray, diagonal: np.ndarray, squares: np.ndarray) -> None:
     """Fill the diagonal and the squared off-diagonal of a tridiagonal matrix with the eigenvalues of `a`.
 
@@ -73,7 +75,7 @@ def _reduce(a: np.ndarray, work: np.ndarray, diagonal: np.ndarray, squares: np.n
             v[j], w[j] = u[j], p[j] - half * u[j] if j < last else np.float32(0)
 
 
-@_compiled
+@_inlined
 def _integrate(diagonal: np.ndarray, squares: np.ndarray) -> float:
     size, trace = len(diagonal), diagonal.sum()
     inverse, slope, total = np.zeros(len(_NODES)), np.zeros(len(_NODES)), np.zeros(len(_NODES))
