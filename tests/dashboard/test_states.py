@@ -54,9 +54,9 @@ def test_a_job_is_followed_through_every_state_until_the_views_fill_in(tab, idle
     model.get_by_role("button", name="Retry").click()
 
     idle.start_worker()
-    expect(model.locator(".main-svg").first).to_be_visible(timeout=120_000)
+    expect(model).to_contain_text("No drift", timeout=120_000)
     expect(tab.page.locator("#status")).to_contain_text("jobs done", timeout=120_000)
-    tab.plot("filters")
+    expect(tab.panel("information")).to_contain_text("No information lost")
     asked = len(tab.requests)
     tab.page.wait_for_timeout(2500)
     assert tab.requests[asked:] == []
