@@ -1,5 +1,6 @@
 """Batches, threads and shortcuts change the time, and never the result."""
 
+import math
 import subprocess
 import sys
 import threading
@@ -17,6 +18,7 @@ from kdrift_core.errors import KdriftError
 from kdrift_core.network import pace
 from kdrift_core.network.suffix import Suffix
 from kdrift_core.numerics import entropy
+from kdrift_core.numerics.determinants import determinant_entropy
 from kdrift_core.numerics.gradients import Use, mean_absolute_gradient
 from kdrift_core.numerics.patches import Window
 from kdrift_core.numerics.products import linear
@@ -130,3 +132,17 @@ def test_the_benchmarks_run_and_agree_with_their_peers_without_the_service_packa
     table = subprocess.run([sys.executable, "-c", code, *options], capture_output=True, text=True, check=True).stdout
     assert table.count("| KnowledgeDrift |") == 4
     assert all(peer in table for peer in ("Opacus", "BackPACK", "torch.func", "batched eigvalsh", "25 x 25"))
+
+
+@pytest.mark.parametrize("size", [1, 7, 100, 500])
+@pytest.mark.parametrize("features", [1, 3, 300])
+def test_the_entropy_from_determinants_is_that_of_the_eigenvalues(size, features):
+    x = torch.randn(4, size, features, dtype=torch.float64)
+    x[0], x[1] = 0, 100 * x[1]
+    exact = (-(torch.cdist(x, x) ** 2) / features).exp() / (2 * size)
+    expected = torch.special.entr(torch.linalg.eigvalsh(exact).clamp(min=0)).sum(dim=1) / math.log(2)
+    torch.testing.assert_close(determinant_entropy(exact.float()), expected, atol=1e-4, rtol=0)
+
+
+def test_the_entropy_from_determinants_outlasts_an_eigenvalue_below_zero():
+    assert determinant_entropy(torch.tensor([0.5, 0.5, -3e-6]).diag()) == pytest.approx(1, abs=1e-3)

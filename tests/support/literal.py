@@ -33,7 +33,7 @@ def attribution(model, weights, x, target, columns, mean, sd, form="paper"):
         a, b = z, z.detach().clone()
         b[b.argsort(descending=True)[:10]] *= 100
     if not a.any():
-        return torch.zeros(x.shape[1:], dtype=x.dtype)
+        return x.new_zeros(x.shape[1:])
     (gradient,) = torch.autograd.grad(a @ b / (a.norm() * b.norm()), x)
     return gradient.abs().amax(dim=0)
 

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kdrift_core.numerics.determinants import determinant_entropy
 from kdrift_core.numerics.products import product
 
 _HAS_NUMBA = find_spec("numba") is not None
@@ -56,6 +57,9 @@ def _blocks_entropy(kernel: Tensor, blocks: list[Tensor], alpha: float) -> Tenso
         from kdrift_core.numerics.tridiagonal import block_entropy
 
         return torch.from_numpy(np.sum([block_entropy(kernel.numpy(), rows) for b in blocks for rows in b.numpy()], 0))
+    if alpha == 1 and kernel.is_cuda:
+        parts = (kernel[:, b[:, :, None], b[:, None, :]].double() / kernel.shape[1] for b in blocks)
+        return torch.cat([determinant_entropy(part) for part in parts], dim=1).sum(dim=1)
     # Below order 1, rounding errors in the small eigenvalues would dominate their powers.
     kernel = kernel.double() if alpha < 1 else kernel
     spectra = [torch.linalg.eigvalsh(kernel[:, b[:, :, None], b[:, None, :]]).flatten(1) for b in blocks]
