@@ -40,14 +40,17 @@ MNIST = {
 _ALEXNET = Settings(
     network="alexnet", width=64, dropout=0.5, learning_rate=0.05, decay=True, batch_size=64, epochs=50, validation=0.1
 )
+_FEW_UNITS: dict[str, Any] = {"sparsity": 2, "learning_rate": 0.1}
 IMAGES = {
     "small": Preset(
         _ALEXNET.model_copy(update={"width": 24, "epochs": 15, "dropout": 0.2}),
         {
-            "dsn": {"impression_count": 100, "impression_steps": 150, "impression_rate": 0.1},
+            "dsn": _FEW_UNITS | {"impression_count": 100, "impression_steps": 150, "impression_rate": 0.1},
+            "ewc": {"strength": 100},
+            "hat": _FEW_UNITS,
             "supsup": _SCORES,
             "wsn": _SCORES,
         },
     ),
-    "paper": Preset(_ALEXNET, {"supsup": _SCORES, "wsn": _SCORES}),
+    "paper": Preset(_ALEXNET, {"ewc": {"strength": 100}, "supsup": _SCORES, "wsn": _SCORES}),
 }

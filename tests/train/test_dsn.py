@@ -14,7 +14,13 @@ from kdrift_train.shared.impressions import BETAS, TEMPERATURE, craft, mismatch,
 from tests.train.lessons import SIDE, Student
 
 pytestmark = pytest.mark.usefixtures("float64")
-QUICK = {"impression_count": 60, "impression_steps": 40, "impression_rate": 0.1, "transfer_rate": 0.01}
+QUICK = {
+    "impression_count": 60,
+    "impression_steps": 40,
+    "impression_rate": 0.1,
+    "transfer_rate": 0.01,
+    "gate_steps": 10,
+}
 
 
 def cosine(a, b):

@@ -16,16 +16,18 @@ pytestmark = pytest.mark.usefixtures("float64")
 
 def literal_fisher(model, data):
     model.eval()
-    total = dict.fromkeys(model.body(), 0)
+    total = dict.fromkeys(model.shared_parameters(), 0)
     for x, y in zip(data.x, data.y, strict=True):
         loss = cross_entropy(model(x[None], data.task), y[None])
-        for key, gradient in zip(total, torch.autograd.grad(loss, list(model.body().values())), strict=True):
+        for key, gradient in zip(
+            total, torch.autograd.grad(loss, list(model.shared_parameters().values())), strict=True
+        ):
             total[key] = total[key] + gradient**2 / len(data.y)
     return total
 
 
 def body(student):
-    return {key: value.detach().clone() for key, value in student.model.body().items()}
+    return {key: value.detach().clone() for key, value in student.model.shared_parameters().items()}
 
 
 @pytest.mark.parametrize("network", WIDTHS)
@@ -43,7 +45,9 @@ def test_ewc_descends_the_loss_plus_the_summed_fisher_times_the_distance_from_th
     for _ in range(3):
         literal.zero_grad()
         pull = sum(
-            (f[key] * (value - last[key]) ** 2).sum() for f in importance for key, value in literal.body().items()
+            (f[key] * (value - last[key]) ** 2).sum()
+            for f in importance
+            for key, value in literal.shared_parameters().items()
         )
         (cross_entropy(literal(data.x, 2), data.y) + 50 / 2 * pull).backward()
         torch.optim.SGD(literal.parameters(), 0.05).step()

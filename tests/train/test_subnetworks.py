@@ -37,7 +37,7 @@ def test_every_method_learns_each_task(name):
     assert min(student.learn(task).accuracy(task) for task in range(2)) > 0.8
 
 
-@pytest.mark.parametrize("name", [*ISOLATING.keys() - {"separate"}, "den"])
+@pytest.mark.parametrize("name", sorted({*ISOLATING, "den"} - {"separate"}))
 def test_a_resnet_is_refused_with_the_remedy(name):
     with pytest.raises(UsageError, match="--network mlp"):
         Student(METHODS[name](), "resnet18")
@@ -174,7 +174,7 @@ def test_dens_split_gives_the_old_task_its_units_back():
     old, biases = (
         {name: getattr(each, key).detach().clone() for name, each in layers.items()} for key in ("weight", "bias")
     )
-    for parameter in student.model.net.body().values():
+    for parameter in student.model.net.shared_parameters().values():
         parameter.detach().add_(0.1 * torch.randn_like(parameter))
     drifted = layers["fc1"].weight.detach().clone()
     student.method._split(student.model, old, biases, task=1)

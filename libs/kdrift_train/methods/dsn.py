@@ -18,7 +18,6 @@ from kdrift_train.structures.gated import Gated
 HELD_OUT = 0.2
 _CLOSED = -0.01
 """The embedding of an offered gate at the start."""
-_STEPS_TO_OPEN = 10
 
 
 class DSN(GateLearning):
@@ -30,6 +29,8 @@ class DSN(GateLearning):
     impression_rate: PositiveFloat = 0.01
     transfer_steps: PositiveInt = 50
     transfer_rate: PositiveFloat = 1e-5
+    gate_steps: PositiveInt = 40
+    """How many steps the gate with the steepest slope takes to open."""
 
     def end_task(self, model: Gated, data: Batch) -> None:
         if not (self.transfer and data.task):
@@ -83,7 +84,7 @@ class DSN(GateLearning):
             optimiser.step()
             # Not Adam, which would open every gate of the right sign at once.
             for embedding, slope in zip(embeddings.values(), slopes, strict=True):
-                embedding.detach().add_(slope / slope.abs().max().clamp(min=1e-30), alpha=_CLOSED / _STEPS_TO_OPEN)
+                embedding.detach().add_(slope / slope.abs().max().clamp(min=1e-30), alpha=_CLOSED / self.gate_steps)
 
         with torch.no_grad():
             assert best is not None

@@ -9,4 +9,4 @@ class MeanIMM(Merging):
     """All tasks' solutions count the same."""
 
     def weights(self, model: MultiHead, data: Batch) -> Tensors:
-        return {key: value.new_ones(()) for key, value in model.body().items()}
+        return {key: value.new_ones(()) for key, value in model.shared_parameters().items()}

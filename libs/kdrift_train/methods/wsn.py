@@ -30,7 +30,7 @@ class WSN(ScoreLearning):
         super().learn(model, data, course)
 
     def trained(self, model: Masked, task: int) -> list[Tensor]:
-        shared = [value for key, value in model.net.body().items() if key.endswith("weight") or not task]
+        shared = [value for key, value in model.net.shared_parameters().items() if key.endswith("weight") or not task]
         return [*super().trained(model, task), *shared]
 
     def after_backward(self, model: Masked, batch: Batch) -> None:

@@ -24,7 +24,7 @@ class MultiHead(nn.Module):
         """Give each of `tasks` tasks a head with `classes` outputs."""
         self.heads = nn.ModuleList(nn.Linear(features, classes) for _ in range(tasks))
 
-    def body(self) -> dict[str, nn.Parameter]:
+    def shared_parameters(self) -> dict[str, nn.Parameter]:
         """The parameters that all tasks share."""
         return {key: value for key, value in self.named_parameters() if not key.startswith("heads.")}
 

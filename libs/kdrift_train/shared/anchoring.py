@@ -24,7 +24,7 @@ class Anchored(Method[MultiHead]):
 
     def learn(self, model: MultiHead, data: Batch, course: Course) -> None:
         self._springs = []
-        for key, parameter in model.body().items() if self._kept else ():
+        for key, parameter in model.shared_parameters().items() if self._kept else ():
             last = self._kept[f"last.{key}"]
             parameter.detach().copy_(last)
             # A stiffer spring would overshoot its anchor in one step, and then diverge.
@@ -38,7 +38,7 @@ class Anchored(Method[MultiHead]):
             parameter.grad.addcmul_(stiffness, parameter - last)
 
     def end_task(self, model: MultiHead, data: Batch) -> None:
-        self._kept |= {f"last.{key}": value.detach().clone() for key, value in model.body().items()}
+        self._kept |= {f"last.{key}": value.detach().clone() for key, value in model.shared_parameters().items()}
 
     def accumulate(self, name: str, value: Tensor) -> Tensor:
         """Add to a sum over tasks, and return it."""

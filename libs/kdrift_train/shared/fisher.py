@@ -12,7 +12,7 @@ from kdrift_train.networks.multihead import MultiHead
 def fisher(model: MultiHead, data: Batch, samples: int, generator: torch.Generator) -> Tensors:
     """For each shared parameter, the mean over a random `samples` of each one's own squared gradient, in eval mode."""
     model.eval()
-    body = {key: value.detach() for key, value in model.body().items()}
+    body = {key: value.detach() for key, value in model.shared_parameters().items()}
 
     def loss(values: Tensors, x: Tensor, y: Tensor) -> Tensor:
         return cross_entropy(functional_call(model, values, (x[None], data.task)), y[None])

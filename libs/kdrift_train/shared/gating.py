@@ -49,7 +49,7 @@ class GateLearning(Method[Gated]):
             model.subnetwork(data.task)[name].copy_(embedding > 0)
 
     def trained(self, model: Gated, task: int) -> list[Tensor]:
-        return [*model.net.body().values(), *model.net.heads[task].parameters(), self._embedding]
+        return [*model.net.shared_parameters().values(), *model.net.heads[task].parameters(), self._embedding]
 
     def loss(self, model: Gated, batch: Batch) -> Tensor:
         gates = torch.sigmoid(_sharpness(batch) * self._embedding)
