@@ -83,7 +83,12 @@ def freeze_worker_past_its_lease(lab, random):
     finally:
         frozen.send_signal(signal.SIGCONT)
     _expect_one_loss(lab, job)
-    eventually(lambda: job.worker in {worker.id for worker in lab.client.queue().workers}, "the worker to be back")
+
+    def is_back():
+        assert frozen.poll() is None, f"the thawed worker exited with {frozen.returncode}"
+        return job.worker in {worker.id for worker in lab.client.queue().workers}
+
+    eventually(is_back, "the worker to be back")
     assert lab.job(job.id) == taken
     assert taken.worker != job.worker
     stop(other)
