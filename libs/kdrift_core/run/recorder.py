@@ -215,7 +215,7 @@ class Recorder:
         all_columns = self._all_columns or (manifest.scenario == "domain" and not self._classes_listed)
         writer = StageWriter(self._folder, manifest, model, self._forward, self._unordered, all_columns)
         evaluations = writer.evaluations()
-        stage = {
+        stage: dict[str, Any] = {
             "name": name or (f"M{ended + 1}" if ends else self._snapshot_name()),
             "ends_task": ended if ends else None,
             "classes": writer.classes,
