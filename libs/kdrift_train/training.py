@@ -57,7 +57,7 @@ def train(
     learner.seed(settings.seed + 2)
 
     config = {"method": method, "benchmark": benchmark} | settings.model_dump() | learner.model_dump()
-    identity = config | {"checksum of the data": zlib.crc32(task.test.x.numpy())}
+    identity = config | {"checksum of the data": zlib.crc32(task.test.x.numpy().tobytes())}
     learned = checkpoint.load_checkpoint(saved, identity, model, learner, order, device) if saved.exists() else 0
     recorder = Recorder(
         out,

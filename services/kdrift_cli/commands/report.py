@@ -1,5 +1,6 @@
 """`kdrift report`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,9 @@ def report(
     opened = open_run(run)
     _refuse_to_overwrite(out)
     results: dict[Address, Result] = {("performance", None, None): analyze(opened, "performance")}
+    if opened.manifest.has_subnetworks:
+        with suppress(NotApplicableError):
+            results["subnetworks", None, None] = analyze(opened, "subnetworks")
     # The run keeps what `findings` computes, so asking again costs nothing.
     for verdict in findings(opened):
         for name in ["recovery"] if verdict.cause in (None, "none") else FIGURE_NEEDS:
