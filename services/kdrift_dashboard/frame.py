@@ -5,7 +5,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.schemas import Identity
 from kdrift_dashboard.panel import shell
-from kdrift_dashboard.registry import VIEWS
+from kdrift_dashboard.registry import PANELS
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.widgets import link, menu, sends, toggle
@@ -30,7 +30,7 @@ def layout() -> Component:
         link(html.Span(id="user"), Selection(section="account"), className="place", title="Your account"),
         html.Form(sign_out, action="/logout", method="post"),
     ]
-    grid = html.Div([shell(view) for view in VIEWS], id="grid")
+    grid = html.Div([shell(view) for view in PANELS], id="grid")
     answers = [html.Button("No", id="no", className="button"), html.Button("Yes", id="yes", className="button danger")]
     return html.Div(
         [

@@ -47,3 +47,5 @@ VIEWS = (
     blame.VIEW,
     excitation.VIEW,
 )
+PANELS = VIEWS
+"""All that has a place in the grid."""

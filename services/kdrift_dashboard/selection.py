@@ -19,17 +19,19 @@ MAX_BITMAP_BYTES = 2**17
 MEASURES = {"information": "Information drift", "blame": "Blame"}
 """The views of filters that take turns in one place, by key. The first is the default."""
 
-SECTIONS = ("queue", "account")
+SECTIONS = ("queue", "account", "compare")
 """The pages besides the list of runs and a run."""
 RUN_FILTERS = {"find": "search", "owner": "owner", "project": "project", "tag": "tag"}
 """The keys that narrow the list of runs, with the API's names for them."""
-TEXTS = ("run", "task", "stage", "layer", "panel", "form", "user", *RUN_FILTERS)
+COMPARED = ("runs", "seeds", "forgets", "keeps")
+"""The keys that hold the ids of compared runs."""
+TEXTS = ("run", "sort", *COMPARED, "task", "stage", "layer", "panel", "form", "user", *RUN_FILTERS)
 
 DEPENDS_ON = {
     "stage": ("task",),
     "classes": ("task",),
     "samples": ("task", "stage"),
-    "page": ("task", "stage", "classes", "samples", *RUN_FILTERS),
+    "page": ("task", "stage", "classes", "samples", "sort", "section", "forgets", "keeps", *RUN_FILTERS),
     "filter": ("layer",),
     "find": ("form",),
 }
@@ -66,6 +68,15 @@ class Selection:
     owner: str | None = None
     project: str | None = None
     tag: str | None = None
+    sort: str | None = None
+    """The order of the list of runs, as the API names it."""
+    runs: str | None = None
+    """The ids of the runs that are ticked or compared, with commas between them."""
+    seeds: str | None = None
+    """Those of `runs` that stand for their experiments, where only one seed can be drawn."""
+    forgets: str | None = None
+    keeps: str | None = None
+    """The two of `runs` whose samples are compared."""
 
     @classmethod
     def parse(cls, search: str | None) -> Self:

@@ -14,7 +14,7 @@ Row = TypeVar("Row")
 class Column(Generic[Row]):
     """A heading, and what it shows of a row."""
 
-    title: str
+    title: str | Component
     cell: Callable[[Row], Any]
     style: str = ""
     """`number` aligns it, `clipped` bounds its width, and `rest` gives it the width that is left."""
