@@ -82,7 +82,7 @@ class Client(Connection):
         folder.write_manifest(manifest)
 
     def runs(self, **filters: str) -> list[RunInfo]:
-        """Runs, newest first. Filters: `search`, `owner`, `project` and `tag`."""
+        """Runs, newest first. Filters: `search`, `owner`, `project` and `tag`; `sort` names another order."""
         return list(self._pages(RunInfo, "runs", **filters))
 
     def run_page(self, offset: int, limit: int, **filters: str) -> Page[RunInfo]:

@@ -14,6 +14,11 @@ MAX_PAGE = 1000
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Role = Literal["viewer", "member", "admin"]
 """Each may do all that those before it may."""
+RunOrder = Literal[
+    "", "name", "-name", "owner", "-owner", "date", "-date", "tasks", "-tasks",
+    "accuracy", "-accuracy", "forgetting", "-forgetting",
+]  # fmt: skip
+"""A minus sorts downwards. `date` is the last upload that added something; without an order the newest run is first."""
 Item = TypeVar("Item")
 
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, select, update
 
 from kdrift_core.plan import Planner, check_upload
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.validate import check_run
-from kdrift_core.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo
+from kdrift_core.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo, RunOrder
 from kdrift_store.collection import pin
 from kdrift_store.database import insert_if_absent
 from kdrift_store.errors import ConflictError
@@ -20,6 +20,15 @@ from kdrift_store.queue import live_workers, workloads
 from kdrift_store.rows import check_owner, run_row
 from kdrift_store.store import Store
 from kdrift_store.tables import runs, tags
+
+_SORTED_BY: dict[str, ColumnElement[Any]] = {
+    "name": func.lower(runs.c.name),
+    "owner": func.lower(runs.c.owner),
+    "date": runs.c.updated_at,
+    "tasks": runs.c.tasks,
+    "accuracy": runs.c.metrics["final_accuracy"].as_float(),
+    "forgetting": runs.c.metrics["forgetting"].as_float(),
+}
 
 
 def register_run(store: Store, manifest: Manifest, user: Identity) -> tuple[RunInfo, bool]:
@@ -66,11 +75,17 @@ def get_run(store: Store, run_id: str) -> RunInfo:
         return _infos(store, connection, [run_row(connection, run_id)])[0]
 
 
-def list_runs(store: Store, offset: int, limit: int, wanted: RunFilter | None = None) -> Page[RunInfo]:
-    """Runs, newest first."""
+def list_runs(
+    store: Store, offset: int, limit: int, wanted: RunFilter | None = None, sort: RunOrder = ""
+) -> Page[RunInfo]:
+    """Runs in the order `sort`, and newest first among equals. Those that lack the value come last either way."""
     chosen = conditions(wanted) if wanted else []
+    order: list[ColumnElement[Any]] = [runs.c.created_at.desc(), runs.c.id]
+    if sort:
+        column = _SORTED_BY[sort.removeprefix("-")]
+        order.insert(0, (column.desc() if sort.startswith("-") else column.asc()).nulls_last())
     with store.database.read() as connection:
-        query = select(runs).where(*chosen).order_by(runs.c.created_at.desc(), runs.c.id).offset(offset).limit(limit)
+        query = select(runs).where(*chosen).order_by(*order).offset(offset).limit(limit)
         total = connection.execute(select(func.count()).select_from(runs).where(*chosen)).scalar_one()
         return Page(items=_infos(store, connection, connection.execute(query).all()), total=total)
 

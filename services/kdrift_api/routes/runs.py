@@ -6,7 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
 from kdrift_core.run.manifest import Manifest, parse_manifest
-from kdrift_core.schemas import Line, Page, RunChange, RunFilter, RunInfo
+from kdrift_core.schemas import Line, Page, RunChange, RunFilter, RunInfo, RunOrder
 from kdrift_store import runs
 
 _MANIFEST_BODY = {"application/json": {"schema": {"$ref": "#/components/schemas/Manifest"}}}
@@ -36,12 +36,13 @@ def list_runs(
     owner: Line = "",
     project: Line = "",
     tag: Line = "",
+    sort: RunOrder = "",
     offset: Offset = 0,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunInfo]:
-    """Runs, newest first."""
+    """Runs, newest first unless `sort` names another order."""
     wanted = RunFilter(search=search, owner=owner, project=project, tag=tag)
-    return runs.list_runs(store, offset, limit, wanted)
+    return runs.list_runs(store, offset, limit, wanted, sort)
 
 
 @router.get("/{run_id}", openapi_extra=needs("viewer"))
