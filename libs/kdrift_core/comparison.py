@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -40,6 +40,26 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def seeds_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The seeds in a configuration, by dotted key."""
+    return {key: value for key, value in flattened(config).items() if _SEED.fullmatch(key)}
+
+
+def merged(lists: Iterable[Sequence[str]]) -> list[str]:
+    """All names once. One that is new goes before the next of its own list that is known, or else to the end."""
+    names: list[str] = []
+    for each in lists:
+        known, waiting = set(names), []
+        for name in each:
+            if name not in known:
+                waiting.append(name)
+            elif waiting:
+                place = names.index(name)
+                names[place:place], waiting = waiting, []
+        names += waiting
+    return names
+
+
 def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     """The keys on which these do not all agree. One that some lack is among them."""
     keys = dict.fromkeys(key for each in settings for key in each)
@@ -50,10 +70,10 @@ def experiments(runs: Sequence[Described]) -> list[Experiment]:
     """Group runs by their configuration without its seeds. A run whose configuration is only that goes by its name."""
     groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
     for place, run in enumerate(runs):
-        flat = flattened(run.config)
-        settings = {key: value for key, value in flat.items() if not _SEED.fullmatch(key)}
+        seeds = seeds_of(run.config)
+        settings = {key: value for key, value in flattened(run.config).items() if key not in seeds}
         # Without a seed in the configuration nothing says that two runs repeat each other.
-        apart = place if len(settings) == len(flat) else "" if settings else run.name
+        apart = place if not seeds else "" if settings else run.name
         groups.setdefault(json.dumps([settings, apart], sort_keys=True), (settings, []))[1].append(place)
     named = [(_name([runs[place] for place in members]), settings, members) for settings, members in groups.values()]
     found = []

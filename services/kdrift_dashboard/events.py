@@ -14,9 +14,12 @@ from kdrift_core.errors import UsageError
 from kdrift_core.schemas import RoleChange, RunChange, TokenRequest
 from kdrift_dashboard.access import Viewer
 from kdrift_dashboard.account_page import new_token
+from kdrift_dashboard.compare import curves
+from kdrift_dashboard.compare.lineup import Lineup
 from kdrift_dashboard.parameters import changed, chosen_for
 from kdrift_dashboard.registry import VIEWS
 from kdrift_dashboard.run_labels import edited
+from kdrift_dashboard.run_list import with_tick
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Caches, Source
@@ -67,6 +70,9 @@ class Step:
         """Ask for an analysis of what is on screen, with the chosen parameters."""
         if analysis not in ANALYSES:
             raise UsageError(f"There is no analysis {analysis!r}. Reload the page.")
+        if self.selection.section == "compare":
+            Lineup(self.viewer, self.caches, self.selection, LIGHT).request(analysis)
+            return
         params = chosen_for(analysis, self.selection.params) | params
         self.client.request(self.selection.run or "", analysis, *self.scene.address(analysis) or (), **params)
 
@@ -85,7 +91,9 @@ def _view(key: str) -> View:
 
 
 def _pick(event: Event, step: Step) -> None:
-    if pick := _view(event.target).pick:
+    if step.selection.section == "compare":
+        step.choose(**curves.pick(event.points))
+    elif pick := _view(event.target).pick:
         step.choose(**pick(step.scene, event.points))
 
 
@@ -137,6 +145,7 @@ HANDLERS: dict[str, Callable[[Event, Step], object]] = {
     "refresh": lambda event, step: None,
     "choose": lambda event, step: step.choose(**event.changes | event.fields),
     "pick": _pick,
+    "tick": lambda event, step: step.choose(runs=with_tick(step.selection, event.target)),
     "compute": lambda event, step: step.request(event.target, **event.params),
     "rerun": _rerun,
     "cancel": lambda event, step: step.client.cancel(event.target),

@@ -1,5 +1,6 @@
 """The views, in the order of the page."""
 
+from kdrift_dashboard.compare.page import ASPECTS
 from kdrift_dashboard.views import (
     allocation,
     blame,
@@ -47,5 +48,5 @@ VIEWS = (
     blame.VIEW,
     excitation.VIEW,
 )
-PANELS = VIEWS
+PANELS = (*VIEWS, *(aspect.view() for aspect in ASPECTS))
 """All that has a place in the grid."""

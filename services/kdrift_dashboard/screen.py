@@ -14,6 +14,8 @@ from kdrift_core.schemas import Job
 from kdrift_dashboard import frame, panel
 from kdrift_dashboard.access import Viewer
 from kdrift_dashboard.account_page import account_page
+from kdrift_dashboard.compare import page as compare
+from kdrift_dashboard.compare.lineup import Lineup
 from kdrift_dashboard.queue_page import queue_page
 from kdrift_dashboard.registry import PANELS, VIEWS
 from kdrift_dashboard.run_labels import as_typed, labels, labels_form
@@ -55,6 +57,8 @@ class Screen:
                 self._show_queue(viewer.client)
             elif asked.section == "account":
                 self._show_account(viewer.client, asked)
+            elif asked.section == "compare":
+                self._show_comparison(Lineup(viewer, caches, asked, theme))
             elif asked.run is None:
                 self._show_runs(viewer.client, asked)
             else:
@@ -75,7 +79,7 @@ class Screen:
         runs, number = fetch_page(client, asked)
         self.active = any(run.jobs.active for run in runs.items)
         self._set("lead", _digest(filters_of(asked)), list_tools, asked, self._user)
-        self._set("page", _digest(runs, number, filters_of(asked)), run_list, runs, number, asked)
+        self._set("page", _digest(runs, number, asked), run_list, runs, number, asked)
 
     def _show_queue(self, client: Client) -> None:
         queue = client.queue()
@@ -122,6 +126,26 @@ class Screen:
         if "context" in self.updates or any(getattr(before, key) != getattr(scene.selection, key) for key in FOCUS):
             in_sight = [view for view in views if view.key == scene.selection.panel] or views
             self._jump_the_queue(source, [job for view in in_sight for job in panel.jobs_of(view, scene)])
+
+    def _show_comparison(self, lineup: Lineup) -> None:
+        if not lineup.entries:
+            return self._set("page", _digest("compare", lineup.deleted), compare.nothing_left, lineup)
+        chosen, jobs, scene = lineup.selection, compare.all_jobs(lineup), compare.leading(lineup)
+        self.shown.search, self.active = chosen.search, jobs.active > 0
+        versions = [entry.source.version for entry in lineup.entries]
+        self._set("context", _digest(versions, chosen.task, chosen.stage), compare.context, lineup)
+        self._set("status", _digest(jobs), job_status, jobs, None)
+        for aspect in compare.ASPECTS:
+            view = aspect.view(lineup)
+            slot = f"panel-{view.key}"
+            try:
+                self._set(slot, _digest(aspect.inputs(lineup)), panel.draw, view, scene)
+            except Exception as error:
+                self.shown.stamps[slot], self.updates[slot] = "", panel.broken(view, scene, error)
+                self.active |= isinstance(error, OutdatedError)
+        if "context" in self.updates or Selection.parse(self._before.search).panel != chosen.panel:
+            for entry, job in compare.last_first(lineup):
+                self._jump_the_queue(entry.source, [job])
 
     def _jump_the_queue(self, source: Source, jobs: list[Job]) -> None:
         """The latest request is served first, so the slowest analysis is asked for first."""

@@ -1,0 +1,133 @@
+"""The test samples that one run forgets and another keeps."""
+
+import math
+
+import numpy as np
+from dash import html
+from dash.development.base_component import Component
+
+from kdrift_dashboard.compare.aspect import Aspect
+from kdrift_dashboard.compare.columns import awaited
+from kdrift_dashboard.compare.lineup import Entry, Lineup
+from kdrift_dashboard.images import picture_url
+from kdrift_dashboard.states import job_notice, nothing_to_compare, notice
+from kdrift_dashboard.widgets import caption, choice, link, pager, swatch, toggle
+from kdrift_dashboard.wording import count
+
+PAGE_SIZE = 24
+
+
+def _forgotten(entry: Entry) -> np.ndarray:
+    return entry.scene.result("label_drift")["forgotten"][entry.scene.stage]
+
+
+def _kept(entry: Entry) -> np.ndarray:
+    """Right at the task's own stage and at the chosen one. What was never learned is not kept."""
+    drift, scene = entry.scene.result("label_drift"), entry.scene
+    return (drift["predicted"][[scene.stages[0], scene.stage or 0]] == drift["label"]).all(axis=0)
+
+
+def _same_samples(one: Entry, other: Entry) -> bool:
+    return one.scene.manifest.tasks[one.scene.task].test == other.scene.manifest.tasks[other.scene.task].test
+
+
+def _pair(lineup: Lineup, ready: list[Entry]) -> tuple[Entry, Entry]:
+    """By default the run that forgets the most, and the one on the same samples that forgets the least."""
+    by_id, ranked = {entry.id: entry for entry in ready}, sorted(ready, key=lambda entry: _forgotten(entry).mean())
+    keeps = by_id.get(lineup.selection.keeps or "")
+    matched = [one for one in ranked if any(other is not one and _same_samples(one, other) for other in ranked)]
+    forgets = by_id.get(lineup.selection.forgets or "") or next(
+        entry for entry in reversed(matched or ranked) if entry is not keeps
+    )
+    if keeps is None or keeps is forgets:
+        keeps = max((e for e in ranked if e is not forgets), key=lambda entry: _same_samples(entry, forgets))
+    return forgets, keeps
+
+
+def draw(lineup: Lineup) -> list[Component | None]:
+    """The choice of the two runs, how their losses overlap, and a page of pictures."""
+    task, stage = lineup.selection.task, lineup.selection.stage
+    able = [entry for entry in lineup.entries if entry.scene.selection.stage]
+    if len(able) < 2:
+        return [notice("inapplicable", "Needs two runs", f"Only {able[0].label} has {task} at {stage}.")]
+    if all(entry.scene.stage == entry.scene.stages[0] for entry in able):
+        return [nothing_to_compare(able[0].scene)]
+    lines = awaited(lineup, "label_drift", able)
+    if len(ready := [entry for entry in able if entry.scene.optional("label_drift")]) < 2:
+        return lines
+    forgets, keeps = _pair(lineup, ready)
+    pair = {"forgets": forgets, "keeps": keeps}
+    choosers = html.Div([part for key in pair for part in _chooser(ready, pair, key)], className="pair")
+    if not _same_samples(forgets, keeps):
+        why = f"The two runs recorded other inputs or labels for {task}, or another order, so no sample can be matched."
+        return [choosers, notice("inapplicable", "The test sets differ", why), *lines]
+    return [choosers, *_gallery(lineup, forgets, keeps), *lines]
+
+
+def _chooser(ready: list[Entry], pair: dict[str, Entry], key: str) -> list[Component]:
+    (other,) = pair.keys() - {key}
+    chips = [
+        toggle(
+            [swatch(entry.colour), entry.label],
+            {key: entry.id, other: pair[key if entry is pair[other] else other].id},
+            "chip",
+            entry is pair[key],
+            title=entry.label,
+        )
+        for entry in ready
+    ]
+    title = {"forgets": "Forgotten by", "keeps": "Kept by"}[key]
+    return [html.Span(title, className="muted"), html.Div(chips, className=f"chips {key}")]
+
+
+def _gallery(lineup: Lineup, forgets: Entry, keeps: Entry) -> list[Component | None]:
+    lost, also = _forgotten(forgets), _forgotten(keeps)
+    samples, reverse = np.flatnonzero(lost & _kept(keeps)), int((also & _kept(forgets)).sum())
+    swap = choice(f"The other way round: {reverse:,}", {"forgets": keeps.id, "keeps": forgets.id})
+    overlap = caption(
+        f"Of {count(len(lost), 'test sample')}, the first run forgets {lost.sum():,} and the second {also.sum():,}",
+        f"Both forget {(lost & also).sum():,}",
+    )
+    if not len(samples):
+        return [html.Div([html.Strong("No such sample", className="tally"), swap], className="tools"), overlap]
+    pages = math.ceil(len(samples) / PAGE_SIZE)
+    page = min(lineup.selection.page or 1, pages)
+    follow = link("Select them in the run that forgets them", forgets.page(samples=samples), className="button")
+    tools = [html.Strong(count(len(samples), "sample"), className="tally"), follow, swap, pager(page, pages)]
+    cards = [_card(forgets, keeps, int(sample)) for sample in samples[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
+    pictured = any(entry.scene.optional("pictures") for entry in (forgets, keeps))
+    return [
+        html.Div(tools, className="tools"),
+        html.Div(cards, className="lost"),
+        overlap,
+        None if pictured else job_notice(forgets.scene, "pictures", "Pictures"),
+    ]
+
+
+def _card(forgets: Entry, keeps: Entry, sample: int) -> Component:
+    scene, drift = forgets.scene, forgets.scene.result("label_drift")
+    pictures = scene.optional("pictures") or keeps.scene.optional("pictures")
+    image = html.Img(src=picture_url(pictures["picture"][sample]), alt=f"Sample {sample}") if pictures else None
+    true, said = (
+        scene.class_names[label] for label in (drift["label"][sample], drift["predicted"][scene.stage, sample])
+    )
+    lines = [
+        html.Div(f"#{sample}", className="muted"),
+        html.Div([swatch(keeps.colour), true]),
+        html.Div([swatch(forgets.colour), said], className="harm"),
+    ]
+    title = f"Truly {true}. {forgets.label} predicts {said}."
+    return link(
+        html.Figure([image, html.Figcaption(lines)], className="card"), forgets.page(samples=[sample]), title=title
+    )
+
+
+SAMPLES = Aspect(
+    "samples",
+    "Forgotten by one, kept by another",
+    "Both runs had learned these. Under each number are the true class and the wrong prediction. Click one to follow it.",
+    draw,
+    ("label_drift", "pictures"),
+    follows=("forgets", "keeps", "page", "layer"),
+    about="stage",
+)

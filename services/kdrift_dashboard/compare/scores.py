@@ -1,0 +1,93 @@
+"""The compared experiments with their ACC and BWT, and the settings in which they differ."""
+
+from dash import html
+from dash.development.base_component import Component
+
+from kdrift_core.comparison import differing
+from kdrift_core.metrics import METRICS
+from kdrift_dashboard.compare.aspect import Aspect
+from kdrift_dashboard.compare.columns import named
+from kdrift_dashboard.compare.curves import plus_minus
+from kdrift_dashboard.compare.lineup import Group, Lineup, ids_in
+from kdrift_dashboard.states import notice
+from kdrift_dashboard.tables import Column, table, whole
+from kdrift_dashboard.widgets import caption, choice, link, swatch
+from kdrift_dashboard.wording import MISSING, count, setting
+
+SCORES = {"final_accuracy": "ACC (%)", "bwt": "BWT (pp)"}
+
+
+def draw_scores(lineup: Lineup) -> list[Component | None]:
+    """One row for each experiment, and why the rows may not be comparable."""
+    columns: list[Column[Group]] = [
+        Column("Experiment", named, "rest"),
+        Column("Runs", _links, "seeds"),
+        Column("Tasks", lambda group: len(group.shown.scene.ended), "number"),
+        *map(_score, SCORES),
+        Column("", lambda group: _remove(lineup, [entry.id for entry in group.entries], "×", "remove")),
+    ]
+    gone = None
+    if lineup.deleted:
+        title, detail = f"{count(len(lineup.deleted), 'run')} deleted", "No longer on this server, and left out."
+        gone = notice("cancelled", title, detail, _remove(lineup, lineup.deleted, "Remove", "button"))
+    return [html.Div(table(columns, lineup.groups), className="scroll lineup"), gone, caption(*_caveats(lineup))]
+
+
+def _links(group: Group) -> list[Component]:
+    return [link(e.seed, e.page(), className="chip", title=f"Open {e.source.name}") for e in group.entries]
+
+
+def _score(metric: str) -> Column[Group]:
+    def cell(group: Group) -> str:
+        results = [result for entry in group.entries if (result := entry.scene.optional("performance"))]
+        partial = f" ({len(results)} of {len(group.entries)})" if 0 < len(results) < len(group.entries) else ""
+        return plus_minus([100 * result[metric] for result in results]) + partial
+
+    return Column(html.Span(SCORES[metric], title=METRICS[metric].definition), cell, "number")
+
+
+def _remove(lineup: Lineup, ids: list[str], label: str, style: str) -> Component:
+    rest = [each for each in ids_in(lineup.selection.runs) if each not in ids]
+    return choice(label, {"runs": ",".join(rest)}, style, title="Take out of the comparison")
+
+
+def _caveats(lineup: Lineup) -> list[Component]:
+    manifests = [entry.scene.manifest for entry in lineup.entries]
+    tests = [[task.test for task in group.shown.scene.manifest.tasks] for group in lineup.groups]
+    found = {
+        "The scenarios differ, so the accuracies measure different things.": len({m.scenario for m in manifests}) > 1,
+        "ACC and BWT cover different numbers of tasks.": len({len(m.task_ends) for m in manifests}) > 1,
+        "The test sets differ: tasks are matched by name alone.": any(
+            one != other for each in tests for one, other in zip(each, tests[0], strict=False)
+        ),
+    }
+    return [html.Span(text, className="harm") for text, holds in found.items() if holds]
+
+
+def draw_settings(lineup: Lineup) -> list[Component | None]:
+    """A row for each setting that differs. Seeds are left out, since they form the groups."""
+    settings = [{"scenario": group.shown.scene.manifest.scenario} | group.settings for group in lineup.groups]
+    keys = differing(settings)
+    same = ", ".join(f"{key}={setting(value)}" for key, value in settings[0].items() if key not in keys)
+    shared = caption(f"The same in all: {same}") if same else None
+    if not keys:
+        return [notice("empty", "No setting differs", "Seeds aside, the configurations are the same."), shared]
+
+    def column(group: Group, own: dict) -> Column[str]:
+        head = html.Span([swatch(group.colour), group.label], title=group.label)
+        return Column(head, lambda key: whole(setting(own[key])) if key in own else MISSING)
+
+    columns = [Column("Setting", whole), *map(column, lineup.groups, settings)]
+    return [html.Div(table(columns, keys), className="scroll settings"), shared]
+
+
+SCORE_TABLE = Aspect(
+    "scores",
+    "Experiments",
+    "Runs that differ only in a seed share a row: mean ± standard deviation.",
+    draw_scores,
+    ("performance",),
+    follows=("task", "stage", "layer", "seeds"),
+    columns=6,
+)
+SETTINGS = Aspect("settings", "Configuration", "The settings that differ.", draw_settings, columns=6)

@@ -1,0 +1,56 @@
+"""Each experiment's verdict on the chosen task, and whether its seeds agree."""
+
+from collections import Counter
+
+from dash import html
+from dash.development.base_component import Component
+
+from kdrift_core.verdict import verdict
+from kdrift_dashboard.compare.aspect import Aspect
+from kdrift_dashboard.compare.columns import awaited, hidden_seeds, mismatch, side_by_side
+from kdrift_dashboard.compare.curves import plus_minus
+from kdrift_dashboard.compare.lineup import Group, Lineup
+from kdrift_dashboard.states import accuracy_kept, job_notice, nothing_to_compare
+from kdrift_dashboard.views import verdict as one_run
+
+
+def draw(lineup: Lineup) -> list[Component | None]:
+    """The words are those of the run's own page."""
+
+    def column(group: Group) -> list[Component | None]:
+        scene = group.shown.scene
+        if (state := mismatch(lineup, group.shown, stage=True)) is None:
+            state = job_notice(scene, "performance") if not scene.optional("performance") else nothing_to_compare(scene)
+        return [_agreement(group), *one_run.draw(scene)] if state is None else [state]
+
+    losing = [
+        entry
+        for entry in hidden_seeds(lineup)
+        if entry.scene.selection.stage and entry.scene.optional("performance") and not accuracy_kept(entry.scene)
+    ]
+    return [side_by_side(lineup, column), *awaited(lineup, "recovery", losing)]
+
+
+def _agreement(group: Group) -> Component | None:
+    found = [
+        verdict(scene.manifest, performance, scene.task, scene.stage, scene.optional("recovery"), None)
+        for scene in (entry.scene for entry in group.entries)
+        if scene.stage is not None and (performance := scene.optional("performance"))
+    ]
+    if len(found) < 2:
+        return None
+    causes = Counter(each.title or "Cause not computed" for each in found).most_common()
+    lost = plus_minus([100 * (each.before - each.after) for each in found])
+    tally = "; ".join(f"{title} in {seeds}" for title, seeds in causes)
+    return html.P(f"{len(found)} seeds lose {lost} points. {tally}.", className="agreement")
+
+
+VERDICTS = Aspect(
+    "verdict",
+    "Verdict",
+    "What each run lost, and why.",
+    draw,
+    ("performance", "recovery", "blame"),
+    follows=("seeds",),
+    about="stage",
+)
