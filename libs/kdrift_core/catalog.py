@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -70,8 +71,8 @@ def _all_predictions(manifest: Manifest, task: int, stage: int) -> Iterable[Need
     return (("predictions", t, s) for s, record in enumerate(manifest.stages) for t in record.evaluations)
 
 
-def _task_predictions(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
-    return (("predictions", task, s) for s, record in enumerate(manifest.stages) if task in record.evaluations)
+def _at_every_stage(part: str, manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
+    return ((part, task, s) for s, record in enumerate(manifest.stages) if task in record.evaluations)
 
 
 def _before_and_after(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
@@ -116,7 +117,9 @@ class Spec:
 ANALYSES: dict[str, Spec] = {
     "predictions": Spec("pair", planned="when needed"),
     "performance": Spec("run", _all_predictions, planned="always"),
-    "label_drift": Spec("task", _task_predictions, planned="always"),
+    "label_drift": Spec("task", partial(_at_every_stage, "predictions"), planned="always"),
+    "probabilities": Spec("pair", planned="when needed"),
+    "confidence": Spec("task", partial(_at_every_stage, "probabilities"), planned="when needed"),
     "pictures": Spec("task", reads_stages=False),
     "recovery": Spec("later pair", _before_and_after, RecoveryOptions, planned="worst stage", version=2),
     "saliency": Spec("later pair", _before_and_after, SaliencyOptions),
