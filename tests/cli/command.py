@@ -21,6 +21,7 @@ class User:
 
     folder: Path
     variables: dict = field(default_factory=dict)
+    program: Path = KDRIFT
 
     @property
     def home(self):
@@ -32,7 +33,7 @@ class User:
         return {"cwd": self.folder, "env": inherited | {"KDRIFT_HOME": str(self.home)} | self.variables}
 
     def run(self, *arguments, status=0, typed=""):
-        command = [KDRIFT, *map(str, arguments)]
+        command = [self.program, *map(str, arguments)]
         done = subprocess.run(command, input=typed, capture_output=True, text=True, timeout=300, **self._options())
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr, done.stderr
@@ -49,7 +50,7 @@ class User:
         options, out, err = self._options(), self.folder / "stdout", self.folder / "stderr"
         with out.open("w") as stdout, err.open("w") as stderr:
             process = subprocess.Popen(
-                [KDRIFT, *map(str, arguments)],
+                [self.program, *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

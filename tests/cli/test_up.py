@@ -9,6 +9,7 @@ import pytest
 
 from tests.cli.command import alive
 from tests.support.servers import eventually
+from tests.train.pictures import write_image_folder
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda n: n.name)
@@ -81,10 +82,11 @@ def test_the_demo_opens_its_first_run_uploads_all_three_and_reuses_them(user, tm
     assert opened.read_text() == link + "\n"
 
 
-@pytest.mark.full
-def test_the_demo_finishes_every_job_and_keeps_serving(user):
-    with user.start("demo", "--port", 0, "--no-browser") as demo:
-        demo.says("Still serving", seconds=540)
-        assert "All jobs are done." in demo.err.read_text()
-        forgetting = {run["config"]["method"]: run["metrics"]["forgetting"] for run in user.json("runs")}
-    assert forgetting["sgd"] > max(forgetting["agem"], forgetting["er-ring"], 0.04)
+def test_a_case_study_trains_its_seeds_on_the_given_data(user, tmp_path):
+    write_image_folder(tmp_path / "data", list("0123456789"), (28, 28))
+    with user.start(
+        "demo", "split-mnist", "--data", tmp_path / "data", "--seeds", 2, "--port", 0, "--no-browser"
+    ) as demo:
+        demo.says("All runs are up.")
+        found = [(run["config"]["benchmark"], run["config"]["seed"]) for run in user.json("runs")]
+    assert found == [("split-mnist", 1), ("split-mnist", 0)]

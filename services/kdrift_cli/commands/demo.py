@@ -4,36 +4,41 @@ import os
 import shutil
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kdrift_cli.commands.train import DataFolder
 from kdrift_cli.commands.up import DEFAULT_PORT, Port
 from kdrift_cli.extras import needs_extra
 from kdrift_cli.output import progress_bars, say
 from kdrift_cli.waiting import report_failures, wait_with_progress
 
-BENCHMARK = "split-mnist-5k"
-METHODS = {"sgd": "SGD", "agem": "A-GEM", "er-ring": "ER ring buffer"}
-# The network is too small for threads to help, so the cores go to separate jobs.
+# The first look's network is too small for threads to help, so the cores go to separate jobs.
 WORKERS = 2
 
 
 @needs_extra("all")
 def demo(
+    study: Annotated[
+        str | None, typer.Argument(help="A case study of the paper: split-mnist, split-cifar100 or split-cifar10.")
+    ] = None,
+    data: DataFolder = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="Runs of each method.")] = None,
     port: Port = DEFAULT_PORT,
     browser: Annotated[bool, typer.Option(help="Open the link in a browser.")] = True,
 ) -> None:
-    """Train three methods on real digits, and serve the results."""
+    """Train three methods on real digits, or a case study, and serve the results."""
     from kdrift_cli.embedded import embedded_server
     from kdrift_core.client import Client
     from kdrift_core.login import home
 
-    with embedded_server(port, WORKERS) as server, Client(server.url, server.token) as client:
+    with embedded_server(port, 1 if study else WORKERS) as server, Client(server.url, server.token) as client:
         ids: list[str] = []
-        for method in METHODS:
-            ids.append(client.upload(_trained(method, home() / "demo" / method)).id)
+        for folder in _runs(study, data, seeds, home() / "demo"):
+            ids.append(client.upload(folder).id)
             if len(ids) == 1:
                 say("The first run is up. Its views fill in as their jobs finish. This link signs you in:")
                 print(server.signed_in_link(ids[0]), flush=True)
@@ -46,22 +51,34 @@ def demo(
         server.serve_until_stopped()
 
 
-def _trained(method: str, folder: Path) -> Path:
-    """The method's run. A folder gets its name only once the run in it is whole."""
-    if folder.exists():
-        say(f"Reusing {folder}")
-        return folder
-    say(f"Training {METHODS[method]} on five pairs of handwritten digits.")
+def _runs(benchmark: str | None, data: Path | None, seeds: int | None, root: Path) -> Iterator[Path]:
+    """Each run of a study, as it is trained. A folder gets its name only once the run in it is whole."""
     import torch
 
+    from kdrift_train.checkpoint import FILE
+    from kdrift_train.registry import find
+    from kdrift_train.studies import FIRST_LOOK, STUDIES, TITLES
     from kdrift_train.training import train
 
-    torch.set_num_threads(1)
-    partial = folder.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    with progress_bars() as bars:
-        train(method, BENCHMARK, partial, name=f"{METHODS[method]} on Split MNIST", progress=bars)
-    return partial.rename(folder)
+    study = find("study", benchmark := benchmark or FIRST_LOOK, STUDIES)
+    if benchmark == FIRST_LOOK:
+        torch.set_num_threads(1)
+    else:
+        root /= benchmark
+    for seed in range(seeds or study.seeds):
+        for method, options in study.methods.items():
+            folder, name = root / (f"{method}-{seed}" if seed else method), f"{TITLES[method]} on {study.title}"
+            if folder.exists():
+                say(f"Reusing {folder}")
+            else:
+                say(f"Training {name}.")
+                partial = folder.with_suffix(".partial")
+                if not (partial / FILE).exists():
+                    shutil.rmtree(partial, ignore_errors=True)
+                with progress_bars() as bars:
+                    train(method, benchmark, partial, data=data, name=name, progress=bars, seed=seed, **options)
+                partial.rename(folder)
+            yield folder
 
 
 def _open_browser(link: str) -> None:

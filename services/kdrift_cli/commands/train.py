@@ -13,6 +13,14 @@ _METHODS = "sgd, agem, er-ring, ewc, mean-imm, mode-imm, pgn, den, rcl, hat, sup
 _BENCHMARKS = (
     "split-mnist-5k, split-mnist, permuted-mnist, rotated-mnist, split-cifar10, split-cifar100 or split-tinyimagenet."
 )
+DataFolder = Annotated[
+    Path | None,
+    typer.Option(
+        exists=True,
+        file_okay=False,
+        help="Instead of a download: train/<class>/*.png and test/<class>/*.png, or the data set's own files.",
+    ),
+]
 
 
 @needs_extra("train")
@@ -21,14 +29,7 @@ def train(
     benchmark: Annotated[str, typer.Option(help=_BENCHMARKS)],
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the run. An interrupted one resumes.")],
     preset: Annotated[str | None, typer.Option(help="small (two CPU cores), paper (a GPU) or one-pass.")] = None,
-    data: Annotated[
-        Path | None,
-        typer.Option(
-            exists=True,
-            file_okay=False,
-            help="Instead of a download: train/<class>/*.png and test/<class>/*.png, or the data set's own files.",
-        ),
-    ] = None,
+    data: DataFolder = None,
     name: Annotated[str | None, typer.Option(help="The run's name in the dashboard.")] = None,
     seed: Annotated[int, typer.Option(help="Decides the first weights and every draw.")] = 0,
     network: Annotated[str | None, typer.Option(help="convnet, resnet18, mlp or alexnet.")] = None,
