@@ -6,8 +6,11 @@ import numpy as np
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
-from kdrift_dashboard.figures import axis, colour_bar, filter_axis, graph, named_ticks, plain
+from kdrift_dashboard.figures import axis, colour_bar, graph, named_ticks, plain
+from kdrift_dashboard.filter_columns import FilterColumns
+from kdrift_dashboard.following import lit_filters, lit_marks
 from kdrift_dashboard.scene import Scene
+from kdrift_dashboard.stage_window import WINDOW, StageWindow
 from kdrift_dashboard.theme import scale
 from kdrift_dashboard.widgets import caption, swatch
 from kdrift_dashboard.wording import count, number
@@ -23,63 +26,73 @@ def colour_limit(changes: np.ndarray) -> float:
     return max(float(np.percentile(np.abs(changes), 99.5)), SMALLEST_LIMIT)
 
 
+def cells_in_sight(scene: Scene, filters: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """As `[stage in sight, column]`: the channel that a cell shows, the change that colours it, and its figures."""
+    result, stages = scene.result("information"), StageWindow(scene).stages
+    block = np.s_[stages.start : stages.stop, filters]
+    figures = [result[name][block].astype(float) for name in ("delta", "standard_error", "information", "chance")]
+    change = np.where(np.abs(figures[0]) <= STANDARD_ERRORS * figures[1], 0, figures[0])
+    channel = FilterColumns(scene, len(filters)).leaders(change)
+    change, *figures = (np.take_along_axis(values, channel, axis=1) for values in (change, *figures))
+    return channel, change, figures
+
+
 def heat_map(scene: Scene, layer: str, filters: np.ndarray, limit: float, name: str = "filters") -> Component:
-    """These filters of a layer by later stage, with colours that end at `limit` bits."""
-    result, theme, later = scene.result("information"), scene.theme, scene.stages[1:]
-    delta, error, information, chance = (
-        result[name][later[0] :, filters].astype(float) for name in ("delta", "standard_error", "information", "chance")
-    )
-    errors = " ± %{customdata[1]:.3f}" if np.isfinite(error).any() else ""
-    rows, ticks = [plain(name) for name in scene.stages_on_offer[1:]], named_ticks(scene.stages_on_offer[1:], 8, 20)
+    """The filters of a layer by stage in sight, with colours that end at `limit` bits."""
+    theme, columns = scene.theme, FilterColumns(scene, len(filters))
+    channel, change, figures = cells_in_sight(scene, filters)
+    errors = " ± %{customdata[1]:.3f}" if np.isfinite(figures[1]).any() else ""
+    names = [scene.stage_names[stage] for stage in StageWindow(scene).stages]
+    rows, ticks, grouped = [plain(name) for name in names], named_ticks(names, WINDOW, 20), columns.group > 1
     cells = {
         "type": "heatmap",
-        "x": result["filter_channel"][filters],
+        "x": columns.centres,
         "y": rows,
-        "z": np.where(np.abs(delta) <= STANDARD_ERRORS * error, 0, delta).round(4),
+        "z": change.round(4),
         "zmin": -limit,
         "zmax": limit,
         "colorscale": scale(theme.change),
         "colorbar": colour_bar("Lost (bits)", nticks=5),
-        "customdata": np.dstack([delta, error, information, chance]).round(3),
-        "hovertemplate": "Filter %{x} at %{y}<br>Lost %{customdata[0]:.3f}" + errors + " bits<br>"
+        "customdata": np.dstack([*figures, channel] if grouped else figures).round(3),
+        "hovertemplate": f"Filter %{{{'customdata[4]' if grouped else 'x'}}}"
+        " at %{y}<br>Lost %{customdata[0]:.3f}" + errors + " bits<br>"
         "Holds %{customdata[2]:.3f}, and %{customdata[3]:.3f} by chance<extra></extra>",
         "hoverongaps": False,
     }
-    chosen = scene.selection.filter if scene.selection.layer == layer else None
-    chosen = chosen if chosen in result["filter_channel"][filters].tolist() else None
-    across = filter_axis(theme, len(filters), chosen)
+    lit = [channel for name, channel in lit_filters(scene) if name == layer and channel in columns.channels]
     return graph(
         name,
         theme,
-        [cells],
-        (scene.selection.run, scene.task, layer, across["range"]),
-        xaxis=across,
+        [cells, lit_marks(scene, lit, [1] * len(lit), yaxis="y2")] if lit else [cells],
+        (scene.selection.run, scene.task, layer, columns.span, rows),
+        xaxis=columns.axis(),
         yaxis=axis(theme, "Stage", type="category", autorange="reversed", showgrid=False, fixedrange=True)
         | ticks
         # A position would be taken for the stage of that name, where stages are named by numbers.
         | {"tickvals": [rows[place] for place in ticks["tickvals"]]},
+        yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
         plot_bgcolor=theme.missing,
-        shapes=_outlines(scene, chosen),
+        shapes=_outlines(scene, layer, columns, lit),
     )
 
 
-def _outlines(scene: Scene, channel: int | None) -> list[dict[str, Any]]:
-    frame, later, outlines = (
-        {"type": "rect", "line": {"color": scene.theme.accent, "width": 1.5}},
-        scene.stages[1:],
-        [],
-    )
-    if scene.stage is not None and scene.stage in later:
-        row = later.index(scene.stage)
+def _outlines(scene: Scene, layer: str, columns: FilterColumns, lit: list[int]) -> list[dict[str, Any]]:
+    frame, stages = {"type": "rect", "line": {"color": scene.theme.accent, "width": 1.5}}, StageWindow(scene).stages
+    upright = frame | {"yref": "paper", "y0": 0, "y1": 1}
+    dotted = {"line": {"color": scene.theme.accent, "width": 1, "dash": "2px,2px"}}
+    outlines = [upright | dotted | columns.extent(channel) for channel in lit]
+    if scene.stage is not None and scene.stage in stages:
+        row = stages.index(scene.stage)
         outlines.append(frame | {"xref": "paper", "x0": 0, "x1": 1, "y0": row - 0.5, "y1": row + 0.5})
-    if channel is not None:
-        outlines.append(frame | {"yref": "paper", "y0": 0, "y1": 1, "x0": channel - 0.5, "x1": channel + 0.5})
+    channel = scene.selection.filter
+    if scene.selection.layer == layer and channel is not None and channel in columns.channels:
+        outlines.append(upright | columns.extent(channel))
     return outlines
 
 
 def colour_key(scene: Scene, result: Result, filters: np.ndarray) -> Component:
     """What the colours of `heat_map` mean."""
-    theme, known = scene.theme, np.isfinite(result["standard_error"]).any()
+    theme, known = scene.theme, np.isfinite(result["standard_error"][scene.stages[0]]).any()
     noise = f"within {STANDARD_ERRORS} standard errors" if known else "no change (one batch: noise is unknown)"
     entries = {
         "forgotten": theme.change[-1],

@@ -25,13 +25,18 @@ RUN_FILTERS = {"find": "search", "owner": "owner", "project": "project", "tag": 
 """The keys that narrow the list of runs, with the API's names for them."""
 COMPARED = ("runs", "seeds", "forgets", "keeps")
 """The keys that hold the ids of compared runs."""
-TEXTS = ("run", "sort", *COMPARED, "task", "stage", "layer", "panel", "form", "user", *RUN_FILTERS)
+NUMBERS = ("sample", "cluster", "filter", "page")
+TEXTS = ("run", "sort", *COMPARED, "task", "stage", "window", "layer", "span", "panel", "form", "user", *RUN_FILTERS)
 
 DEPENDS_ON = {
     "stage": ("task",),
     "classes": ("task",),
     "samples": ("task", "stage"),
-    "page": ("task", "stage", "classes", "samples", "sort", "section", "forgets", "keeps", *RUN_FILTERS),
+    "window": ("task", "stage"),
+    "sample": ("task",),
+    "cluster": ("task", "stage", "samples", "params"),
+    "span": ("layer", "filter"),
+    "page": ("task", "stage", "classes", "samples", "sample", "sort", "section", "forgets", "keeps", *RUN_FILTERS),
     "filter": ("layer",),
     "find": ("form",),
 }
@@ -45,9 +50,17 @@ class Selection:
     run: str | None = None
     task: str | None = None
     stage: str | None = None
+    window: str | None = None
+    """The first of the later stages in sight."""
     classes: tuple[int, ...] = ()
     samples: tuple[int, ...] = ()
+    cluster: int | None = None
+    """The cluster that `samples` came from, from 1."""
+    sample: int | None = None
+    """The one that is followed through the stages."""
     layer: str | None = None
+    span: str | None = None
+    """The channels in sight, where a layer has too many to tell apart."""
     filter: int | None = None
     """A channel of `layer`."""
     page: int | None = None
@@ -84,7 +97,7 @@ class Selection:
         query = dict(parse_qsl((search or "").removeprefix("?")))
         fields: dict[str, Any] = {key: query.get(key) for key in TEXTS}
         fields |= {key: _read_numbers(query.get(key, "")) for key in ("classes", "samples")}
-        fields |= {key: next(iter(_read_numbers(query.get(key, ""))), None) for key in ("filter", "page")}
+        fields |= {key: next(iter(_read_numbers(query.get(key, ""))), None) for key in NUMBERS}
         for key, known in (("measure", MEASURES), ("section", SECTIONS)):
             fields[key] = query[key] if query.get(key) in known else None
         return cls(**fields, params=readable(query))

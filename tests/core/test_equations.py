@@ -86,6 +86,18 @@ def test_performance_and_label_drift(case, device):
     assert not drift["forgotten"][0].any()
 
 
+def test_confidence(case, device):
+    x, y = task_data(0, TEST_SIZE)
+    result = analyze(case.run, "confidence", task=0, device=device)
+    for stage, model in enumerate(case.models):
+        allowed = list(case.columns(stage)) if case.scenario == "class" else [0, 1]
+        for sample, logits in enumerate(model(x.double()).detach()):
+            shares = (logits.exp() / logits[allowed].exp().sum()).numpy()
+            assert result["true_class"][stage, sample] == pytest.approx(shares[y[sample]], abs=1e-4)
+            assert result["predicted_class"][stage, sample] == pytest.approx(shares[allowed].max(), abs=1e-4)
+    assert np.isnan(analyze(case.run, "confidence", task=1, device=device)["true_class"][0]).all()
+
+
 def test_saliency(case, device):
     _, values, mean, sd = saliency_of(case)
     result = analyze(case.run, "saliency", task=0, stage=-1, device=device)

@@ -48,6 +48,7 @@ def test_results_equal_those_of_analyze(server, client, http, new_run):
     run, local = finished(server, client, folder), open_run(folder.path)
     client.request(run.id, "information", "T1", batch=20)
     client.request(run.id, "excitation", "T1", "M2")
+    client.request(run.id, "confidence", "T1")
     client.request(run.id, "repair")
     settled(server, run.id)
     jobs = client.jobs(run.id)

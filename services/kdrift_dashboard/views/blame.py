@@ -9,7 +9,9 @@ from dash.development.base_component import Component
 from kdrift_core.filters import layer_sizes
 from kdrift_core.results import Result
 from kdrift_core.verdict import admitted
-from kdrift_dashboard.figures import Trace, axis, colour_bar, filter_axis, graph, hover, named_ticks
+from kdrift_dashboard.figures import Trace, axis, colour_bar, graph, hover, named_ticks
+from kdrift_dashboard.filter_columns import FilterColumns
+from kdrift_dashboard.following import lit_filters, lit_marks, lit_tags
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import ROUNDING, nothing_to_compare, unchanged, weights_kept
 from kdrift_dashboard.theme import scale
@@ -42,17 +44,17 @@ def draw(scene: Scene) -> list[Component | None]:
         return [_blameless(scene)]
     layer, channel = scene.selection.layer, scene.selection.filter
     channel = channel if channel is not None and channel < sizes.get(layer or "", 0) else None
-    across = filter_axis(theme, max(sizes.values()), channel)
+    columns = FilterColumns(scene, max(sizes.values()))
     figure = graph(
         "blame",
         theme,
-        [_bars(scene, rows), *_cells(scene, blame)],
-        (scene.selection.run, scene.task, across["range"]),
+        [_bars(scene, rows), *_cells(scene, blame, columns), *_lit(scene, sizes, columns)],
+        (scene.selection.run, scene.task, columns.span),
         xaxis=axis(theme, "Blame of the layer (loss)", domain=[0, 0.24], zeroline=True, fixedrange=True, nticks=5),
-        xaxis2=across | {"domain": [0.27, 1]},
+        xaxis2=columns.axis() | {"domain": [0.27, 1]},
         yaxis=axis(theme, range=[len(rows) - 0.5, -0.5], showgrid=False, fixedrange=True)
         | named_ticks([name for name, _ in rows], 28, 26),
-        shapes=[*_extents(scene, sizes), *_outlines(scene, blame, channel)],
+        shapes=[*_extents(scene, sizes), *_outlines(scene, blame, columns, channel)],
     )
     worst = [index for index in np.argsort(-blame["blame"])[:FILTERS_NAMED] if blame["blame"][index] > 0]
     tags = [html.Span("Most blamed", className="muted"), *(filter_tag(scene, blame, index) for index in worst)]
@@ -62,7 +64,8 @@ def draw(scene: Scene) -> list[Component | None]:
         f"of which {number(blame['remainder'], 'z.3f')} is not accounted for",
         *([swatch(colour), text] for text, colour in colours.items()),
     )
-    return [html.Div(tags, className="chips blamed") if worst else None, figure, key]
+    tools = [columns.controls(), html.Div(tags, className="chips blamed") if worst else None]
+    return [html.Div(tools, className="tools"), lit_tags(scene), figure, key]
 
 
 def _rows(scene: Scene, blame: Result) -> list[tuple[str, float]]:
@@ -83,12 +86,20 @@ def _bars(scene: Scene, rows: list[tuple[str, float]]) -> Trace:
     return bars | {"marker": marker, "width": min(0.7, 0.07 * len(rows))} | hover(*texts)
 
 
-def _cells(scene: Scene, blame: Result) -> list[Trace]:
-    theme, place = scene.theme, (blame["filter_layer"], blame["filter_channel"])
-    values, unused = np.full((2, len(blame["layers"]), blame["filter_channel"].max() + 1), np.nan)
-    values[place], unused[place] = blame["blame"], np.where(np.isnan(blame["blame"]), 1, np.nan)
-    limit = max(float(np.abs(np.nan_to_num(values)).max()), SMALLEST_LIMIT)
-    grid = {"type": "heatmap", "xaxis": "x2", "hoverongaps": False}
+def _table(blame: Result) -> np.ndarray:
+    """`[layer, channel]`, NaN where a filter is unused or beyond the end of its layer."""
+    values = np.full((len(blame["layers"]), blame["filter_channel"].max() + 1), np.nan)
+    values[blame["filter_layer"], blame["filter_channel"]] = blame["blame"]
+    return values
+
+
+def _cells(scene: Scene, blame: Result, columns: FilterColumns) -> list[Trace]:
+    theme, table = scene.theme, _table(blame)
+    channel, sizes = columns.leaders(table), np.bincount(blame["filter_layer"])
+    values = np.take_along_axis(table, channel, axis=1)
+    unused = np.where(np.isnan(values) & (channel < sizes[:, None]), 1, np.nan)
+    limit = max(float(np.abs(np.nan_to_num(blame["blame"])).max()), SMALLEST_LIMIT)
+    grid = {"type": "heatmap", "x": columns.centres, "xaxis": "x2", "hoverongaps": False}
     cells = {
         "name": "filters",
         "z": values.round(5),
@@ -98,17 +109,26 @@ def _cells(scene: Scene, blame: Result) -> list[Trace]:
         "colorbar": colour_bar("Blame of the filter (loss)", nticks=5),
         "hovertemplate": "Filter %{x}<br>Blame %{z:.4f}<extra></extra>",
     }
+    if columns.group > 1:
+        cells["customdata"] = [row[: -(-size // columns.group)] for row, size in zip(channel, sizes, strict=True)]
+        cells["hovertemplate"] = "Filter %{customdata}<br>Blame %{z:.4f}<extra></extra>"
     grey = {"z": unused, "colorscale": scale((theme.missing,) * 2), "showscale": False, "hoverinfo": "skip"}
     return [grid | grey, grid | cells] if (unused == 1).any() else [grid | cells]
 
 
+def _lit(scene: Scene, sizes: dict[str, int], columns: FilterColumns) -> list[Trace]:
+    lit = [(layer, channel) for layer, channel in lit_filters(scene) if layer in sizes and channel in columns.channels]
+    x, y = [channel for _, channel in lit], [list(sizes).index(layer) - 0.5 for layer, _ in lit]
+    return [lit_marks(scene, x, y, xaxis="x2")] if lit else []
+
+
 def _extents(scene: Scene, sizes: dict[str, int]) -> list[dict[str, Any]]:
     """A frame round each layer's filters, which tells a filter with no blame from the end of the layer."""
-    frame = {"type": "rect", "xref": "x2", "x0": -0.5, "line": {"color": scene.theme.line, "width": 1}}
-    return [frame | {"x1": size - 0.5, "y0": row - 0.5, "y1": row + 0.5} for row, size in enumerate(sizes.values())]
+    path = "".join(f"M-0.5,{row - 0.5}H{size - 0.5}V{row + 0.5}H-0.5Z" for row, size in enumerate(sizes.values()))
+    return [{"type": "path", "xref": "x2", "path": path, "line": {"color": scene.theme.line, "width": 1}}]
 
 
-def _outlines(scene: Scene, blame: Result, channel: int | None) -> list[dict[str, Any]]:
+def _outlines(scene: Scene, blame: Result, columns: FilterColumns, channel: int | None) -> list[dict[str, Any]]:
     if scene.selection.layer not in blame["layers"]:
         return []
     row, theme = blame["layers"].index(scene.selection.layer), scene.theme
@@ -116,14 +136,16 @@ def _outlines(scene: Scene, blame: Result, channel: int | None) -> list[dict[str
     band = box | {"xref": "x domain", "x0": 0, "x1": 1, "layer": "below", "line": {"width": 0}, "fillcolor": theme.tint}
     if channel is None:
         return [band]
-    return [band, box | {"xref": "x2", "x0": channel - 0.5, "x1": channel + 0.5, "line": {"color": theme.accent}}]
+    return [band, box | columns.extent(channel) | {"xref": "x2", "line": {"color": theme.accent}}]
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
     """A cell is a filter, and a layer's bar that layer."""
     layers, mark = scene.result("blame")["layers"], marks[0]
     if mark.cell is not None:
-        return {"layer": layers[mark.cell[0]], "filter": mark.cell[1]}
+        table = _table(scene.result("blame"))
+        columns = FilterColumns(scene, table.shape[1])
+        return columns.choose(layers[mark.cell[0]], columns.leaders(table)[mark.cell])
     return {"layer": layers[mark.custom]} if mark.custom < len(layers) else {}
 
 
@@ -137,7 +159,7 @@ VIEW = View(
     size=(9, 500),
     needs=("blame",),
     watches=lambda scene: [scene.job("model_drift")],
-    follows=("layer", "filter"),
+    follows=("cluster", "layer", "span", "filter"),
     about="stage",
     instead=instead,
     pick=pick,

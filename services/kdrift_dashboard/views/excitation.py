@@ -13,9 +13,13 @@ from kdrift_dashboard.widgets import swatch
 from kdrift_dashboard.wording import number
 
 
+def _chosen(scene: Scene) -> bool:
+    return None not in (scene.selection.layer, scene.selection.filter)
+
+
 def instead(scene: Scene) -> Component | None:
     """Nothing is computed until a filter is chosen."""
-    if (state := nothing_to_compare(scene)) is not None or None not in (scene.selection.layer, scene.selection.filter):
+    if (state := nothing_to_compare(scene)) is not None or _chosen(scene):
         return state
     if information_kept(scene):
         return notice("good", "No filter to inspect", f"Each tells as much about {scene.selection.task} as it did.")
@@ -28,7 +32,7 @@ def _moments(scene: Scene) -> dict[str, Scene]:
 
 def asks(scene: Scene) -> list[tuple[str, Scene]]:
     """One job a stage serves all filters."""
-    if instead(scene) is not None:
+    if not _chosen(scene) or nothing_to_compare(scene) is not None:
         return []
     return [("pictures", scene), *(("excitation", moment) for moment in _moments(scene).values())]
 

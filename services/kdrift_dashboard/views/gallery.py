@@ -8,11 +8,12 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_core.schemas import Job
+from kdrift_dashboard.following import followed, on_show, predicted_name
 from kdrift_dashboard.images import map_url, picture_url
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import compute, job_notice, no_forgotten_samples, notice
+from kdrift_dashboard.states import compute, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View
-from kdrift_dashboard.widgets import choice, pager, swatch
+from kdrift_dashboard.widgets import choice, pager, swatch, toggle
 from kdrift_dashboard.wording import count
 
 PAGE_SIZE = 24
@@ -20,24 +21,34 @@ PAGE_SIZE = 24
 
 def draw(scene: Scene) -> list[Component | None]:
     """One page of cards. With nothing selected, it pages through all forgotten samples."""
-    saliency = scene.result("saliency")
-    places = np.flatnonzero(scene.chosen(saliency["sample"], saliency["label"]))
-    clear = choice("Clear selection", {"samples": [], "classes": []})
-    if not len(places):
+    samples, forgotten = on_show(scene), scene.result("label_drift")["forgotten"][scene.stage]
+    clear, total = choice("Clear selection", {"samples": [], "classes": []}), int(forgotten.sum())
+    narrowed = scene.selection.samples or scene.selection.classes
+    if not len(samples):
+        if not narrowed:
+            return [_nothing_forgotten(scene)]
         return [notice("empty", f"None of the selected samples is forgotten at {scene.selection.stage}", None, clear)]
-    pages = math.ceil(len(places) / PAGE_SIZE)
-    page = min(scene.selection.page or 1, pages)
-    narrowed, total = scene.selection.samples or scene.selection.classes, len(saliency["sample"])
-    summary = f"{len(places):,} of {total:,} selected" if narrowed else count(total, "forgotten sample")
+    pages = math.ceil(len(samples) / PAGE_SIZE)
+    page = min(scene.selection.page or 1 + int(np.argmax(samples == followed(scene))) // PAGE_SIZE, pages)
+    summary = f"{len(samples):,} of {total:,} selected" if narrowed else count(total, "forgotten sample")
+    if not forgotten[samples].all():
+        summary = f"{len(samples):,} selected, {forgotten[samples].sum():,} of them forgotten"
     tools = [html.Span(summary, className="tally"), clear if narrowed else None, pager(page, pages)]
-    maps = scene.optional("attribution", maps=total) or scene.optional("attribution")
-    cards = [_card(scene, place, maps) for place in places[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
+    maps = (scene.optional("attribution", maps=total) or scene.optional("attribution")) if total else None
+    cards = [_card(scene, sample, maps, page) for sample in samples[(page - 1) * PAGE_SIZE :][:PAGE_SIZE].tolist()]
     return [
         html.Div(tools, className="tools"),
         html.Div(cards, className="scroll cards"),
         job_notice(scene, "pictures", "Pictures"),
-        _maps_notice(scene, maps, total),
+        _maps_notice(scene, maps, total) if total else None,
     ]
+
+
+def _nothing_forgotten(scene: Scene) -> Component | None:
+    if (scene.result("label_drift")["predicted"][[scene.stages[0], scene.stage]] < 0).all(axis=1).any():
+        return notice("inapplicable", "No forgetting that can be measured", "One of the two stages diverged.")
+    task, stage = scene.selection.task, scene.selection.stage
+    return notice("good", "Nothing forgotten", f"{stage} keeps every sample of {task} that was learned.")
 
 
 def _maps_notice(scene: Scene, maps: Result | None, total: int) -> Component | None:
@@ -53,18 +64,18 @@ def _maps_notice(scene: Scene, maps: Result | None, total: int) -> Component | N
 
 def watches(scene: Scene) -> list[Job | None]:
     """The job that maps every forgotten sample."""
-    saliency = scene.optional("saliency")
-    return [scene.job("attribution", maps=len(saliency["sample"]))] if saliency else []
+    drift = scene.optional("label_drift")
+    total = int(drift["forgotten"][scene.stage].sum()) if drift else 0
+    return [scene.job("attribution", maps=total)] if total else []
 
 
-def _card(scene: Scene, place: int, maps: Result | None) -> Component:
-    saliency, pictures = scene.result("saliency"), scene.optional("pictures")
-    sample = int(saliency["sample"][place])
+def _card(scene: Scene, sample: int, maps: Result | None, page: int) -> Component:
+    drift, pictures = scene.result("label_drift"), scene.optional("pictures")
     parts: list[Component] = []
     picture = pictures["picture"][sample] if pictures else None
     if picture is not None:
         parts.append(html.Img(src=picture_url(picture), alt=f"Sample {sample}", className="picture"))
-    if maps:
+    if maps and drift["forgotten"][scene.stage, sample]:
         found = maps["map"][maps["sample"] == sample]
         why = f"Maps are computed for {len(maps['sample']):,} of the {maps['forgotten']:,} forgotten samples."
         parts.append(
@@ -72,15 +83,15 @@ def _card(scene: Scene, place: int, maps: Result | None) -> Component:
             if len(found)
             else html.Span("no map", className="no-map", title=why)
         )
-    lines = [
-        html.Div(
-            [html.Span(role, className="role"), swatch(scene.class_colour(label)), scene.class_names[label]],
-            title=scene.class_names[label],
-        )
-        for role, label in (("true", saliency["label"][place]), ("pred.", saliency["predicted"][place]))
-    ]
+    lines = []
+    for role, label in (("true", drift["label"][sample]), ("pred.", drift["predicted"][scene.stage, sample])):
+        name, colour = predicted_name(scene, label), scene.class_colour(label) if label >= 0 else scene.theme.missing
+        lines.append(html.Div([html.Span(role, className="role"), swatch(colour), name]))
     legend = html.Figcaption([html.Div(f"#{sample}", className="muted"), *lines])
-    return html.Figure([*parts, legend], className="card", key=str(sample))
+    chosen, mistake = sample == scene.selection.sample, " → ".join(line.children[-1] for line in lines)
+    changes = {"sample": None if chosen else sample, "page": page if page > 1 else None}
+    follow = toggle("", changes, "follow", chosen, title=f"Follow sample {sample}: {mistake}")
+    return html.Figure([*parts, legend, follow], className="card", key=str(sample))
 
 
 VIEW = View(
@@ -90,10 +101,10 @@ VIEW = View(
     hint="Maps mark pixels tied to the upset filters, smoothed and clipped: a hint, not a cause.",
     draw=draw,
     size=(6, 420),
-    needs=("saliency",),
-    extras=("pictures", "attribution"),
+    needs=("label_drift",),
+    extras=("saliency", "pictures", "attribution"),
     watches=watches,
-    follows=("classes", "samples", "page"),
+    follows=("classes", "samples", "sample", "page"),
     about="stage",
-    instead=no_forgotten_samples,
+    instead=lambda scene: None if scene.selection.samples else nothing_to_compare(scene),
 )

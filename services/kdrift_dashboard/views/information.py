@@ -1,25 +1,37 @@
 """(F) The information about the task's labels that each filter has lost: by layer, then filter by filter."""
 
+import math
+
 import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.filters import layer_sizes
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks
-from kdrift_dashboard.information_map import colour_key, colour_limit, heat_map
+from kdrift_dashboard.filter_columns import FilterColumns
+from kdrift_dashboard.following import lit_filters, lit_marks, lit_tags
+from kdrift_dashboard.information_map import cells_in_sight, colour_key, colour_limit, heat_map
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import information_kept, no_later_stage, notice, unchanged
+from kdrift_dashboard.stage_window import WINDOW, StageWindow
+from kdrift_dashboard.states import ROUNDING, information_kept, no_later_stage, notice, unchanged
 from kdrift_dashboard.theme import translucent
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import menu
 from kdrift_dashboard.wording import count, number
 
 
-def _by_layer(scene: Scene) -> dict[str, np.ndarray]:
-    """Each layer's finite changes over all later stages."""
+def _by_layer(scene: Scene, stages: range) -> dict[str, np.ndarray]:
+    """Each layer's finite changes over these stages, in rising order."""
     result = scene.result("information")
-    delta = result["delta"][scene.stages[1] :]
-    blocks = {name: delta[:, result["filter_layer"] == index] for index, name in enumerate(result["layers"])}
-    return {name: block[np.isfinite(block)] for name, block in blocks.items()}
+    sizes = layer_sizes(result)
+    blocks = np.split(result["delta"][list(stages)], np.cumsum(list(sizes.values()))[:-1], axis=1)
+    return {name: np.sort(block[np.isfinite(block)]) for name, block in zip(sizes, blocks, strict=True)}
+
+
+def _throughout(scene: Scene) -> dict[str, np.ndarray]:
+    """The same over stages spread across the run, so that no move of the window changes layer or colours."""
+    later = scene.stages[1:]
+    return _by_layer(scene, later[:: math.ceil(len(later) / WINDOW)])
 
 
 def _layer(scene: Scene, changes: dict[str, np.ndarray]) -> str:
@@ -31,25 +43,38 @@ def _layer(scene: Scene, changes: dict[str, np.ndarray]) -> str:
 
 def draw(scene: Scene) -> list[Component | None]:
     """Box plots of all layers above the heat map of one."""
-    result, changes = scene.result("information"), _by_layer(scene)
-    if not any(values.size for values in changes.values()):
+    result, changes, window = scene.result("information"), _throughout(scene), StageWindow(scene)
+    sizes = np.abs(np.concatenate(list(changes.values())))
+    if not sizes.size:
         return [notice("inapplicable", "Nothing to compare", "No filter has a value at a later stage.")]
-    if information_kept(scene):
+    if sizes.max() < ROUNDING and information_kept(scene):
         used = np.isfinite(result["delta"][scene.stages[0]])
         counted = f"{scene.selection.task} uses {used.sum():,} of {count(len(used), 'filter')}, and none has changed."
         return [unchanged("No information lost", counted)]
     layer = _layer(scene, changes)
     filters = np.flatnonzero(result["filter_layer"] == result["layers"].index(layer))
-    limit = colour_limit(np.concatenate(list(changes.values())))
-    tools = html.Div([menu("layer", changes, layer), colour_key(scene, result, filters)], className="tools")
-    return [_boxes(scene, changes, layer), tools, heat_map(scene, layer, filters, limit)]
+    tools = [menu("layer", changes, layer), FilterColumns(scene, len(filters)).controls(), window.controls()]
+    return [
+        _boxes(scene, changes if window.whole else _by_layer(scene, window.stages), layer),
+        html.Div(tools, className="tools"),
+        lit_tags(scene),
+        heat_map(scene, layer, filters, colour_limit(sizes)),
+        colour_key(scene, result, filters),
+    ]
+
+
+def _quartiles(ordered: np.ndarray) -> np.ndarray:
+    """With both ends. Reading them off is quicker than `np.percentile`."""
+    if not ordered.size:
+        return np.full(5, np.nan)
+    places = np.linspace(0, len(ordered) - 1, 5)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return below + (above - below) * (places % 1)
 
 
 def _boxes(scene: Scene, changes: dict[str, np.ndarray], layer: str) -> Component:
     theme, names = scene.theme, list(changes)
-    spread = np.array(
-        [np.percentile(v, [0, 25, 50, 75, 100]) if v.size else np.full(5, np.nan) for v in changes.values()]
-    )
+    spread = np.array([_quartiles(values) for values in changes.values()])
     traces: list[Trace] = []
     width = min(0.45, 0.05 * len(names))
     for colour, wanted in ((theme.harm, spread[:, 2] > 0), (theme.gain, spread[:, 2] <= 0)):
@@ -68,6 +93,8 @@ def _boxes(scene: Scene, changes: dict[str, np.ndarray], layer: str) -> Componen
     places = np.arange(len(names))
     columns = {"type": "bar", "name": "layers", "x": places, "y": np.ones(len(names)), "customdata": places}
     traces.append(columns | {"yaxis": "y2", "width": 1, "marker": {"opacity": 0}} | hover(*texts))
+    lit = sorted({names.index(name) for name, _ in lit_filters(scene) if name in changes})
+    traces += [lit_marks(scene, lit, [0.97] * len(lit), yaxis="y2")] if lit else []
     band = {"type": "rect", "x0": names.index(layer) - 0.5, "x1": names.index(layer) + 0.5, "y0": 0, "y1": 1}
     return graph(
         "layers",
@@ -87,20 +114,23 @@ def pick(scene: Scene, marks: list[Point]) -> Changes:
     result, mark = scene.result("information"), marks[0]
     if mark.cell is None:
         return {"layer": result["layers"][mark.custom]}
-    layer, (row, column) = _layer(scene, _by_layer(scene)), mark.cell
-    channels = result["filter_channel"][result["filter_layer"] == result["layers"].index(layer)]
-    return {"layer": layer, "filter": int(channels[column]), "stage": scene.stages_on_offer[1 + row]}
+    layer, window = _layer(scene, _throughout(scene)), StageWindow(scene)
+    filters = np.flatnonzero(result["filter_layer"] == result["layers"].index(layer))
+    channel, _, _ = cells_in_sight(scene, filters)
+    changes = FilterColumns(scene, len(filters)).choose(layer, channel[mark.cell])
+    return changes | window.choose(window.stages[mark.cell[0]])
 
 
 VIEW = View(
     key="information",
     letter="F",
     title="Information drift",
-    hint="What filters have lost about the task's labels. A box spans a layer's later stages: click one.",
+    hint="What filters have lost about the task's labels. A box spans a layer's stages in sight: click one.",
     draw=draw,
     size=(9, 500),
     needs=("information",),
-    follows=("stage", "layer", "filter"),
+    watches=lambda scene: [scene.job("saliency")] if scene.selection.cluster else [],
+    follows=("stage", "window", "cluster", "layer", "span", "filter"),
     about="task",
     instead=no_later_stage,
     pick=pick,

@@ -1,26 +1,33 @@
 """(D) How many samples each stage has forgotten, above what it takes them for."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from dash import html
 from dash.development.base_component import Component
 
-from kdrift_dashboard.class_rows import Row, class_rows
-from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, plain, stage_band
-from kdrift_dashboard.flows import NODE_WIDTH, SPOTS, Sankey
+from kdrift_dashboard.class_rows import Row, class_rows, row_of
+from kdrift_dashboard.figures import FADED, Trace, axis, graph, hover, named_ticks, plain, stage_band
+from kdrift_dashboard.flows import NODE_WIDTH, Flow, Sankey
+from kdrift_dashboard.following import UNSEEN, followed, of_chosen_classes
 from kdrift_dashboard.scene import Scene
+from kdrift_dashboard.stage_window import StageWindow
 from kdrift_dashboard.states import no_later_stage, notice
 from kdrift_dashboard.theme import translucent
 from kdrift_dashboard.view import Changes, Point, View
-from kdrift_dashboard.widgets import caption
+from kdrift_dashboard.widgets import caption, class_chips
 from kdrift_dashboard.wording import count, shorten
 
-MAX_LATER_STAGES = 11
+MAX_FLOWS = 400
+"""Beyond so many, the thinnest are left out."""
+LANES = 24
+"""How many marks that take the pointer fit above one another."""
 
 
 @dataclass(frozen=True)
 class Paths:
-    """The samples that are ever forgotten, and the row that each is in at the stages on show."""
+    """The selected classes' samples that are ever forgotten, and the row of each at the stages on show."""
 
     stages: list[int]
     sample: np.ndarray
@@ -31,16 +38,11 @@ class Paths:
 
 
 def _paths(scene: Scene) -> Paths:
-    drift, later = scene.result("label_drift"), scene.stages[1:]
-    centre = (scene.stage or 0) - later[0]
-    first = max(0, min(centre - MAX_LATER_STAGES // 2, len(later) - MAX_LATER_STAGES))
-    stages = [scene.stages[0], *later[first : first + MAX_LATER_STAGES]]
-    sample = np.flatnonzero(drift["forgotten"].any(axis=0))
+    drift, stages = scene.result("label_drift"), [scene.stages[0], *StageWindow(scene).stages]
+    sample = np.flatnonzero(of_chosen_classes(scene, drift["forgotten"].any(axis=0)))
     predicted = drift["predicted"][stages][:, sample]
-    rows, row = class_rows(scene.manifest, scene.task, predicted), np.zeros(predicted.shape, int)
-    for place, (_, labels) in enumerate(rows):
-        row[np.isin(predicted, labels)] = place
-    return Paths(stages, sample, drift["label"][sample], rows, row)
+    rows = class_rows(scene.manifest, scene.task, predicted)
+    return Paths(stages, sample, drift["label"][sample], rows, row_of(rows, predicted))
 
 
 def draw(scene: Scene) -> list[Component | None]:
@@ -51,29 +53,34 @@ def draw(scene: Scene) -> list[Component | None]:
     paths = _paths(scene)
     # A kind is a true class, twice over: its samples that are selected, then those that are not.
     sankey = Sankey(paths.row, 2 * paths.label + ~scene.chosen(paths.sample, paths.label))
+    flows = sorted(sankey.flows, key=lambda flow: -flow.size * (FADED if flow.kind % 2 else 1))[:MAX_FLOWS]
     names = [scene.stage_names[stage] for stage in paths.stages]
     bands = stage_band(theme, paths.stages.index(scene.stage) if scene.stage in paths.stages else None)
     bars, fixed = _bars(scene, paths), {"fixedrange": True, "showgrid": False}
+    route = _route(scene, paths, sankey)
     figure = graph(
         "labels",
         theme,
-        [bars, *_ribbons(scene, sankey), _flow_tips(scene, paths, sankey), _nodes(scene, paths, sankey)],
+        [bars, _flow_tips(scene, paths, flows, sankey.height / LANES), _nodes(scene, paths, sankey)],
         (scene.selection.run, scene.task),
         xaxis=axis(theme, range=[-0.3, len(names) - 0.7], **fixed, **named_ticks(names, length=10)),
-        yaxis=axis(theme, "Predicted as", domain=[0, 0.75], range=[sankey.height, 0], **fixed)
+        yaxis=axis(theme, "Predicted as", domain=[0, 0.78], range=[sankey.height, 0], **fixed)
         | {"tickvals": sankey.centres, "ticktext": [plain(shorten(name, 22)) for name, _ in paths.rows]},
-        yaxis2=axis(theme, "Forgotten", domain=[0.78, 1], range=[0, 1.3 * max(1, *bars["y"])], **fixed)
+        yaxis2=axis(theme, "Forgotten", domain=[0.81, 1], range=[0, 1.4 * max(1, *bars["y"])], **fixed)
         | {"zeroline": True, "showticklabels": False},
-        shapes=bands,
+        shapes=[*bands, *_ribbons(scene, flows), *route],
         barmode="overlay",
+        hoverdistance=40,
     )
-    hidden = len(scene.stages) - len(paths.stages)
+    thin = len(sankey.flows) - len(flows)
     return [
+        html.Div([class_chips(scene), StageWindow(scene).controls()], className="tools"),
         figure,
         caption(
             f"{len(paths.sample):,} of {count(len(drift['label']), 'test sample')} forgotten at some stage",
             "Flows are coloured by true class",
-            f"{count(hidden, 'stage')} further from the chosen one left out" if hidden else None,
+            f"The line is #{scene.selection.sample}" if route else None,
+            f"{count(thin, 'thin flow')} left out" if thin else None,
         ),
     ]
 
@@ -88,7 +95,7 @@ def _nothing_forgotten(scene: Scene) -> Component:
 
 def _bars(scene: Scene, paths: Paths) -> Trace:
     drift = scene.result("label_drift")
-    sizes = drift["forgotten"][paths.stages].sum(axis=1)
+    sizes = drift["forgotten"][paths.stages][:, paths.sample].sum(axis=1)
     diverged = (drift["predicted"][paths.stages] < 0).all(axis=1)
     labels = ["diverged" if flag else f"{size:,}" for size, flag in zip(sizes, diverged, strict=True)]
     texts = (
@@ -114,33 +121,38 @@ def _bars(scene: Scene, paths: Paths) -> Trace:
     } | hover(*texts)
 
 
-def _ribbons(scene: Scene, sankey: Sankey) -> list[Trace]:
-    outlines: dict[str, list[np.ndarray]] = {}
-    for flow in sorted(sankey.flows, key=lambda flow: -(flow.kind % 2)):
-        colour = translucent(scene.class_colour(flow.kind // 2), 0.1 if flow.kind % 2 else 0.5)
-        outlines.setdefault(colour, []).append(flow.outline())
-    style = {"name": "flows", "mode": "none", "fill": "toself", "hoverinfo": "skip"}
-    shapes = {colour: np.concatenate(parts).round(3) for colour, parts in outlines.items()}
-    return [style | {"x": xy[:, 0], "y": xy[:, 1], "fillcolor": colour} for colour, xy in shapes.items()]
+def _ribbons(scene: Scene, flows: list[Flow]) -> list[dict[str, Any]]:
+    outlines: dict[int, list[str]] = {}
+    for flow in sorted(flows, key=lambda flow: -(flow.kind % 2)):
+        outlines.setdefault(flow.kind, []).append(flow.outline())
+    style = {"type": "path", "name": "flows", "layer": "below", "fillrule": "nonzero", "line": {"width": 0}}
+    return [
+        style | {"path": "".join(parts), "fillcolor": translucent(scene.class_colour(kind // 2), (0.55, 0.1)[kind % 2])}
+        for kind, parts in outlines.items()
+    ]
 
 
-def _flow_tips(scene: Scene, paths: Paths, sankey: Sankey) -> Trace:
+def _route(scene: Scene, paths: Paths, sankey: Sankey) -> list[dict[str, Any]]:
+    """The line of the sample that is followed."""
+    line = {"color": scene.theme.text, "width": 1.5}
+    return [
+        {"type": "path", "name": "route", "line": line, "path": sankey.route(place)}
+        for place in np.flatnonzero(paths.sample == followed(scene))
+    ]
+
+
+def _flow_tips(scene: Scene, paths: Paths, flows: list[Flow], spacing: float) -> Trace:
     """Unseen marks on the ribbons, which take the pointer."""
-    flows = [flow for flow in sankey.flows for _ in SPOTS]
+    marked = [(flow, spot) for flow in flows for spot in flow.spots(spacing)]
     texts = (
         f"{count(flow.size, 'sample')} of {scene.class_names[flow.kind // 2]}\n"
         f"{paths.rows[flow.source][0]} → {paths.rows[flow.target][0]}"
-        for flow in flows
+        for flow, _ in marked
     )
-    spots = np.concatenate([flow.spots() for flow in sankey.flows])
-    return {
-        "name": "flow tips",
-        "x": spots[:, 0],
-        "y": spots[:, 1],
-        "mode": "markers",
-        "marker": {"opacity": 0, "size": 14},
-        "customdata": [[flow.column + 1, flow.target, flow.source, flow.kind // 2] for flow in flows],
-    } | hover(*texts)
+    x, y = np.array([spot for _, spot in marked]).round(2).T
+    custom = [[flow.column + 1, flow.target, flow.source, flow.kind // 2] for flow, _ in marked]
+    tips = {"name": "flow tips", "x": x, "y": y, "mode": "markers", "marker": UNSEEN, "customdata": custom}
+    return tips | hover(*texts)
 
 
 def _nodes(scene: Scene, paths: Paths, sankey: Sankey) -> Trace:
@@ -169,7 +181,8 @@ def _nodes(scene: Scene, paths: Paths, sankey: Sankey) -> Trace:
 def pick(scene: Scene, marks: list[Point]) -> Changes:
     """A bar is a stage. A node, or a flow that arrives there, is also its samples."""
     paths, (column, *place) = _paths(scene), marks[0].custom
-    changes: Changes = {"stage": scene.stage_names[paths.stages[column]], "samples": ()}
+    # Nothing is forgotten yet at the task's own stage, so its nodes keep the stage that is chosen.
+    changes = ({} if place and not column else StageWindow(scene).choose(paths.stages[column])) | {"samples": ()}
     if place:
         properties = (paths.row[column], paths.row[column - 1], paths.label)
         inside = np.all([values == wanted for values, wanted in zip(properties, place, strict=False)], axis=0)
@@ -186,7 +199,7 @@ VIEW = View(
     draw=draw,
     size=(6, 470),
     needs=("label_drift",),
-    follows=("stage", "classes", "samples"),
+    follows=("stage", "window", "classes", "samples", "sample"),
     about="task",
     instead=no_later_stage,
     pick=pick,
