@@ -1,14 +1,16 @@
 """The dashboard as an ASGI application."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import cast
 
+import plotly
 from a2wsgi import WSGIMiddleware
 from dash import Dash
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.responses import JSONResponse
+from starlette.responses import FileResponse, JSONResponse
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
@@ -20,6 +22,10 @@ from kdrift_dashboard.frame import layout
 from kdrift_dashboard.signin import signin_routes
 from kdrift_dashboard.source import Caches
 
+PLOTLY = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
+PLOTLY_URL = f"/plotly-{plotly.__version__}.js"
+YEAR_SECONDS = 365 * 24 * 3600
+
 
 def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
     """The dashboard of the API at `api_url`, answering to these host names (without ports)."""
@@ -27,18 +33,21 @@ def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
         __name__,
         title="KnowledgeDrift",
         update_title=None,
-        index_string=document("index.html"),
+        index_string=document("index.html", plotly=PLOTLY_URL),
         # Dash calls this when a callback is answered with 401; reloading leads to the sign-in page.
         hooks={"request_refresh_jwt": "async () => { location.reload(); await new Promise(() => {}); }"},
         add_log_handler=False,
         enable_mcp=False,
     )
+    # The address of each script and style sheet holds its version, so a browser need never ask for it twice.
+    dash.server.config["SEND_FILE_MAX_AGE_DEFAULT"] = YEAR_SECONDS
     dash.layout = layout()
     viewers, caches = Viewers(api_url), Caches()
     connect(dash, caches)
     return Starlette(
         routes=[
             Route("/healthz", lambda _: JSONResponse({"status": "ok"})),
+            Route(PLOTLY_URL, lambda _: FileResponse(PLOTLY, headers={"Cache-Control": f"max-age={YEAR_SECONDS}"})),
             *signin_routes(viewers),
             download_route(caches),
             Mount("/", cast(ASGIApp, WSGIMiddleware(dash.server))),

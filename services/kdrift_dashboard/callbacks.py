@@ -1,6 +1,7 @@
 """The page's two callbacks: an event changes the URL, and the URL decides the screen.
 
 Dash drops the answer to a call that a newer one has overtaken, so a late answer never reaches the page.
+The screen travels as HTML, which assets/screen.js puts in its place.
 """
 
 import time
@@ -14,7 +15,8 @@ from pydantic import ValidationError
 from kdrift_core.errors import KdriftError, first_problem
 from kdrift_dashboard.access import VIEWER, Viewer
 from kdrift_dashboard.events import Event, Step, handle
-from kdrift_dashboard.screen import SLOTS, Screen, Shown
+from kdrift_dashboard.markup import markup
+from kdrift_dashboard.screen import Screen, Shown
 from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Caches
 from kdrift_dashboard.theme import LIGHT, THEMES
@@ -26,7 +28,9 @@ def _viewer() -> Viewer:
 
 def connect(dash: Dash, caches: Caches) -> None:
     """Register the callbacks."""
-    dash.clientside_callback(ClientsideFunction("kdrift", "theme"), Output("theme", "data"), Input("url", "id"))
+    dash.clientside_callback("() => window.kdrift.theme()", Output("theme", "data"), Input("url", "id"))
+    paint = ClientsideFunction("screen", "paint")
+    dash.clientside_callback(paint, Output("shown", "data"), Input("answer", "data"), prevent_initial_call=True)
     # A complaint or a new token belongs to the page that it came on.
     dash.clientside_callback(
         "() => [null, null]",
@@ -61,10 +65,9 @@ def connect(dash: Dash, caches: Caches) -> None:
         return no_update, time.time(), "", step.secret
 
     @dash.callback(
-        Output("shown", "data"),
+        Output("answer", "data"),
         Output("poll", "max_intervals"),
         Output("watchdog", "disabled"),
-        [Output(slot, "children") for slot in SLOTS],
         Input("url", "search"),
         Input("theme", "data"),
         Input("poll", "n_intervals"),
@@ -74,10 +77,6 @@ def connect(dash: Dash, caches: Caches) -> None:
     )
     def show(search: str | None, theme: str, polls: int, held: dict[str, Any] | None, *_: Any) -> list[Any]:
         screen = Screen(_viewer(), caches, Selection.parse(search), THEMES.get(theme, LIGHT), Shown(**held or {}))
+        updates = {slot: markup(children) for slot, children in screen.updates.items()}
         # Each answer allows one more poll, so a slow answer is never overtaken by the next.
-        return [
-            screen.shown.model_dump(),
-            polls + screen.active,
-            not screen.active,
-            *(screen.updates.get(slot, no_update) for slot in SLOTS),
-        ]
+        return [{"shown": screen.shown.model_dump(), "updates": updates}, polls + screen.active, not screen.active]

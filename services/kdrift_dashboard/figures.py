@@ -46,7 +46,9 @@ def axis(theme: Theme, title: str = "", /, **overrides: Any) -> dict[str, Any]:
 def named_ticks(names: Sequence[str], most: int = 12, length: int = 14) -> dict[str, Any]:
     """Ticks that name the positions 0, 1, 2 and so on, thinned to at most `most`."""
     places = range(0, len(names), math.ceil(len(names) / most) or 1)
-    return {"tickvals": list(places), "ticktext": [plain(shorten(names[place], length)) for place in places]}
+    ticks = {"tickvals": list(places), "ticktext": [plain(shorten(names[place], length)) for place in places]}
+    # Plotly passes over `names`. They are for the figure's CSV file.
+    return ticks | {"names": [plain(name) for name in names]}
 
 
 def filter_axis(theme: Theme, filters: int, chosen: int | None) -> dict[str, Any]:
@@ -136,4 +138,4 @@ def graph(
         "showTips": False,
     }
     figure = {"data": traces, "layout": defaults | layout}
-    return dcc.Graph(id=f"graph-{name}", figure=figure, config=config, responsive=True, className="graph")
+    return dcc.Graph(id=f"graph-{name}", figure=figure, config=config)

@@ -13,6 +13,19 @@ from kdrift_dashboard.widgets import link, menu, sends, toggle
 POLL_MILLISECONDS = 1000
 WATCHDOG_MILLISECONDS = 10_000
 """Polls follow answers. While jobs are active, this starts them again after an answer was lost."""
+KEYS = {
+    ("T", "Shift T"): "Next or previous task",
+    ("S", "Shift S"): "Next or previous stage",
+    ("L", "Shift L"): "Next or previous layer",
+    ("P", "Shift P"): "Next or previous page",
+    ("Tab", "Shift Tab"): "Next or previous control",
+    ("↓", "↑"): "Move within a list",
+    ("Enter",): "Choose what has the focus",
+    ("Esc",): "Restore a maximised panel",
+    ("D",): "Light or dark",
+    ("?",): "These keys",
+}
+"""Those of assets/keys.js."""
 
 
 def layout() -> Component:
@@ -26,7 +39,8 @@ def layout() -> Component:
         link("Runs", Selection(), className="place"),
         link("Queue", Selection(section="queue"), className="place"),
         html.Button("Copy link", id="copy-link", className="button"),
-        html.Button(id="switch-theme", className="icon contrast", title="Switch between light and dark"),
+        theme_switch(),
+        html.Button(id="show-keys", className="icon keyboard", title="Keys"),
         link(html.Span(id="user"), Selection(section="account"), className="place", title="Your account"),
         html.Form(sign_out, action="/logout", method="post"),
     ]
@@ -37,13 +51,25 @@ def layout() -> Component:
             dcc.Location(id="url", refresh=False),
             dcc.Interval(id="poll", interval=POLL_MILLISECONDS, n_intervals=0, max_intervals=0),
             dcc.Interval(id="watchdog", interval=WATCHDOG_MILLISECONDS, disabled=True),
-            *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "shown")),
+            *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "answer", "shown")),
             html.Nav(bar, className="bar"),
             html.Div(id="problem", role="alert"),
             html.Main([*(html.Div(id=name) for name in ("secret", "lead", "page")), grid]),
             html.Dialog([html.P(id="question"), html.Div(answers, className="buttons")], id="confirm"),
+            _keys(),
         ]
     )
+
+
+def theme_switch() -> Component:
+    """The button of assets/theme.js."""
+    return html.Button(id="switch-theme", className="icon contrast", title="Switch between light and dark")
+
+
+def _keys() -> Component:
+    rows = [part for keys, effect in KEYS.items() for part in (html.Dt(list(map(html.Kbd, keys))), html.Dd(effect))]
+    close = html.Form(html.Button("Close", className="button"), method="dialog", className="buttons")
+    return html.Dialog([html.H2("Keys"), html.Dl(rows), close], id="keys")
 
 
 def signed_in(user: Identity) -> list[Component]:

@@ -15,11 +15,12 @@ from kdrift_core.schemas import Job
 from kdrift_core.verdict import worst_stages
 from kdrift_dashboard import panel
 from kdrift_dashboard.documents import PAGES, document, script_hash
+from kdrift_dashboard.frame import theme_switch
 from kdrift_dashboard.markup import markup
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Address
-from kdrift_dashboard.theme import LIGHT
+from kdrift_dashboard.theme import DARK, LIGHT
 from kdrift_dashboard.view import View
 from kdrift_dashboard.views import (
     allocation,
@@ -49,6 +50,10 @@ FIGURES = (
 FIGURE_NEEDS = tuple(name for view, _ in FIGURES for name in view.needs)
 """What those figures need."""
 STYLES = (*(PAGES.parent / "assets" / f"{name}.css" for name in ("frame", "widgets", "views")), PAGES / "report.css")
+SCRIPTS = (
+    *(PAGES.parent / "assets" / f"{name}.js" for name in ("theme", "morph", "exports", "figures")),
+    PAGES / "report.js",
+)
 
 
 class Computed:
@@ -86,14 +91,17 @@ def render_report(manifest: Manifest, results: Mapping[Address, Result]) -> str:
     A task gets its figures if `FIGURE_NEEDS` are there for it. One that does not apply holds `NOT_APPLICABLE`.
     With `subnetworks`, the page ends with a chapter on those.
     """
-    scene = Scene(Computed(manifest, results), Selection(), LIGHT, Selection())
-    scripts = [get_plotlyjs(), (PAGES / "report.js").read_text("utf-8")]
+    scenes = (Scene(Computed(manifest, results), Selection(), theme, Selection()) for theme in (LIGHT, DARK))
+    light, dark = (markup(list(_panels(scene)), live=False) for scene in scenes)
+    scripts = [get_plotlyjs(), *(path.read_text("utf-8") for path in SCRIPTS)]
     return document(
         "report.html",
         name=escape(manifest.name),
         hashes=" ".join(map(script_hash, scripts)),
         style="".join(path.read_text("utf-8") for path in STYLES),
-        content=markup(list(_panels(scene))),
+        switch=markup(theme_switch()),
+        content=light,
+        dark=dark,
         scripts="".join(f"<script>{script}</script>" for script in scripts),
     )
 

@@ -17,7 +17,7 @@ from kdrift_dashboard.account_page import account_page
 from kdrift_dashboard.compare import page as compare
 from kdrift_dashboard.compare.lineup import Lineup
 from kdrift_dashboard.queue_page import queue_page
-from kdrift_dashboard.registry import PANELS, VIEWS
+from kdrift_dashboard.registry import VIEWS
 from kdrift_dashboard.run_labels import as_typed, labels, labels_form
 from kdrift_dashboard.run_list import CHOOSER_SIZE, fetch_page, filters_of, list_tools, run_chooser, run_list
 from kdrift_dashboard.scene import Scene
@@ -27,8 +27,6 @@ from kdrift_dashboard.states import notice
 from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.widgets import action, choice, job_status, link
 
-SLOTS = ("lead", "page", "context", "chooser", "status", "user", *(f"panel-{view.key}" for view in PANELS))
-"""The ids of the elements whose children a `Screen` sets."""
 FOCUS = ("measure", "panel", "params")
 """With the run, task and stage, these keys decide which jobs are on screen."""
 

@@ -92,7 +92,7 @@ class Tab:
 
     def plot(self, name):
         """A figure, once it is drawn."""
-        plot = self.page.locator(f"#graph-{name} .js-plotly-plot:not(.dash-graph--pending):has(.main-svg)")
+        plot = self.page.locator(f"#graph-{name}:not([aria-busy]) .js-plotly-plot:has(.main-svg)")
         plot.wait_for()
         return plot
 

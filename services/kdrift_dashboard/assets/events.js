@@ -1,6 +1,20 @@
 // Turns clicks, menus, forms and lassos into the events that events.py handles. It holds no selection of its own.
 (() => {
-  const send = (event) => window.dash_clientside.set_props("event", { data: { ...event, at: Date.now() } });
+  const set = (id, props) => window.dash_clientside.set_props(id, props);
+  function send(event) {
+    document.querySelector("main").ariaBusy = "true";
+    set("event", { data: { ...event, at: Date.now() } });
+  }
+  document.addEventListener("kdrift:theme", ({ detail }) => set("theme", { data: detail }));
+
+  // A link within the dashboard needs no new page, unless it is opened in another tab or window.
+  document.addEventListener("click", (click) => {
+    const link = click.target.closest("a[data-link]");
+    if (!link || click.ctrlKey || click.metaKey || click.shiftKey || click.altKey) return;
+    click.preventDefault();
+    set("url", { search: link.search });
+    scrollTo(0, 0);
+  });
 
   // An event that carries a question waits for its answer.
   let waiting;
@@ -30,20 +44,15 @@
   document.addEventListener("change", ({ target }) => {
     if (target.dataset.key) send({ kind: "choose", changes: { [target.dataset.key]: target.value } });
   });
-  document.addEventListener("keydown", ({ key }) => {
-    if (key === "Escape" && !dialog().open) document.querySelector('.run-name[aria-pressed="true"], .restore')?.click();
-  });
 
   // An idle page does not poll, so it looks for new stages whenever the viewer comes back to it.
   window.addEventListener("focus", () => {
-    if (document.getElementById("grid")) window.dash_clientside.set_props("nudge", { data: Date.now() });
+    if (document.getElementById("grid")) set("nudge", { data: Date.now() });
   });
 
-  // Dash's own clickData and selectedData also change when a graph is redrawn, which is no act of the viewer.
   const listening = new WeakSet();
-  document.addEventListener("pointermove", ({ target }) => {
-    const plot = target.closest?.(".js-plotly-plot");
-    if (!plot?.on || listening.has(plot)) return;
+  document.addEventListener("kdrift:drawn", ({ detail: plot }) => {
+    if (!plot.on || listening.has(plot)) return;
     listening.add(plot);
     const pick = (marks) => {
       const points = marks.map(({ customdata, pointNumber }) =>
@@ -51,6 +60,10 @@
       );
       send({ kind: "pick", target: plot.closest("[data-view]").dataset.view, points });
     };
+    plot.on("plotly_relayout", (changes) => {
+      if (!Object.keys(changes).some((name) => name.includes("range"))) return;
+      plot.parentElement.dispatchEvent(new CustomEvent("kdrift:zoomed", { bubbles: true }));
+    });
     plot.on("plotly_click", (event) => pick(event.points.slice(0, 1)));
     plot.on("plotly_selected", (event) => {
       if (!event?.lassoPoints) return;

@@ -1,3 +1,5 @@
+document.documentElement.style.colorScheme = localStorage.getItem("kdrift-theme") ?? "";
+
 // A link may carry a token in its fragment, which browsers send to no server and so to no log.
 function signInFromFragment() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");

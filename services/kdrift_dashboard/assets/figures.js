@@ -1,0 +1,69 @@
+// Draws each element that holds a figure: those in sight at once, the others one by one. Until then it is aria-busy.
+(() => {
+  const PAUSE_MILLISECONDS = 120;
+  const drawn = new Map();
+  const sizes = new ResizeObserver(() => setTimeout(refresh));
+  let timer;
+
+  const inSight = (holder) => {
+    const { top, bottom } = holder.getBoundingClientRect();
+    return top < innerHeight && bottom > 0;
+  };
+
+  function draw(holder) {
+    const state = drawn.get(holder);
+    Object.assign(state, { text: holder.dataset.figure, width: holder.clientWidth, height: holder.clientHeight });
+    const figure = JSON.parse(state.text);
+    Object.assign(figure.layout, { width: state.width, height: state.height });
+    holder.dispatchEvent(new CustomEvent("kdrift:drawing", { bubbles: true, detail: figure }));
+    state.busy = true;
+    window.Plotly.react(state.plot, figure).finally(() => {
+      state.busy = false;
+      if (!due(holder)) holder.removeAttribute("aria-busy");
+      holder.dispatchEvent(new CustomEvent("kdrift:drawn", { bubbles: true, detail: state.plot }));
+    });
+  }
+
+  function due(holder) {
+    const { text, width, height } = drawn.get(holder) ?? {};
+    const [across, up] = [holder.clientWidth, holder.clientHeight];
+    return across > 0 && up > 0 && (text !== holder.dataset.figure || width !== across || height !== up);
+  }
+
+  function drawNext() {
+    const holder = [...drawn.keys()].find(due);
+    if (!holder) return;
+    draw(holder);
+    timer = setTimeout(drawNext);
+  }
+
+  function refresh() {
+    for (const [holder, { plot }] of drawn) {
+      if (holder.isConnected) continue;
+      window.Plotly?.purge(plot);
+      sizes.unobserve(holder);
+      drawn.delete(holder);
+    }
+    const holders = [...document.querySelectorAll("[data-figure]")];
+    for (const holder of holders.filter((holder) => !drawn.has(holder))) {
+      drawn.set(holder, { plot: document.createElement("div") });
+      holder.append(drawn.get(holder).plot, window.kdrift.downloadButtons());
+      sizes.observe(holder);
+    }
+    const waiting = holders.filter(due);
+    const first = waiting.filter(inSight);
+    for (const holder of holders) {
+      if (waiting.includes(holder) || drawn.get(holder).busy) holder.setAttribute("aria-busy", "true");
+      else holder.removeAttribute("aria-busy");
+    }
+    if (!window.Plotly) return;
+    first.forEach(draw);
+    clearTimeout(timer);
+    timer = setTimeout(drawNext, PAUSE_MILLISECONDS);
+  }
+
+  document.addEventListener("kdrift:painted", refresh);
+  document.getElementById("plotly")?.addEventListener("load", refresh);
+  addEventListener("scroll", () => document.querySelector(".graph[aria-busy]") && refresh(), { passive: true });
+  addEventListener("beforeprint", () => [...drawn.keys()].filter(due).forEach(draw));
+})();
