@@ -7,6 +7,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.client import Client
+from kdrift_core.comparison import seeds_of
 from kdrift_core.schemas import Identity, Page, RunInfo, RunOrder
 from kdrift_dashboard.compare.lineup import MAX_RUNS, ids_in
 from kdrift_dashboard.forms import search_form
@@ -75,7 +76,10 @@ def _columns(selection: Selection) -> list[Column[RunInfo]]:
 
 
 def _configuration(run: RunInfo) -> Component:
-    return whole(", ".join(f"{key}={setting(value)}" for key, value in run.config.items()))
+    """The seed comes first, since seeds share their name and all else."""
+    seeds = seeds_of(run.config)
+    keys = sorted(run.config, key=lambda key: key not in seeds)
+    return whole(", ".join(f"{key}={setting(run.config[key])}" for key in keys))
 
 
 def filters_of(selection: Selection) -> dict[str, str]:

@@ -51,7 +51,7 @@ def draw(lineup: Lineup) -> list[Component | None]:
     up = accuracy_axis(lineup.theme) | {"range": [max(min(ends) - MARGIN, 0), min(max(ends) + MARGIN, 100)]}
     figures = [
         titled("Mean over the tasks so far", mean.figure("compare-mean", "stage", up)),
-        titled("Each task after the last", final.figure("compare-final", "task", up)),
+        titled("Each task at the end", final.figure("compare-final", "task", up)),
         titled(f"{lineup.selection.task} through the stages", chosen.figure("compare-task", "stage", up)),
     ]
     return [html.Div(figures, className="columns curves"), legend(lineup), *lines]

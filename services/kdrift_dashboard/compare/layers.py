@@ -11,7 +11,7 @@ from dash.development.base_component import Component
 from kdrift_core.comparison import merged
 from kdrift_core.filters import layer_sizes
 from kdrift_dashboard.compare.aspect import Aspect
-from kdrift_dashboard.compare.columns import awaited, hidden_seeds, legend, mismatch, side_by_side
+from kdrift_dashboard.compare.columns import awaited, hidden_seeds, legend, mismatch, named, side_by_side
 from kdrift_dashboard.compare.curves import Curves
 from kdrift_dashboard.compare.lineup import Group, Lineup
 from kdrift_dashboard.figures import axis, titled
@@ -76,13 +76,14 @@ def draw(lineup: Lineup) -> list[Component | None]:
     across = {"title": None, "autotickangles": [0, -25]}
     figure = replace(curves, chosen=layer).figure("compare-layers", "layer", up, ".3f", **across)
     alike = all(layer_sizes(result) == layer_sizes(results[0]) for result in results)
+    whose = next((named(group) for group in lineup.groups if group.shown.scene in drawn), None)
     key = colour_key(drawn[0], drawn[0].result("information"), _filters(drawn[0], layer)) if drawn else None
     return [
         html.Div(
             titled(f"Mean over each layer's filters at {lineup.selection.stage}", figure), className="columns curves"
         ),
         legend(lineup, None if alike else "The networks differ: layers are matched by name alone"),
-        html.Div([menu("layer", layers, layer), key], className="tools"),
+        html.Div([menu("layer", layers, layer), None if alike else whose, key], className="tools"),
         side_by_side(lineup, column, "maps"),
         *awaited(lineup, "information", hidden_seeds(lineup)),
     ]

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,13 @@ from kdrift_dashboard.access import Viewer
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Caches, Source
+from kdrift_dashboard.states import accuracy_kept
 from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.wording import count, setting
 
 MAX_RUNS = 30
+GAP = "-"
+"""Stands in `runs` for an experiment that was taken out, so that the others keep their colours."""
 
 
 def ids_in(listed: str | None) -> list[str]:
@@ -52,7 +56,7 @@ class Group:
 
     label: str
     colour: str
-    settings: dict[str, object]
+    settings: dict[str, Any]
     entries: list[Entry]
     shown: Entry
     """The one that is drawn where seeds cannot be averaged."""
@@ -70,7 +74,7 @@ class Lineup:
                 if error.status != 404:
                     raise
                 self.deleted.append(run_id)
-        self.groups = _grouped(sources, theme, ids_in(asked.seeds))
+        self.groups = _grouped(sources, theme, asked)
         self.entries = [entry for group in self.groups for entry in group.entries]
         self.tasks = merged(entry.scene.ended for entry in self.entries)
         task = asked.task if asked.task in self.tasks else self._worst(lambda s: s.ended, _final_drop)
@@ -91,8 +95,16 @@ class Lineup:
         return max(drops, key=lambda name: (len(drops[name]), fmean(drops[name])), default=None)
 
     def lacking(self, analysis: str) -> list[Entry]:
-        """The runs that could have an analysis of the chosen task and stage, and have no job for it."""
-        return [entry for entry in self.entries if entry.scene.address(analysis) and not entry.scene.job(analysis)]
+        """The runs that need an analysis of the chosen task and stage, and have no job for it.
+
+        Only a loss has a cause, and blame, which is slow, is read only of the seeds on show.
+        """
+        return [
+            entry
+            for entry in ([group.shown for group in self.groups] if analysis == "blame" else self.entries)
+            if entry.scene.address(analysis) and not entry.scene.job(analysis)
+            if analysis not in ("recovery", "blame") or not accuracy_kept(entry.scene)
+        ]
 
     def request(self, analysis: str) -> None:
         """Ask for an analysis in every run that lacks it. The latest request is served first."""
@@ -100,9 +112,9 @@ class Lineup:
             entry.source.request(analysis, *entry.scene.address(analysis) or (None, None))
 
 
-def _point(scene: Scene, **keys: str | None) -> None:
+def _point(scene: Scene, **keys: Any) -> None:
     # A scene would fall back on its run's own default, and so compare unlike things.
-    scene.selection = replace(scene.selection, **keys)  # type: ignore[arg-type]
+    scene.selection = replace(scene.selection, **keys)
 
 
 def _final_drop(scene: Scene, task: str) -> float:
@@ -113,17 +125,23 @@ def _drop(scene: Scene, stage: str) -> float:
     return scene.result("performance")["drop"][scene.manifest.stage_index(stage), scene.task]
 
 
-def _grouped(sources: list[Source], theme: Theme, chosen: list[str]) -> list[Group]:
+def _grouped(sources: list[Source], theme: Theme, asked: Selection) -> list[Group]:
     groups: list[Group] = []
+    chosen = ids_in(asked.seeds)
+    # `sgd on split-cifar10` is just `sgd` where all runs are on that.
+    tails = {"".join(source.name.partition(" on ")[1:]) for source in sources}
+    shared = tails.pop() if len(tails) == 1 else ""
     for experiment in experiments(sources):
         # A seed that is still training must not be averaged with those that have finished.
         by_stages = defaultdict(list)
         for place in experiment.members:
             by_stages[tuple(stage.name for stage in sources[place].manifest.stages)].append(sources[place])
         for stages, members in by_stages.items():
-            label = experiment.label + (f" ({count(len(stages), 'stage')})" if len(by_stages) > 1 else "")
+            label = experiment.label.replace(shared, "", 1)
+            label += f" ({count(len(stages), 'stage')})" if len(by_stages) > 1 else ""
             label += f" ({members[0].info.id[:6]})" if any(group.label == label for group in groups) else ""
-            colour = theme.classes[len(groups) % len(theme.classes)]
+            gaps = (asked.runs or "").partition(members[0].info.id)[0].count(GAP)
+            colour = theme.classes[(len(groups) + gaps) % len(theme.classes)]
             entries = [
                 Entry(source, _scene(source, theme), colour, label + f", {seed}" * (len(members) > 1), seed)
                 for source, seed in zip(members, _seeds(members), strict=True)

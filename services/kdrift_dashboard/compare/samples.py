@@ -85,7 +85,8 @@ def _gallery(lineup: Lineup, forgets: Entry, keeps: Entry) -> list[Component | N
     samples, reverse = np.flatnonzero(lost & _kept(keeps)), int((also & _kept(forgets)).sum())
     swap = choice(f"The other way round: {reverse:,}", {"forgets": keeps.id, "keeps": forgets.id})
     overlap = caption(
-        f"Of {count(len(lost), 'test sample')}, the first run forgets {lost.sum():,} and the second {also.sum():,}",
+        f"Of {count(len(lost), 'test sample')}, {forgets.label} forgets {lost.sum():,}",
+        f"{keeps.label} forgets {also.sum():,}",
         f"Both forget {(lost & also).sum():,}",
     )
     if not len(samples):
@@ -125,7 +126,7 @@ def _card(forgets: Entry, keeps: Entry, sample: int) -> Component:
 SAMPLES = Aspect(
     "samples",
     "Forgotten by one, kept by another",
-    "Both runs had learned these. Under each number are the true class and the wrong prediction. Click one to follow it.",
+    "Both runs had learned these. Beside each: its true class, and the wrong prediction. Click one to follow it.",
     draw,
     ("label_drift", "pictures"),
     follows=("forgets", "keeps", "page", "layer"),

@@ -1,5 +1,7 @@
 """The compared experiments with their ACC and BWT, and the settings in which they differ."""
 
+from typing import Any
+
 from dash import html
 from dash.development.base_component import Component
 
@@ -8,10 +10,10 @@ from kdrift_core.metrics import METRICS
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import named
 from kdrift_dashboard.compare.curves import plus_minus
-from kdrift_dashboard.compare.lineup import Group, Lineup, ids_in
+from kdrift_dashboard.compare.lineup import GAP, Group, Lineup
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.tables import Column, table, whole
-from kdrift_dashboard.widgets import caption, choice, link, swatch
+from kdrift_dashboard.widgets import caption, choice, link
 from kdrift_dashboard.wording import MISSING, count, setting
 
 SCORES = {"final_accuracy": "ACC (%)", "bwt": "BWT (pp)"}
@@ -24,7 +26,7 @@ def draw_scores(lineup: Lineup) -> list[Component | None]:
         Column("Runs", _links, "seeds"),
         Column("Tasks", lambda group: len(group.shown.scene.ended), "number"),
         *map(_score, SCORES),
-        Column("", lambda group: _remove(lineup, [entry.id for entry in group.entries], "×", "remove")),
+        Column("", lambda group: _remove(lineup, [entry.id for entry in group.entries], "×", "remove", GAP)),
     ]
     gone = None
     if lineup.deleted:
@@ -46,8 +48,9 @@ def _score(metric: str) -> Column[Group]:
     return Column(html.Span(SCORES[metric], title=METRICS[metric].definition), cell, "number")
 
 
-def _remove(lineup: Lineup, ids: list[str], label: str, style: str) -> Component:
-    rest = [each for each in ids_in(lineup.selection.runs) if each not in ids]
+def _remove(lineup: Lineup, ids: list[str], label: str, style: str, gap: str = "") -> Component:
+    listed = (lineup.selection.runs or "").replace(ids[0], gap).split(",")
+    rest = [each for each in listed if each and each not in ids]
     return choice(label, {"runs": ",".join(rest)}, style, title="Take out of the comparison")
 
 
@@ -73,8 +76,8 @@ def draw_settings(lineup: Lineup) -> list[Component | None]:
     if not keys:
         return [notice("empty", "No setting differs", "Seeds aside, the configurations are the same."), shared]
 
-    def column(group: Group, own: dict) -> Column[str]:
-        head = html.Span([swatch(group.colour), group.label], title=group.label)
+    def column(group: Group, own: dict[str, Any]) -> Column[str]:
+        head = named(group)
         return Column(head, lambda key: whole(setting(own[key])) if key in own else MISSING)
 
     columns = [Column("Setting", whole), *map(column, lineup.groups, settings)]

@@ -41,8 +41,8 @@ def _agreement(group: Group) -> Component | None:
         return None
     causes = Counter(each.title or "Cause not computed" for each in found).most_common()
     lost = plus_minus([100 * (each.before - each.after) for each in found])
-    tally = "; ".join(f"{title} in {seeds}" for title, seeds in causes)
-    return html.P(f"{len(found)} seeds lose {lost} points. {tally}.", className="agreement")
+    tally = "; ".join(f"{title} ({seeds})" for title, seeds in causes)
+    return html.P(f"Over {len(found)} seeds, {lost} points are lost. {tally}.", className="agreement")
 
 
 VERDICTS = Aspect(
