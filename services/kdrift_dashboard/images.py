@@ -1,7 +1,8 @@
-"""Pictures and attribution maps as PNG data URLs."""
+"""Pictures and attribution maps as data URLs."""
 
 from base64 import b64encode
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
@@ -10,13 +11,15 @@ CLIP_PERCENTILE = 99
 BLUR = 1 / 32
 """The Gaussian's standard deviation, as a share of the longer side."""
 MAP_SIDE = 96
+LOSSY: dict[str, Any] = {"format": "jpeg", "quality": 85}
+"""For maps, which are smooth anyway. It takes a fifth of the bytes."""
 HEAT = {"black": "#1b0c41", "mid": "#e8562a", "white": "#fcf6a4"}
 """The same in both themes, since it lies on the picture."""
 
 
 def picture_url(picture: np.ndarray) -> str:
     """`picture[height, width, channel]` as it is."""
-    return _url(_image(picture))
+    return _url(_image(picture), format="png", compress_level=1)
 
 
 def map_url(attribution: np.ndarray, picture: np.ndarray | None) -> str:
@@ -31,16 +34,16 @@ def map_url(attribution: np.ndarray, picture: np.ndarray | None) -> str:
     strength = Image.fromarray((255 * smooth / max(smooth.max(), 1)).astype(np.uint8))
     heat = ImageOps.colorize(strength, HEAT["black"], HEAT["white"], HEAT["mid"])
     if picture is None:
-        return _url(heat)
+        return _url(heat, **LOSSY)
     ground = _image(picture).convert("L").resize(size, Image.Resampling.NEAREST).point(lambda grey: 0.6 * grey)
-    return _url(Image.composite(heat, ground.convert("RGB"), strength.point(lambda level: 0.9 * level)))
+    return _url(Image.composite(heat, ground.convert("RGB"), strength.point(lambda level: 0.9 * level)), **LOSSY)
 
 
 def _image(picture: np.ndarray) -> Image.Image:
     return Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
 
 
-def _url(image: Image.Image) -> str:
+def _url(image: Image.Image, format: str, **options: int) -> str:
     buffer = BytesIO()
-    image.save(buffer, "PNG", compress_level=1)
-    return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"
+    image.save(buffer, format, **options)
+    return f"data:image/{format};base64,{b64encode(buffer.getvalue()).decode()}"

@@ -62,7 +62,7 @@ def draw(scene: Scene) -> list[Component | None]:
     fixed, width = {"fixedrange": True, "showgrid": False}, (1 + GAP) / len(titles)
     names = [[name for name, _ in part] for part in (tables.columns, tables.rows)]
     across = axis(theme, "Predicted as", range=[-0.5, len(names[0]) - 0.5], autotickangles=[0, -90], **fixed)
-    across |= named_ticks(names[0], 14, 14)
+    across |= named_ticks(names[0], 14, 16)
     layout: dict[str, Any] = {
         f"xaxis{place + 1 if place else ''}": across
         | {"domain": [place * width, min(1, (place + 1) * width - GAP)]}
@@ -130,7 +130,7 @@ def _outlines(scene: Scene, tables: Tables, place: int) -> list[dict[str, Any]]:
     """Around the cells that hold selected samples at the chosen stage."""
     held = tables.counts(np.isin(tables.sample, scene.selection.samples))[place]
     path = "".join(f"M{x - 0.5},{y - 0.5}H{x + 0.5}V{y + 0.5}H{x - 0.5}Z" for y, x in np.argwhere(held).tolist())
-    line = {"color": scene.theme.accent, "width": 2}
+    line = {"color": scene.theme.accent, "width": 1.5}
     return [{"type": "path", "xref": "x2" if place else "x", "path": path, "line": line}] if path else []
 
 

@@ -16,6 +16,8 @@ from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, class_chips, filter_tag, toggle
 from kdrift_dashboard.wording import count, number
 
+FILTERS_NAMED = 3
+"""Of a cluster that is not chosen."""
 MAX_SVG_DOTS = 1500
 """More are painted on a canvas by assets/dots.js."""
 
@@ -110,7 +112,7 @@ def _cluster(scene: Scene, saliency: Result, cluster: int) -> Component:
     changes = {"samples": []} if chosen else {"samples": members, "cluster": cluster + 1, "layer": layer}
     title = f"{share} of its {count(len(members), 'sample')} are {mistake}"
     heading = toggle(name, changes, "cluster-name", chosen, title=title)
-    tags = [filter_tag(scene, saliency, index) for index in filters]
+    tags = [filter_tag(scene, saliency, index) for index in list(filters)[: None if chosen else FILTERS_NAMED]]
     return html.Div([heading, html.Div(tags, className="chips")], className="cluster")
 
 

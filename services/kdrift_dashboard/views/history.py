@@ -16,7 +16,7 @@ from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, choice, facts, swatch
 from kdrift_dashboard.wording import percent
 
-MAX_ROWS = 7
+MAX_TICKS = 7
 
 
 def _sample(scene: Scene) -> int:
@@ -37,7 +37,7 @@ def draw(scene: Scene) -> list[Component | None]:
     sample = _sample(scene)
     label, predicted = int(drift["label"][sample]), drift["predicted"][:, sample]
     stages = np.flatnonzero([scene.task in stage.evaluations for stage in scene.manifest.stages])
-    rows = class_rows(scene.manifest, scene.task, np.append(predicted[stages], label), MAX_ROWS - 2, MAX_ROWS)
+    rows = class_rows(scene.manifest, scene.task, np.append(predicted[stages], label), room=len(stages) + 1)
     fixed, size = {"fixedrange": True}, 9 if len(stages) <= 20 else 5
     colours = np.select([predicted == label, predicted < 0], [theme.good, theme.missing], theme.harm)[stages]
     path = {
@@ -58,7 +58,7 @@ def draw(scene: Scene) -> list[Component | None]:
         xaxis=axis(theme, range=[stages[0] - 0.5, stages[-1] + 0.5], showgrid=False, **fixed, **ticks)
         | {"anchor": "y2" if confidence else "y"},
         yaxis=axis(theme, "Predicted as", domain=[0.5 if confidence else 0, 1], range=[len(rows) - 0.5, -0.5], **fixed)
-        | named_ticks([name for name, _ in rows], MAX_ROWS + 1, 18),
+        | named_ticks([name for name, _ in rows], MAX_TICKS, 18),
         yaxis2=axis(theme, "Probability (%)", domain=[0, 0.43], range=[0, 100], tickvals=[0, 50, 100], **fixed),
         shapes=stage_band(theme, scene.stage),
     )

@@ -103,7 +103,7 @@ def _boxes(scene: Scene, changes: dict[str, np.ndarray], layer: str) -> Componen
         (scene.selection.run, scene.task),
         xaxis=axis(theme, range=[-0.5, len(names) - 0.5], showgrid=False, autotickangles=[0, -25])
         | named_ticks(names, 26, 24),
-        yaxis=axis(theme, "Information lost (bits)", zeroline=True, fixedrange=True),
+        yaxis=axis(theme, "Lost (bits)", zeroline=True, fixedrange=True),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
         shapes=[band | {"yref": "paper", "layer": "below", "line": {"width": 0}, "fillcolor": theme.tint}],
     )
@@ -127,7 +127,7 @@ VIEW = View(
     title="Information drift",
     hint="What filters have lost about the task's labels. A box spans a layer's stages in sight: click one.",
     draw=draw,
-    size=(9, 500),
+    size=(9, 580),
     needs=("information",),
     watches=lambda scene: [scene.job("saliency")] if scene.selection.cluster else [],
     follows=("stage", "window", "cluster", "layer", "span", "filter"),

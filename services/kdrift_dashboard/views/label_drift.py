@@ -63,7 +63,7 @@ def draw(scene: Scene) -> list[Component | None]:
         theme,
         [bars, _flow_tips(scene, paths, flows, sankey.height / LANES), _nodes(scene, paths, sankey)],
         (scene.selection.run, scene.task),
-        xaxis=axis(theme, range=[-0.3, len(names) - 0.7], **fixed, **named_ticks(names, length=10)),
+        xaxis=axis(theme, range=[-0.4, len(names) - 0.6], **fixed, **named_ticks(names, length=10)),
         yaxis=axis(theme, "Predicted as", domain=[0, 0.78], range=[sankey.height, 0], **fixed)
         | {"tickvals": sankey.centres, "ticktext": [plain(shorten(name, 22)) for name, _ in paths.rows]},
         yaxis2=axis(theme, "Forgotten", domain=[0.81, 1], range=[0, 1.4 * max(1, *bars["y"])], **fixed)
@@ -112,6 +112,7 @@ def _bars(scene: Scene, paths: Paths) -> Trace:
         "text": labels,
         "textposition": "outside",
         "constraintext": "none",
+        "cliponaxis": False,
         "textfont": {"color": scene.theme.text},
         "marker": {
             "color": scene.theme.harm,
