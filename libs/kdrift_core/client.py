@@ -118,6 +118,10 @@ class Client(Connection):
         """A run's jobs. Filters: `analysis`, `task`, `stage` and `state`."""
         return list(self._pages(Job, "runs", run_id, "jobs", **filters))
 
+    def count_jobs(self, run_id: str, **filters: str) -> int:
+        """How many `jobs` would list."""
+        return self._call(Page[Job], "GET", "runs", run_id, "jobs", params={**filters, "limit": 1}).total
+
     def job(self, job_id: str) -> Job:
         """One job."""
         return self._call(Job, "GET", "jobs", job_id)

@@ -97,6 +97,11 @@ def _pick(event: Event, step: Step) -> None:
         step.choose(**pick(step.scene, event.points))
 
 
+def _compute(event: Event, step: Step) -> None:
+    step.choose(**event.changes)
+    step.request(event.target, **event.params)
+
+
 def _rerun(event: Event, step: Step) -> None:
     view = _view(event.target)
     step.choose(params=changed(step.selection.params, event.fields), form=None)
@@ -146,7 +151,7 @@ HANDLERS: dict[str, Callable[[Event, Step], object]] = {
     "choose": lambda event, step: step.choose(**event.changes | event.fields),
     "pick": _pick,
     "tick": lambda event, step: step.choose(runs=with_tick(step.selection, event.target)),
-    "compute": lambda event, step: step.request(event.target, **event.params),
+    "compute": _compute,
     "rerun": _rerun,
     "cancel": lambda event, step: step.client.cancel(event.target),
     "retry": lambda event, step: step.client.retry(event.target),

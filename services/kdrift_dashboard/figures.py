@@ -16,6 +16,8 @@ from kdrift_dashboard.wording import percent, shorten
 Trace = dict[str, Any]
 FADED = 0.15
 """The opacity of what is not selected."""
+MANY = 20
+"""Beyond this many tasks, stages or layers, a mark or a line for each would hide the others."""
 FILTERS_IN_SIGHT = 512
 """More would be under two pixels wide, so a wider layer gets a slider."""
 
@@ -49,6 +51,13 @@ def named_ticks(names: Sequence[str], most: int = 12, length: int = 14) -> dict[
     ticks = {"tickvals": list(places), "ticktext": [plain(shorten(names[place], length)) for place in places]}
     # Plotly passes over `names`. They are for the figure's CSV file.
     return ticks | {"names": [plain(name) for name in names]}
+
+
+def named_cells(theme: Theme, names: Sequence[str], title: str = "", length: int = 14) -> dict[str, Any]:
+    """An axis of a large heat map. `%{x}` in a tooltip is the name, so that no cell needs a text of its own."""
+    aliases = {str(place): plain(shorten(name, length)) for place, name in enumerate(names)}
+    ticks = {"labelalias": aliases, "tickformat": "d", "tick0": 0, "dtick": math.ceil(len(names) / 8)}
+    return axis(theme, title, showgrid=False, names=[plain(name) for name in names], **ticks)
 
 
 def filter_axis(theme: Theme, filters: int, chosen: int | None) -> dict[str, Any]:
@@ -89,7 +98,7 @@ def accuracy_line(name: str, stage_names: Sequence[str], accuracy: np.ndarray, l
         "mode": "lines+markers",
         "cliponaxis": False,
         "line": line | {"width": 1.5},
-        "marker": {"size": 6 if len(stages) <= 20 else 3},
+        "marker": {"size": 6 if len(stages) <= MANY else 3},
     } | hover(*texts)
 
 

@@ -55,20 +55,26 @@ class Scene:
         safe = performance and self.manifest.has_masks and performance["drop"][stage, self.task] <= 0
         return self.stage_names[-1 if safe else stage]
 
+    @cached_property
+    def _places(self) -> tuple[dict[str, int], dict[str, int], list[int]]:
+        """The manifest searches its lists, and views ask for every mark."""
+        tasks, stages = ({name: i for i, name in enumerate(names)} for names in (self.ended, self.stage_names))
+        return tasks, stages, self.manifest.task_ends
+
     @property
     def task(self) -> int:
         """The index of the chosen task."""
-        return self.manifest.task_index(self.selection.task or "")
+        return self._places[0][self.selection.task or ""]
 
     @property
     def stage(self) -> int | None:
         """The index of the chosen stage."""
-        return None if self.selection.stage is None else self.manifest.stage_index(self.selection.stage)
+        return None if self.selection.stage is None else self._places[1][self.selection.stage]
 
     @property
     def stages(self) -> range:
         """The chosen task's own stage, and all later ones."""
-        return self.manifest.stages_since(self.task)
+        return range(self._places[2][self.task], len(self.stage_names))
 
     @property
     def stages_on_offer(self) -> list[str]:
@@ -95,7 +101,10 @@ class Scene:
 
     def optional(self, analysis: str, **params: Any) -> Result | None:
         """The result of an analysis for this selection, if there is one."""
-        job = self.job(analysis, **params)
+        return self.result_of(self.job(analysis, **params))
+
+    def result_of(self, job: Job | None) -> Result | None:
+        """The result of any job of the run, if it has one."""
         ready = job is not None and job.state == "succeeded" and job.not_applicable is None
         return self.source.result(job) if job and ready else None
 

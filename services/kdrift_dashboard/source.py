@@ -1,5 +1,6 @@
 """One run as the API has it now: its manifest, its jobs and their results."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Protocol
@@ -14,6 +15,9 @@ from kdrift_dashboard.cache import BoundedCache
 
 RESULT_BYTES = 256 * 2**20
 MANIFEST_EVALUATIONS = 50_000
+LISTED_JOBS = 20_000
+UNSHOWN = frozenset({"profile"})
+"""Arrays that no view reads. The profiles of 10,000 samples on ResNet-50 would fill the cache four times over."""
 
 Address = tuple[str, str | None, str | None]
 """An analysis, a task and a stage."""
@@ -61,10 +65,11 @@ class Caches:
 
     results: BoundedCache[Result] = field(default_factory=lambda: BoundedCache(RESULT_BYTES, _bytes))
     manifests: BoundedCache[Manifest] = field(default_factory=lambda: BoundedCache(MANIFEST_EVALUATIONS, _evaluations))
+    listings: BoundedCache[Listing] = field(default_factory=lambda: BoundedCache(LISTED_JOBS, lambda x: len(x) + 1))
 
 
 class Source:
-    """Lives for one callback, and asks for each list of jobs once."""
+    """Lives for one callback, and asks for each list of jobs once. A run at rest has its lists cached."""
 
     def __init__(self, viewer: Viewer, caches: Caches, run_id: str) -> None:
         self.client, self.user, self._caches = viewer.client, viewer.user, caches
@@ -76,6 +81,7 @@ class Source:
             self.version, self.client.manifest(run_id)
         )
         self._jobs: dict[tuple[str, str], Listing] = {}
+        self._counts: dict[str, int] = {}
 
     def may_steer(self, job: Job) -> bool:
         """Whether whoever looks may cancel or retry a job."""
@@ -83,21 +89,25 @@ class Source:
 
     def job(self, analysis: str, task: str | None, stage: str | None, **params: Any) -> Job | None:
         """The job that computes this, with the defaults for all other parameters, if there is one."""
-        return self._listing(analysis, task).get(_identity((analysis, task, stage), params))
+        return self._list(*_listed_under(analysis, task)).get(_identity((analysis, task, stage), params))
 
     def request(self, analysis: str, task: str | None, stage: str | None, **params: Any) -> None:
         """Queue a job, which `job` finds from now on, or move it to the front."""
         job = self.client.request(self.info.id, analysis, task, stage, **params)
-        self._listing(analysis, task)[_identity((analysis, task, stage), params)] = job
+        place = _listed_under(analysis, task)
+        self._jobs[place] = self._list(*place) | {_identity((analysis, task, stage), params): job}
 
     def progress(self, job: Job) -> float:
         """The share of a job that is done. One that waits to assemble parts is as far as they are."""
         if job.state != "queued" or job.stage is not None:
             return job.progress
         tasks, stages, shares = self.manifest.tasks, self.manifest.stages, []
-        own = 0 if job.task is None else self.manifest.task_index(job.task)
-        for analysis, task, stage in ANALYSES[job.analysis].needs(self.manifest, own, 0):
-            listing = self._list("analysis", analysis) if job.task is None else self._list("task", job.task)
+        if job.task is None:
+            # There may be tens of thousands of parts, which the API counts sooner than it lists them.
+            parts = Counter(analysis for analysis, *_ in ANALYSES[job.analysis].needs(self.manifest, 0, 0))
+            return min(1, sum(map(self._succeeded, parts)) / max(1, parts.total()))
+        listing = self._list("task", job.task)
+        for analysis, task, stage in ANALYSES[job.analysis].needs(self.manifest, self.manifest.task_index(job.task), 0):
             shared = {
                 name: value for name, value in job.params.items() if name in ANALYSES[analysis].options.model_fields
             }
@@ -105,17 +115,23 @@ class Source:
                 shares.append(part.progress)
         return fmean(shares or [0])
 
-    def _listing(self, analysis: str, task: str | None) -> Listing:
-        # The cause of every task is on screen, and one list has them all.
-        return self._list("analysis", analysis) if task is None or analysis == "recovery" else self._list("task", task)
+    def _succeeded(self, analysis: str) -> int:
+        if analysis not in self._counts:
+            self._counts[analysis] = self.client.count_jobs(self.info.id, analysis=analysis, state="succeeded")
+        return self._counts[analysis]
 
     def _list(self, column: str, value: str) -> Listing:
-        if (column, value) not in self._jobs:
+        if (column, value) in self._jobs:
+            return self._jobs[column, value]
+        # While no job is active, nothing changes without changing the counts, but for the error of a retried job.
+        key = self.version, repr(self.info.jobs), column, value
+        if (listing := self._caches.listings.get(key)) is None:
             jobs = [job for job in self.client.jobs(self.info.id, **{column: value}) if job.analysis in ANALYSES]
-            self._jobs[column, value] = {
-                _identity((job.analysis, job.task, job.stage), job.params): job for job in jobs
-            }
-        return self._jobs[column, value]
+            listing = {_identity((job.analysis, job.task, job.stage), job.params): job for job in jobs}
+            if not self.info.jobs.active and all(job.state in ("succeeded", "cancelled") for job in jobs):
+                self._caches.listings.put(key, listing)
+        self._jobs[column, value] = listing
+        return listing
 
     def result(self, job: Job) -> Result:
         """The result of a job that succeeded. Callers must not change it."""
@@ -134,7 +150,12 @@ class Source:
             raise
         if job.stage is None and self.client.run(job.run_id).stages != self.info.stages:
             raise OutdatedError
-        return self._caches.results.put(job.key, result)
+        return self._caches.results.put(job.key, {name: result[name] for name in result.keys() - UNSHOWN})
+
+
+def _listed_under(analysis: str, task: str | None) -> tuple[str, str]:
+    # The cause of every task is on screen, and one list has them all.
+    return ("analysis", analysis) if task is None or analysis == "recovery" else ("task", task)
 
 
 def _identity(address: Address, params: dict[str, Any]) -> tuple[Address, frozenset[tuple[str, Any]]]:

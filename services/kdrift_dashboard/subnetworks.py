@@ -1,5 +1,6 @@
 """What the views of subnetworks share."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_core.run.manifest import Manifest
-from kdrift_dashboard.figures import axis, colour_bar, graph, named_ticks, plain
+from kdrift_dashboard.figures import MANY, colour_bar, graph, named_cells
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import scale
 
@@ -39,24 +40,21 @@ def similarity_map(
     name: str, scene: Scene, values: np.ndarray, names: Sequence[str], chosen: Sequence[int], title: str
 ) -> Component:
     """A square matrix of values from 0 to 1, with the `chosen` rows outlined."""
-    theme, labels = scene.theme, [plain(text) for text in names]
+    theme = scene.theme
     cells = {
         "type": "heatmap",
         "z": values.astype(float).round(3),
         "zmin": 0,
         "zmax": 1,
-        "xgap": int(len(names) <= 50),
-        "ygap": int(len(names) <= 50),
+        "xgap": int(len(names) <= MANY),
+        "ygap": int(len(names) <= MANY),
         "colorscale": scale(theme.loss),
         "colorbar": colour_bar(title, nticks=3),
         "texttemplate": "%{z:.2f}" if len(names) <= MAX_WRITTEN else "",
-        "hovertemplate": "%{z:.3f}<extra></extra>",
+        "hovertemplate": "%{y} and %{x}<br>%{z:.3f}<extra></extra>",
         "hoverongaps": False,
     }
-    if len(names) <= 100:
-        cells["hovertext"] = [[f"{row} and {column}" for column in labels] for row in labels]
-        cells["hovertemplate"] = "%{hovertext}<br>%{z:.3f}<extra></extra>"
-    side = axis(theme, showgrid=False, fixedrange=True, **named_ticks(names, 10, 10))
+    side = named_cells(theme, names) | {"fixedrange": True, "dtick": math.ceil(len(names) / MAX_WRITTEN)}
     frame = {"type": "rect", "x0": -0.5, "x1": len(names) - 0.5, "line": {"color": theme.accent, "width": 1.5}}
     return graph(
         name,

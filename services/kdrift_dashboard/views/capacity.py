@@ -3,9 +3,22 @@
 import numpy as np
 from dash.development.base_component import Component
 
-from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, plain, stage_band
+from kdrift_dashboard.figures import (
+    MANY,
+    Trace,
+    axis,
+    colour_bar,
+    graph,
+    hover,
+    level,
+    named_cells,
+    named_ticks,
+    plain,
+    stage_band,
+)
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.subnetworks import entries, has_masks
+from kdrift_dashboard.theme import scale
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
 from kdrift_dashboard.wording import count, percent, shorten
@@ -14,10 +27,40 @@ MAX_NAMED = 8
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """A line for each layer. Where layers grow, the share is of their final size, or it would always be all."""
-    result, theme = scene.result("subnetworks"), scene.theme
+    """A line or a row for each layer. Where layers grow, the share is of their final size, or it would be all."""
+    result = scene.result("subnetworks")
     largest = np.nanmax(result["size"], axis=0)
-    figure = graph(
+    grows = (result["size"] < largest).any()
+    figure = _lines(scene, largest) if len(largest) <= MANY else _heat_map(scene, largest)
+    return [figure, caption("The network grows: shares are of each layer's largest size.") if grows else None]
+
+
+def _heat_map(scene: Scene, largest: np.ndarray) -> Component:
+    result, theme = scene.result("subnetworks"), scene.theme
+    cells = {
+        "type": "heatmap",
+        "z": (100 * (result["size"] - result["free"]) / largest).T.round(1),
+        "zmin": 0,
+        "zmax": 100,
+        "colorscale": scale(theme.loss),
+        "colorbar": colour_bar("In use (%)", nticks=3),
+        "hovertemplate": "%{y} at %{x}<br>%{z}% in use<extra></extra>",
+        "hoverongaps": False,
+    }
+    return graph(
+        "capacity",
+        theme,
+        [cells],
+        scene.selection.run,
+        xaxis=named_cells(theme, scene.stage_names, length=8) | {"fixedrange": True},
+        yaxis=named_cells(theme, result["layers"], length=20) | {"fixedrange": True, "autorange": "reversed"},
+        shapes=[] if scene.stage is None else [level(scene.stage, theme.accent, "y") | {"layer": "above"}],
+    )
+
+
+def _lines(scene: Scene, largest: np.ndarray) -> Component:
+    theme = scene.theme
+    return graph(
         "capacity",
         theme,
         [_line(scene, layer, size) for layer, size in enumerate(largest)],
@@ -29,8 +72,6 @@ def draw(scene: Scene) -> list[Component | None]:
         showlegend=len(largest) <= MAX_NAMED,
         legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
     )
-    grows = (result["size"] < largest).any()
-    return [figure, caption("The network grows: shares are of each layer's largest size.") if grows else None]
 
 
 def _line(scene: Scene, layer: int, largest: float) -> Trace:
@@ -50,13 +91,13 @@ def _line(scene: Scene, layer: int, largest: float) -> Trace:
         "customdata": stages,
         "mode": "lines+markers",
         "line": {"color": theme.classes[layer % len(theme.classes)], "width": 1.5},
-        "marker": {"size": 6 if len(stages) <= 20 else 3},
+        "marker": {"size": 6 if len(stages) <= MANY else 3},
     } | hover(*texts)
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
     """A point is a stage, unless the task was not yet learned there."""
-    return scene.choice_of_stage(marks[0].custom)
+    return scene.choice_of_stage(marks[0].cell[1] if marks[0].cell else marks[0].custom)
 
 
 VIEW = View(

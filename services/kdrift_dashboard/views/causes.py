@@ -3,6 +3,7 @@
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.catalog import RecoveryOptions
 from kdrift_core.schemas import Job
 from kdrift_core.verdict import Verdict, verdict, worst_stages
 from kdrift_dashboard.scene import Scene
@@ -11,22 +12,29 @@ from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import sends, swatch
 from kdrift_dashboard.wording import points
 
+DEFAULTS = RecoveryOptions().model_dump()
 
-def _worst(scene: Scene) -> list[Scene]:
+
+def _worst(scene: Scene) -> dict[tuple[int, int], Job | None]:
+    """Each task and its worst stage, with the job of its `recovery`."""
     performance = scene.optional("performance")
-    return [scene.at(*pair, params=()) for pair in worst_stages(scene.manifest, performance)] if performance else []
+    return {
+        (task, stage): scene.source.job("recovery", scene.ended[task], scene.stage_names[stage])
+        for task, stage in (worst_stages(scene.manifest, performance) if performance else [])
+    }
 
 
 def watches(scene: Scene) -> list[Job | None]:
     """Each task's `recovery`."""
-    return [worst.job("recovery") for worst in _worst(scene)]
+    return list(_worst(scene).values())
 
 
 def draw(scene: Scene) -> list[Component | None]:
     """One row for each task that has a later stage."""
-    performance, scenes = scene.result("performance"), _worst(scene)
-    found = [verdict(scene.manifest, performance, s.task, s.stage or 0, s.optional("recovery"), None) for s in scenes]
-    rows = [_row(worst, one, one.task == scene.selection.task) for worst, one in zip(scenes, found, strict=True)]
+    performance, found, rows = scene.result("performance"), [], []
+    for (task, stage), job in _worst(scene).items():
+        found.append(verdict(scene.manifest, performance, task, stage, scene.result_of(job), None))
+        rows.append(_row(scene, task, found[-1], job))
     head = [
         html.Th("Task"),
         html.Th("Worst at"),
@@ -43,17 +51,20 @@ def draw(scene: Scene) -> list[Component | None]:
     return [table]
 
 
-def _row(worst: Scene, found: Verdict, chosen: bool) -> Component:
-    cause = found.title or _pending(worst.job("recovery"))
-    style = {None: "muted", "none": "fine"}.get(found.cause, "")
+def _row(scene: Scene, task: int, found: Verdict, job: Job | None) -> Component:
+    cause, changes = found.title or _pending(job), {"task": found.task, "stage": found.stage}
+    style, chosen = {None: "muted", "none": "fine"}.get(found.cause, ""), found.task == scene.selection.task
+    content: Component | str = cause
+    if job is None and not found.title and scene.source.may_request:
+        event = sends(kind="compute", target="recovery", changes=changes, params=DEFAULTS)
+        content = html.Button("Find the cause", className="inline", tabIndex=0 if chosen else -1, **event)
     cells = [
-        html.Td([swatch(worst.task_colour(worst.task)), found.task], className="name", title=found.task),
+        html.Td([swatch(scene.task_colour(task)), found.task], className="name", title=found.task),
         html.Td(found.stage, className="name", title=found.stage),
         html.Td(points(found.before - found.after), className="number"),
-        html.Td(cause, className=f"cause {style}", title=cause),
+        html.Td(content, className=f"cause {style}", title=cause),
     ]
-    event = sends(kind="choose", changes={"task": found.task, "stage": found.stage})
-    return html.Tr(cells, className="chosen" if chosen else "", **event)
+    return html.Tr(cells, className="chosen" if chosen else "", **sends(kind="choose", changes=changes))
 
 
 def _pending(job: Job | None) -> str:

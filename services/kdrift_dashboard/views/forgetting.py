@@ -3,7 +3,7 @@
 import numpy as np
 from dash.development.base_component import Component
 
-from kdrift_dashboard.figures import Trace, axis, colour_bar, graph, hover, named_ticks, ring
+from kdrift_dashboard.figures import MANY, Trace, axis, colour_bar, graph, hover, named_cells, named_ticks, ring
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgetting_yet, notice
 from kdrift_dashboard.theme import scale
@@ -16,24 +16,12 @@ OTHER_TASKS = 0.75
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """One column of dots for each task that has ended."""
-    performance, theme = scene.result("performance"), scene.theme
+    """One column of dots for each task that has ended. Many tasks get a column of cells each."""
+    performance = scene.result("performance")
     lost = 100 * performance["drop"][:, : len(scene.ended)]
     if not np.nan_to_num(lost).any() and not performance["diverged"].any():
         return [notice("good", "Nothing forgotten", "Every task keeps exactly its accuracy, at every later stage.")]
-    final = {"x": np.arange(len(scene.ended)), "y": lost[-1], "mode": "lines", "hoverinfo": "skip"}
-    traces = [final | {"line": {"dash": "4px,4px", "width": 1.2, "color": theme.muted}}, _dots(scene, lost)]
-    if scene.stage is not None and np.isfinite(lost[scene.stage, scene.task]):
-        traces.append(ring(theme, scene.task, lost[scene.stage, scene.task]))
-    extent = {"include": [0, 1]}
-    figure = graph(
-        "forgetting",
-        theme,
-        traces,
-        scene.selection.run,
-        xaxis=axis(theme, range=[-0.5, len(scene.ended) - 0.5], **named_ticks(scene.ended, 10)),
-        yaxis=axis(theme, "Accuracy lost (pp)", zeroline=True, fixedrange=True, autorangeoptions=extent),
-    )
+    figure = _dot_plot(scene, lost) if len(scene.ended) <= MANY else _heat_map(scene, lost)
     diverged = [name for name, flag in zip(scene.stage_names, performance["diverged"], strict=True) if flag]
     if diverged:
         return [figure, caption(f"Diverged, so without dots: {', '.join(diverged)}")]
@@ -41,6 +29,54 @@ def draw(scene: Scene) -> list[Component | None]:
         figure,
         None if (lost > 0).any() else notice("good", "Nothing forgotten", "No task lost accuracy."),
     ]
+
+
+def _heat_map(scene: Scene, lost: np.ndarray) -> Component:
+    theme, limit = scene.theme, max(1, np.nanmax(np.abs(lost), initial=0))
+    cells = {
+        "type": "heatmap",
+        "name": "cells",
+        "z": lost.round(1),
+        "zmin": -limit,
+        "zmax": limit,
+        "colorscale": scale(theme.change),
+        "colorbar": colour_bar("Accuracy lost (pp)", nticks=5),
+        "hovertemplate": "%{x} at %{y}<br>Lost %{z} pp<extra></extra>",
+        "hoverongaps": False,
+    }
+    return graph(
+        "forgetting",
+        theme,
+        [cells, *([] if scene.stage is None else [ring(theme, scene.task, scene.stage, 13)])],
+        scene.selection.run,
+        ("zoom2d", "resetScale2d"),
+        xaxis=named_cells(theme, scene.ended, "Task") | {"range": [-0.5, lost.shape[1] - 0.5]},
+        yaxis=named_cells(theme, scene.stage_names, "Stage") | {"range": [-0.5, len(lost) - 0.5]},
+        plot_bgcolor=theme.line,
+    )
+
+
+def _dot_plot(scene: Scene, lost: np.ndarray) -> Component:
+    theme = scene.theme
+    final = {
+        "name": "last stage",
+        "x": np.arange(len(scene.ended)),
+        "y": lost[-1],
+        "mode": "lines",
+        "hoverinfo": "skip",
+    }
+    traces = [final | {"line": {"dash": "4px,4px", "width": 1.2, "color": theme.muted}}, _dots(scene, lost)]
+    if scene.stage is not None and np.isfinite(lost[scene.stage, scene.task]):
+        traces.append(ring(theme, scene.task, lost[scene.stage, scene.task]))
+    extent = {"include": [0, 1]}
+    return graph(
+        "forgetting",
+        theme,
+        traces,
+        scene.selection.run,
+        xaxis=axis(theme, range=[-0.5, len(scene.ended) - 0.5], **named_ticks(scene.ended, 10)),
+        yaxis=axis(theme, "Accuracy lost (pp)", zeroline=True, fixedrange=True, autorangeoptions=extent),
+    )
 
 
 def _dots(scene: Scene, lost: np.ndarray) -> Trace:
@@ -54,7 +90,7 @@ def _dots(scene: Scene, lost: np.ndarray) -> Trace:
             text += f"\nGiven the task {percent(performance['accuracy_given_task'][stage, task])}"
         texts.append(text)
     marker = {
-        "size": 11 if len(scene.ended) <= 20 else 5,
+        "size": 11,
         "color": stages,
         "cmin": 0,
         "cmax": len(names) - 1,
@@ -68,8 +104,8 @@ def _dots(scene: Scene, lost: np.ndarray) -> Trace:
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """A dot is a task and a stage."""
-    task, stage = marks[0].custom
+    """A dot or a cell is a task and a stage."""
+    task, stage = marks[0].cell[::-1] if marks[0].cell else marks[0].custom
     return {"task": scene.ended[task], "stage": scene.stage_names[stage]}
 
 
@@ -77,8 +113,8 @@ VIEW = View(
     key="forgetting",
     letter="A",
     title="Forgetting by stage",
-    hint="A dot is a task's loss at one stage; the dashes join the last stage.",
-    usage="Click a dot.",
+    hint="Each mark is a task's loss at one stage; any dashes join the last stage.",
+    usage="Click one.",
     draw=draw,
     size=(5, 300),
     needs=("performance",),

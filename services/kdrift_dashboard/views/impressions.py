@@ -13,6 +13,7 @@ from kdrift_dashboard.widgets import swatch, toggle
 from kdrift_dashboard.wording import percent
 
 CLASSES_NAMED = 5
+MAX_SETS = 50
 
 
 def draw(scene: Scene) -> list[Component | None]:
@@ -21,6 +22,8 @@ def draw(scene: Scene) -> list[Component | None]:
     sets = [(old, stage) for stage, record in enumerate(scene.manifest.stages) for old in sorted(record.impressions)]
     own = [stage for old, stage in sets if old == task]
     nearest = min(own, key=lambda stage: abs(stage - (scene.stage or 0)), default=None)
+    # A hundred tasks have thousands of sets. The task is then chosen elsewhere.
+    offered = sets if len(sets) <= MAX_SETS else [(task, stage) for stage in own]
     buttons = [
         toggle(
             f"{scene.ended[old]} at {scene.stage_names[stage]}",
@@ -28,11 +31,18 @@ def draw(scene: Scene) -> list[Component | None]:
             "button",
             (old, stage) == (task, nearest),
         )
-        for old, stage in sets
+        for old, stage in offered
     ]
     chooser = html.Div(buttons, className="chips sets")
     if nearest is None:
-        return [chooser, notice("empty", f"None were crafted of {scene.selection.task}", "Choose a set above.")]
+        return [
+            chooser,
+            notice(
+                "empty",
+                f"None were crafted of {scene.selection.task}",
+                "Choose a set above." if offered else "Choose an earlier task.",
+            ),
+        ]
     shown = (result["impression_task"] == task) & (result["impression_stage"] == nearest)
     why = result["impression_note"]
     return [

@@ -22,6 +22,8 @@ RANKINGS = {
     "chance": ("Random", "2px,2px", "x-thin-open"),
 }
 """Each one's title, dash and symbol."""
+MAX_LINES = 10
+COSTLIEST = 4
 
 
 def instead(scene: Scene) -> Component | None:
@@ -43,12 +45,7 @@ def draw(scene: Scene) -> list[Component | None]:
         title, dash, symbol = RANKINGS[name]
         style = {"line": {"color": colour, "dash": dash, "width": 1.3 if place else 2.5}, "marker": {"symbol": symbol}}
         rankings.append(_curve(scene, title, place, scene.task) | style)
-    tasks = [
-        _curve(scene, record.name, 0, task)
-        | {"line": {"color": scene.task_colour(task), "width": 2.5 if task == scene.task else 1.3}}
-        | {"customdata": [task] * len(blame["counts"])}
-        for task, record in enumerate(scene.manifest.tasks[: curves.shape[2]])
-    ]
+    tasks = _tasks(scene)
     dashed = {"shapes": [level(before, theme.text)]}
     figures = [
         titled(f"{scene.selection.task}, by ranking", _graph(scene, "rankings", rankings, before, **dashed), 1.25),
@@ -62,8 +59,33 @@ def draw(scene: Scene) -> list[Component | None]:
             f"Ranked on {count(len(blame['train_sample']), 'training sample')}, "
             f"scored on {count(len(blame['test_sample']), 'test sample')}",
             "Re-ranking takes fewer filters where more would not help" if fewer else None,
+            f"Lines: this task, and the {COSTLIEST} that lose most" if curves.shape[2] > MAX_LINES else None,
         ),
     ]
+
+
+def _tasks(scene: Scene) -> list[Trace]:
+    """Of many tasks, the chosen one and those that restoring costs the most have a line; the rest are dots."""
+    blame = scene.result("blame")
+    curves, tasks = blame["restoration"][0], np.arange(blame["restoration"].shape[2])
+    named = tasks
+    if len(tasks) > MAX_LINES:
+        costly = np.argsort(curves[-1] - curves[0], kind="stable")
+        named = np.array([scene.task, *costly[costly != scene.task][:COSTLIEST]])
+    traces = [
+        _curve(scene, scene.manifest.tasks[task].name, 0, task)
+        | {"line": {"color": scene.task_colour(task), "width": 2.5 if task == scene.task else 1.3}}
+        | {"customdata": [task] * len(curves)}
+        for task in named.tolist()
+    ]
+    if others := [
+        _curve(scene, scene.manifest.tasks[task].name, 0, task) for task in np.setdiff1d(tasks, named).tolist()
+    ]:
+        dots = {key: np.concatenate([curve[key] for curve in others]) for key in ("x", "y", "hovertext")}
+        dots["customdata"] = np.setdiff1d(tasks, named).repeat(len(curves))
+        marker = {"color": scene.theme.missing, "size": 4, "opacity": 0.4}
+        traces.append(others[0] | dots | {"name": f"{len(others)} others", "mode": "markers", "marker": marker})
+    return traces
 
 
 def _curve(scene: Scene, name: str, ranking: int, task: int) -> Trace:
