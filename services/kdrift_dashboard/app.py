@@ -1,5 +1,6 @@
 """The dashboard as an ASGI application."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -44,6 +45,8 @@ def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
     dash.layout = layout()
     viewers, caches = Viewers(api_url), Caches()
     connect(dash, caches)
+    # A full collection would walk all that Dash and Plotly have imported, and hold up a click for 50 ms.
+    gc.freeze()
     return Starlette(
         routes=[
             Route("/healthz", lambda _: JSONResponse({"status": "ok"})),

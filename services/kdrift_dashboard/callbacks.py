@@ -7,7 +7,7 @@ The screen travels as HTML, which assets/screen.js puts in its place.
 import time
 from typing import Any
 
-from dash import ClientsideFunction, Dash, Input, Output, State, no_update
+from dash import ClientsideFunction, Dash, Input, Output, State, ctx, no_update
 from dash.development.base_component import Component
 from flask import request
 from pydantic import ValidationError
@@ -18,6 +18,7 @@ from kdrift_dashboard.events import Event, Step, handle
 from kdrift_dashboard.markup import markup
 from kdrift_dashboard.screen import Screen, Shown
 from kdrift_dashboard.selection import Selection
+from kdrift_dashboard.sight import Sight
 from kdrift_dashboard.source import Caches
 from kdrift_dashboard.theme import LIGHT, THEMES
 
@@ -28,8 +29,8 @@ def _viewer() -> Viewer:
 
 def connect(dash: Dash, caches: Caches) -> None:
     """Register the callbacks."""
-    dash.clientside_callback("() => window.kdrift.theme()", Output("theme", "data"), Input("url", "id"))
-    paint = ClientsideFunction("screen", "paint")
+    start, paint = (ClientsideFunction("screen", name) for name in ("start", "paint"))
+    dash.clientside_callback(start, Output("theme", "data"), Output("sight", "data"), Input("url", "id"))
     dash.clientside_callback(paint, Output("shown", "data"), Input("answer", "data"), prevent_initial_call=True)
     # A complaint or a new token belongs to the page that it came on.
     dash.clientside_callback(
@@ -72,11 +73,15 @@ def connect(dash: Dash, caches: Caches) -> None:
         Input("theme", "data"),
         Input("poll", "n_intervals"),
         State("shown", "data"),
+        State("sight", "data"),
         Input("nudge", "data"),
         Input("watchdog", "n_intervals"),
     )
-    def show(search: str | None, theme: str, polls: int, held: dict[str, Any] | None, *_: Any) -> list[Any]:
-        screen = Screen(_viewer(), caches, Selection.parse(search), THEMES.get(theme, LIGHT), Shown(**held or {}))
+    def show(search: str | None, theme: str, polls: int, held: Any, in_sight: Any, *_: Any) -> list[Any]:
+        # Polls, and the page's request for what was left out, draw everything.
+        sight = Sight(**in_sight or {}) if ctx.triggered_id in (None, "url", "theme") else Sight()
+        selection, before = Selection.parse(search), Shown(**held or {})
+        screen = Screen(_viewer(), caches, selection, THEMES.get(theme, LIGHT), before, sight)
         updates = {slot: markup(children) for slot, children in screen.updates.items()}
         # Each answer allows one more poll, so a slow answer is never overtaken by the next.
         return [{"shown": screen.shown.model_dump(), "updates": updates}, polls + screen.active, not screen.active]

@@ -51,7 +51,7 @@ def layout() -> Component:
             dcc.Location(id="url", refresh=False),
             dcc.Interval(id="poll", interval=POLL_MILLISECONDS, n_intervals=0, max_intervals=0),
             dcc.Interval(id="watchdog", interval=WATCHDOG_MILLISECONDS, disabled=True),
-            *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "answer", "shown")),
+            *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "answer", "shown", "sight")),
             html.Nav(bar, className="bar"),
             html.Div(id="problem", role="alert"),
             html.Main([*(html.Div(id=name) for name in ("secret", "lead", "page")), grid]),

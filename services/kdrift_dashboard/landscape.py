@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from kdrift_core.results import Result
-from kdrift_dashboard.figures import Trace, axis, colour_bar, hover, named_ticks, plain, ring
+from kdrift_dashboard.figures import MANY, Trace, axis, colour_bar, hover, named_ticks, plain, ring
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import scale, translucent
 from kdrift_dashboard.wording import number, shorten
 
+SPLITS = ("Train", "Test")
 LEVELS = 14
 LOSS_FLOOR = 1e-4
 """Contours are spaced by the logarithm of the loss, which may be exactly 0."""
@@ -62,7 +63,8 @@ def landscape(scene: Scene, drift: Result, split: int, beside: Sequence[Result] 
         "name": "landscape",
         "x": drift["x"],
         "y": drift["y"],
-        "z": level[split],
+        "z": level[split].round(5),
+        "meta": {"z": "log10 of the loss", "series": f"{SPLITS[split]} landscape"},
         "contours": {"start": low + step, "end": high - step / 2, "size": step},
         "colorscale": scale(theme.loss),
         "line": {"color": translucent(theme.text, 0.16), "width": 0.6},
@@ -92,6 +94,7 @@ def checkpoints(scene: Scene, drift: Result, split: int) -> list[Trace]:
     later = len(stages) - 1
     path = {
         "name": "checkpoints",
+        "meta": {"series": f"{SPLITS[split]} checkpoints"},
         "x": x,
         "y": y,
         "customdata": stages,
@@ -102,10 +105,10 @@ def checkpoints(scene: Scene, drift: Result, split: int) -> list[Trace]:
         "line": {"color": theme.text, "width": 1},
         "marker": {
             "symbol": ["star"] + ["circle"] * later,
-            "size": [15, *np.linspace(7, 12, later)],
+            "size": [15, *(np.linspace(7, 12, later) if later <= MANY else np.linspace(3, 6, later))],
             "color": [theme.gain] + [theme.harm] * later,
             "opacity": 1,
-            "line": {"color": theme.panel, "width": 1},
+            "line": {"color": theme.panel, "width": 1 if later <= MANY else 0},
         },
         "cliponaxis": dimensions == 2,
     } | hover(*texts)

@@ -22,6 +22,7 @@ from kdrift_dashboard.run_labels import as_typed, labels, labels_form
 from kdrift_dashboard.run_list import CHOOSER_SIZE, fetch_page, filters_of, list_tools, run_chooser, run_list
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import Selection
+from kdrift_dashboard.sight import Sight
 from kdrift_dashboard.source import Caches, OutdatedError, Source
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.theme import Theme
@@ -42,10 +43,13 @@ class Shown(BaseModel):
 
 
 class Screen:
-    """One consistent look at the API. `updates` has the children of the slots that changed."""
+    """One consistent look at the API. `updates` has the children of the slots that changed and cannot wait."""
 
-    def __init__(self, viewer: Viewer, caches: Caches, asked: Selection, theme: Theme, before: Shown) -> None:
-        self._before, self._user = before, viewer.user
+    def __init__(
+        self, viewer: Viewer, caches: Caches, asked: Selection, theme: Theme, before: Shown, sight: Sight
+    ) -> None:
+        self._before, self._user, self._sight = before, viewer.user, sight
+        self._waiting: set[str] = set()
         self.shown = Shown(asked=asked.search, search=asked.search)
         self.updates: dict[str, Any] = {}
         self.active = False
@@ -70,7 +74,7 @@ class Screen:
 
     def _set(self, slot: str, stamp: str, draw: Callable[..., Any], *arguments: Any) -> None:
         self.shown.stamps[slot] = stamp
-        if self._before.stamps.get(slot) != stamp:
+        if self._before.stamps.get(slot) != stamp and slot not in self._waiting:
             self.updates[slot] = draw(*arguments)
 
     def _show_runs(self, client: Client, asked: Selection) -> None:
@@ -109,6 +113,7 @@ class Screen:
         self.shown.search, self.active = scene.selection.search, source.info.jobs.active > 0
         self._show_frame(source, scene)
         views = [view for view in VIEWS if panel.on_show(view, scene)]
+        self._waiting = self._sight.can_wait(views, self._before.stamps) - {f"panel-{scene.selection.panel}"}
         for view in views:
             slot = f"panel-{view.key}"
             try:

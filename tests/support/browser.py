@@ -70,10 +70,10 @@ class Tab:
         page.on("request", lambda request: self.requests.append(request.url))
 
     def open(self, **selection):
-        """Sign in by a link, as the command line does, and wait for the first content."""
+        """Sign in by a link, as the command line does, and wait until every panel has content."""
         destination = urlencode({"next": f"/?{urlencode(selection)}"})
         self.page.goto(f"{self.url}/login?{destination}#token={self.token}", wait_until="commit")
-        self.page.locator("#page > *, .panel > header").filter(visible=True).first.wait_for()
+        self.page.locator("main:not([aria-busy]) :is(#page > *, .panel > header)").filter(visible=True).first.wait_for()
 
     @property
     def selection(self):
@@ -92,7 +92,7 @@ class Tab:
 
     def plot(self, name):
         """A figure, once it is drawn."""
-        plot = self.page.locator(f"#graph-{name}:not([aria-busy]) .js-plotly-plot:has(.main-svg)")
+        plot = self.page.locator(f"main:not([aria-busy]) #graph-{name}:not([aria-busy]) .js-plotly-plot:has(.main-svg)")
         plot.wait_for()
         return plot
 

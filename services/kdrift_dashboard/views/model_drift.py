@@ -8,15 +8,14 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_core.verdict import admitted
-from kdrift_dashboard.figures import graph
-from kdrift_dashboard.landscape import checkpoints, landscape, plane_axes
+from kdrift_dashboard.figures import MANY, graph
+from kdrift_dashboard.landscape import SPLITS, checkpoints, landscape, plane_axes
 from kdrift_dashboard.scene import Scene
+from kdrift_dashboard.stage_window import StageWindow
 from kdrift_dashboard.states import unchanged, weights_kept
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, sends
 from kdrift_dashboard.wording import count, number, percent
-
-SPLITS = ("Train", "Test")
 
 
 def draw(scene: Scene) -> list[Component | None]:
@@ -55,6 +54,7 @@ def _table(scene: Scene, drift: Result, splits: list[int]) -> Component:
         columns[f"{SPLITS[split]} plane"] = drift["plane_loss"][split]
     if (np.abs(drift["new_classes"][1]) > 1e-6).any():
         columns[admitted(scene.manifest).capitalize()] = drift["new_classes"][1]
+    listed = scene.stages if len(scene.stages) <= MANY else (scene.stages[0], *StageWindow(scene).stages)
     rows = [
         html.Tr(
             [
@@ -65,6 +65,7 @@ def _table(scene: Scene, drift: Result, splits: list[int]) -> Component:
             **sends(kind="choose", changes={"stage": name}),
         )
         for stage, name in zip(scene.stages, scene.stages_on_offer, strict=True)
+        if stage in listed
     ]
     head = html.Tr([html.Th("Stage"), *(html.Th(name, className="number") for name in columns)])
     return html.Div(html.Table([html.Thead(head), html.Tbody(rows)]), className="scroll checkpoints")
@@ -99,7 +100,7 @@ VIEW = View(
     draw=draw,
     size=(6, 470),
     needs=("model_drift",),
-    follows=("stage",),
+    follows=("stage", "window"),
     about="task",
     pick=pick,
 )
