@@ -6,7 +6,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.comparison import mean_and_spread
 from kdrift_dashboard.compare.aspect import Aspect
-from kdrift_dashboard.compare.columns import awaited, legend
+from kdrift_dashboard.compare.columns import awaited, small_print
 from kdrift_dashboard.compare.curves import Curves
 from kdrift_dashboard.compare.lineup import Lineup
 from kdrift_dashboard.figures import accuracy_axis, titled
@@ -54,7 +54,7 @@ def draw(lineup: Lineup) -> list[Component | None]:
         titled("Each task at the end", final.figure("compare-final", "task", up)),
         titled(f"{lineup.selection.task} through the stages", chosen.figure("compare-task", "stage", up)),
     ]
-    return [html.Div(figures, className="columns curves"), legend(lineup), *lines]
+    return [html.Div(figures, className="columns curves"), small_print(lineup), *lines]
 
 
 ACCURACY = Aspect(

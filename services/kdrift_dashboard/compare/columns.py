@@ -7,7 +7,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_dashboard.compare.lineup import Entry, Group, Lineup
-from kdrift_dashboard.states import compute, job_notice, notice
+from kdrift_dashboard.states import compute, job_notice, no_later_stage, notice
 from kdrift_dashboard.widgets import caption, link, swatch, toggle
 from kdrift_dashboard.wording import count, shorten
 
@@ -19,10 +19,10 @@ def named(who: Entry | Group) -> Component:
     return html.Span([swatch(who.colour), who.label], title=who.label, className="who")
 
 
-def legend(lineup: Lineup, *notes: str | None) -> Component:
-    """The key to the lines."""
+def small_print(lineup: Lineup, *notes: str | None) -> Component:
+    """What to know about the lines."""
     bands = any(len(group.entries) > 1 for group in lineup.groups)
-    return caption(*map(named, lineup.groups), "Bands: ± 1 standard deviation over seeds" if bands else None, *notes)
+    return caption("Bands: ± 1 standard deviation over seeds" if bands else None, *notes)
 
 
 def side_by_side(lineup: Lineup, draw: Callable[[Group], list[Any]], style: str = "") -> Component:
@@ -68,6 +68,12 @@ def awaited(lineup: Lineup, analysis: str, entries: Iterable[Entry]) -> list[Com
         names = "; ".join(entry.label for entry in lacking)
         lines.append(notice("absent", f"Not computed for {count(len(lacking), 'run')}", names, button))
     return lines + [job_notice(e.scene, analysis, shorten(e.label, 60)) for e in asked if e not in lacking]
+
+
+def last_in_all(lineup: Lineup) -> Component | None:
+    """The state of a task that no run has gone on from."""
+    scenes = [entry.scene for entry in lineup.entries if entry.scene.selection.task]
+    return no_later_stage(max(scenes, key=lambda scene: len(scene.stages)))
 
 
 def hidden_seeds(lineup: Lineup) -> list[Entry]:

@@ -10,11 +10,11 @@ from dash.development.base_component import Component
 
 from kdrift_core.comparison import mean_and_spread, merged
 from kdrift_dashboard.compare.lineup import Group, Lineup
-from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, plain, stage_band
+from kdrift_dashboard.figures import MANY, Trace, axis, graph, hover, named_ticks, plain, stage_band
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import translucent
 from kdrift_dashboard.view import Changes, Point
-from kdrift_dashboard.wording import count, number
+from kdrift_dashboard.wording import count, number, shorten
 
 DASHES = ("solid", "dash", "dot")
 """For when the colours have come round."""
@@ -67,6 +67,9 @@ class Curves:
             | ticks
             | across,
             yaxis=up | {"fixedrange": True},
+            # A downloaded figure needs its own key.
+            showlegend=True,
+            legend={"orientation": "h", "x": 0, "y": 1.03, "yanchor": "bottom", "traceorder": "normal"},
             shapes=stage_band(theme, places.get(self.chosen or getattr(self.lineup.selection, key))),
         )
 
@@ -81,13 +84,15 @@ def _traces(
         for name, values in seeds.items()
     )
     line = {
-        "name": plain(group.label),
+        "name": plain(shorten(group.label, 32)),
+        "meta": {"series": plain(group.label)},
+        "legendgroup": group.label,
         "x": x,
         "y": mean,
         "mode": "lines+markers",
         "cliponaxis": False,
         "line": {"color": group.colour, "width": 2},
-        "marker": {"size": 6 if len(x) <= 30 else 3},
+        "marker": {"size": 6 if len(x) <= MANY else 3},
     } | hover(*texts)
     if not (known := np.isfinite(spread)).any():
         return [], line
@@ -96,6 +101,8 @@ def _traces(
         "x": np.r_[x[known], x[known][::-1]],
         "y": np.r_[(mean + spread)[known], (mean - spread)[known][::-1]],
         "mode": "lines",
+        "legendgroup": group.label,
+        "showlegend": False,
         "fill": "toself",
         "fillcolor": translucent(group.colour, 0.16),
         "line": {"width": 0, "color": group.colour},

@@ -11,12 +11,14 @@ from dash.development.base_component import Component
 from kdrift_core.comparison import merged
 from kdrift_core.filters import layer_sizes
 from kdrift_dashboard.compare.aspect import Aspect
-from kdrift_dashboard.compare.columns import awaited, hidden_seeds, legend, mismatch, named, side_by_side
+from kdrift_dashboard.compare.columns import awaited, hidden_seeds, last_in_all, mismatch, side_by_side, small_print
 from kdrift_dashboard.compare.curves import Curves
 from kdrift_dashboard.compare.lineup import Group, Lineup
 from kdrift_dashboard.figures import axis, titled
+from kdrift_dashboard.filter_columns import FilterColumns
 from kdrift_dashboard.information_map import colour_key, colour_limit, heat_map
 from kdrift_dashboard.scene import Scene
+from kdrift_dashboard.stage_window import StageWindow
 from kdrift_dashboard.states import job_notice, no_later_stage, notice
 from kdrift_dashboard.widgets import menu
 
@@ -48,6 +50,8 @@ def _filters(scene: Scene, layer: str) -> np.ndarray:
 
 def draw(lineup: Lineup) -> list[Component | None]:
     """A line through the layers for each experiment, above heat maps that share their colours."""
+    if (last := last_in_all(lineup)) is not None:
+        return [last]
     results = [result for entry in lineup.entries if (result := entry.scene.optional("information"))]
     if not results:
         return awaited(lineup, "information", lineup.entries)
@@ -75,16 +79,18 @@ def draw(lineup: Lineup) -> list[Component | None]:
     up = axis(lineup.theme, "Information lost (bits)", zeroline=True)
     across = {"title": None, "autotickangles": [0, -25]}
     figure = replace(curves, chosen=layer).figure("compare-layers", "layer", up, ".3f", **across)
+    widest = max(drawn, key=lambda scene: len(_filters(scene, layer)), default=None)
+    controls = [FilterColumns(widest, len(_filters(widest, layer))).controls()] if widest else []
+    controls += [StageWindow(max(drawn, key=lambda scene: len(scene.stages))).controls()] if drawn else []
     alike = all(layer_sizes(result) == layer_sizes(results[0]) for result in results)
-    whose = next((named(group) for group in lineup.groups if group.shown.scene in drawn), None)
-    key = colour_key(drawn[0], drawn[0].result("information"), _filters(drawn[0], layer)) if drawn else None
     return [
         html.Div(
             titled(f"Mean over each layer's filters at {lineup.selection.stage}", figure), className="columns curves"
         ),
-        legend(lineup, None if alike else "The networks differ: layers are matched by name alone"),
-        html.Div([menu("layer", layers, layer), None if alike else whose, key], className="tools"),
+        small_print(lineup, None if alike else "The networks differ: layers are matched by name alone"),
+        html.Div([menu("layer", layers, layer), *controls], className="tools"),
         side_by_side(lineup, column, "maps"),
+        colour_key(widest, widest.result("information"), _filters(widest, layer)) if widest else None,
         *awaited(lineup, "information", hidden_seeds(lineup)),
     ]
 
@@ -95,6 +101,6 @@ LAYERS = Aspect(
     "What filters have lost about the task's labels. Click a layer to see its filters by stage.",
     draw,
     ("information",),
-    follows=("stage", "layer", "seeds"),
+    follows=("stage", "window", "layer", "span", "seeds"),
     about="task",
 )

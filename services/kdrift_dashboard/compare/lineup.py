@@ -47,7 +47,7 @@ class Entry:
 
     def page(self, **changes: object) -> Selection:
         """The run's own page, at the same task and stage."""
-        return replace(self.scene.selection, panel=None).choose(**changes)
+        return replace(self.scene.selection, panel=None, window=None, span=None).choose(**changes)
 
 
 @dataclass(eq=False)
@@ -76,10 +76,11 @@ class Lineup:
                 self.deleted.append(run_id)
         self.groups = _grouped(sources, theme, asked)
         self.entries = [entry for group in self.groups for entry in group.entries]
+        common = {key: getattr(asked, key) for key in ("window", "layer", "span", "panel")}
         self.tasks = merged(entry.scene.ended for entry in self.entries)
         task = asked.task if asked.task in self.tasks else self._worst(lambda s: s.ended, _final_drop)
         for entry in self.entries:
-            _point(entry.scene, task=task if task in entry.scene.ended else None, layer=asked.layer, panel=asked.panel)
+            _point(entry.scene, task=task if task in entry.scene.ended else None, **common)
         self.stages = merged(entry.scene.stages_on_offer for entry in self.entries)
         stage = asked.stage if asked.stage in self.stages else self._worst(lambda s: s.stages_on_offer[::-1], _drop)
         for entry in self.entries:

@@ -8,19 +8,23 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_dashboard.compare.aspect import Aspect
-from kdrift_dashboard.compare.columns import awaited, hidden_seeds, legend, mismatch, side_by_side
+from kdrift_dashboard.compare.columns import awaited, hidden_seeds, last_in_all, mismatch, side_by_side, small_print
 from kdrift_dashboard.compare.curves import Curves, choices
 from kdrift_dashboard.compare.lineup import Entry, Group, Lineup
 from kdrift_dashboard.figures import axis, graph, titled
 from kdrift_dashboard.landscape import checkpoints, landscape, plane_axes
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import job_notice, no_later_stage, notice, weights_kept
+from kdrift_dashboard.widgets import caption
+from kdrift_dashboard.wording import percent
 
 TEST = 1
 
 
 def draw(lineup: Lineup) -> list[Component | None]:
     """The planes of the seeds on show, above the loss and the distance of all seeds."""
+    if (last := last_in_all(lineup)) is not None:
+        return [last]
     drifts = [drift for group in lineup.groups if (drift := group.shown.scene.optional("model_drift"))]
 
     def column(group: Group) -> list[Component | None]:
@@ -31,7 +35,12 @@ def draw(lineup: Lineup) -> list[Component | None]:
             return [job_notice(scene, "model_drift")]
         if weights_kept(scene):
             return [notice("good", "No drift", f"No weight that {scene.selection.task} uses has moved.")]
-        return [_plane(group.shown, drift, [other for other in drifts if other["dimensions"] == drift["dimensions"]])]
+        peers = [other for other in drifts if other["dimensions"] == drift["dimensions"]]
+        rough = html.Span(f"Interpolation error {percent(drift['error'])}, above the tolerance", className="harm")
+        return [
+            _plane(group.shown, drift, peers),
+            caption(rough if drift["dimensions"] and not drift["converged"] else None),
+        ]
 
     parts: list[Component | None] = [side_by_side(lineup, column, "planes")]
     if any(entry.scene.optional("model_drift") for entry in lineup.entries):
@@ -42,7 +51,7 @@ def draw(lineup: Lineup) -> list[Component | None]:
             titled("Distance from the task's own stage", distance.figure("compare-far", "stage", distance_axis, ".3f")),
         ]
         note = "Each run has its own plane; distances compare only between networks of one shape"
-        parts += [html.Div(figures, className="columns curves low"), legend(lineup, note)]
+        parts += [html.Div(figures, className="columns curves low"), small_print(lineup, note)]
     return [*parts, *awaited(lineup, "model_drift", hidden_seeds(lineup))]
 
 
