@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, select, update
 
-from kdrift_core.plan import Planner, check_upload
+from kdrift_core.plan import check_upload
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.validate import check_run
 from kdrift_core.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo, RunOrder
@@ -102,11 +102,6 @@ def run_revision(store: Store, run_id: str) -> str:
     """The SHA-256 of a run's present manifest."""
     with store.database.read() as connection:
         return run_row(connection, run_id).revision
-
-
-def run_planner(store: Store, run_id: str) -> Planner:
-    """The planner of a run's present manifest."""
-    return store.planner(run_revision(store, run_id))
 
 
 def delete_run(store: Store, run_id: str, user: Identity) -> None:

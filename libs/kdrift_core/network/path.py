@@ -13,6 +13,14 @@ _GRAM_BLOCK = 2**18
 _SMALLEST_VARIANCE = 1e-12
 
 
+def shared_part(key: str, states: Sequence[Mapping[str, Tensor]]) -> tuple[slice, ...] | None:
+    """The leading part of a floating-point tensor of the first state that all have, or None if one lacks it."""
+    first = states[0][key]
+    if not (first.is_floating_point() and all(key in state and state[key].ndim == first.ndim for state in states)):
+        return None
+    return tuple(slice(min(sizes)) for sizes in zip(*(state[key].shape for state in states), strict=True))
+
+
 class CheckpointPath:
     """States that run through the last one's network. What only that one has, such as new head rows, stays fixed,
     and so do its masks.
@@ -27,15 +35,10 @@ class CheckpointPath:
         held = mask_keys(last, states)
         self.shared: dict[str, tuple[slice, ...]] = {}
         """For each tensor that moves, the leading part that all states have."""
-        for key, tensor in last.state.items():
-            if (
-                key not in held
-                and tensor.is_floating_point()
-                and all(key in s and s[key].ndim == tensor.ndim for s in states)
-            ):
-                part = tuple(slice(min(sizes)) for sizes in zip(*(s[key].shape for s in states), strict=True))
-                if any(not torch.equal(s[key][part], states[0][key][part]) for s in states[1:]):
-                    self.shared[key] = part
+        for key in (key for key in last.state if key not in held):
+            part = shared_part(key, [last.state, *states])
+            if part is not None and any(not torch.equal(s[key][part], states[0][key][part]) for s in states[1:]):
+                self.shared[key] = part
 
     def gram(self, reaching: Mapping[str, Tensor]) -> np.ndarray:
         """`[state, state]`: inner products of the displacements from the first, over the `reaching` elements."""

@@ -15,6 +15,7 @@ from torch import Tensor
 from kdrift_core.network.execute import Network
 from kdrift_core.network.graph import Node
 from kdrift_core.network.layers import Layer
+from kdrift_core.network.path import shared_part
 
 State = Mapping[str, Tensor]
 
@@ -76,10 +77,9 @@ def graft(later: State, source: State) -> dict[str, Tensor]:
     """The floating-point tensors of `source` at the sizes of `later`. What only the later one has stays its own."""
     grafted = {}
     for key, tensor in later.items():
-        if tensor.is_floating_point() and key in source and source[key].ndim == tensor.ndim:
+        if (shared := shared_part(key, [later, source])) is not None:
             grafted[key] = source[key]
             if source[key].shape != tensor.shape:
-                shared = tuple(slice(min(sizes)) for sizes in zip(tensor.shape, source[key].shape, strict=True))
                 grafted[key] = tensor.clone()
                 grafted[key][shared] = source[key][shared].to(tensor)
     return grafted
