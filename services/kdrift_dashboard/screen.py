@@ -1,7 +1,8 @@
 """Works out what the page should hold, and which parts of it differ from what it holds now."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from dash.development.base_component import Component
@@ -26,6 +27,7 @@ from kdrift_dashboard.sight import Sight
 from kdrift_dashboard.source import Caches, OutdatedError, Source
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.theme import Theme
+from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import action, choice, job_status, link
 
 FOCUS = ("measure", "panel", "params")
@@ -115,20 +117,25 @@ class Screen:
         views = [view for view in VIEWS if panel.on_show(view, scene)]
         self._waiting = self._sight.can_wait(views, self._before.stamps) - {f"panel-{scene.selection.panel}"}
         for view in views:
-            slot = f"panel-{view.key}"
-            try:
+            with self._apart(view, scene) as slot:
                 for address in panel.missing(view, scene):
                     source.request(*address)
                     self.active = True
                 self._set(slot, panel.stamp(view, scene), panel.draw, view, scene)
-            except Exception as error:
-                # One view's fault spares the others, and its stamp matches nothing, so it is tried again.
-                self.shown.stamps[slot], self.updates[slot] = "", panel.broken(view, scene, error)
-                self.active |= isinstance(error, OutdatedError)
         before = Selection.parse(self._before.search)
         if "context" in self.updates or any(getattr(before, key) != getattr(scene.selection, key) for key in FOCUS):
             in_sight = [view for view in views if view.key == scene.selection.panel] or views
             self._jump_the_queue(source, [job for view in in_sight for job in panel.jobs_of(view, scene)])
+
+    @contextmanager
+    def _apart(self, view: View, scene: Scene) -> Iterator[str]:
+        """Gives the view's slot. Its fault spares the others, and its stamp matches nothing, so it is tried again."""
+        slot = f"panel-{view.key}"
+        try:
+            yield slot
+        except Exception as error:
+            self.shown.stamps[slot], self.updates[slot] = "", panel.broken(view, scene, error)
+            self.active |= isinstance(error, OutdatedError)
 
     def _show_comparison(self, lineup: Lineup) -> None:
         if not lineup.entries:
@@ -140,12 +147,8 @@ class Screen:
         self._set("status", _digest(jobs), job_status, jobs, None)
         for aspect in compare.ASPECTS:
             view = aspect.view(lineup)
-            slot = f"panel-{view.key}"
-            try:
+            with self._apart(view, scene) as slot:
                 self._set(slot, _digest(aspect.inputs(lineup)), panel.draw, view, scene)
-            except Exception as error:
-                self.shown.stamps[slot], self.updates[slot] = "", panel.broken(view, scene, error)
-                self.active |= isinstance(error, OutdatedError)
         if "context" in self.updates or Selection.parse(self._before.search).panel != chosen.panel:
             for entry, job in compare.last_first(lineup):
                 self._jump_the_queue(entry.source, [job])

@@ -119,7 +119,9 @@ def _card(forgets: Entry, keeps: Entry, sample: int) -> Component:
     ]
     title = f"Truly {true}. {forgets.label} predicts {said}."
     return link(
-        html.Figure([image, html.Figcaption(lines)], className="card"), forgets.page(samples=[sample]), title=title
+        html.Figure([image, html.Figcaption(lines)], className="card"),
+        forgets.page(samples=[sample], sample=sample),
+        title=title,
     )
 
 
