@@ -16,7 +16,7 @@ from kdrift_store.rows import run_row
 from kdrift_store.store import Store
 from kdrift_store.tables import results
 from tests.input.made_up import made_up, write
-from tests.support.made_up_results import MadeUpResults
+from tests.support.made_up_results import SHOWN_TASKS, MadeUpResults
 
 
 def _resnet50():
@@ -48,8 +48,6 @@ FULL = Size(100, RESNET50, 10_000)
 """Its largest result, the first task's `saliency`, takes 1 GB."""
 SMALL = Size(40, {name: size // 32 for name, size in RESNET50.items()}, 1500)
 """For the test suite."""
-SHOWN_TASKS = 3
-"""These first tasks have every result, at `shown_stages`. The rest have what a long run gets unasked."""
 
 
 def shown_stages(size):

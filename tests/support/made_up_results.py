@@ -11,6 +11,8 @@ from kdrift_core.filters import describe_filters
 from kdrift_core.restoring import FRACTIONS, RANKINGS
 
 CLUSTERS = 12
+SHOWN_TASKS = 3
+"""These first tasks lose more with every stage. A long run has all results of them, at its `shown_stages`."""
 
 
 class MadeUpResults:
@@ -27,8 +29,9 @@ class MadeUpResults:
 
     def _predictions(self, task, stage):
         label, age = self._labels(task), (stage - task) / self.stages
-        share = (0.4 + 0.3 * np.sin(task) ** 2) * age**0.4 * self.random.uniform(0.85, 1) if task else 0.08 * age**0.4
         last = (task, stage) == (0, self.stages - 1)
+        noise = 1 if task < SHOWN_TASKS else self.random.uniform(0.85, 1)
+        share = (0.4 + 0.3 * np.sin(task) ** 2 if task else 0.08) * age**0.4 * noise
         wrong = np.arange(len(label)) < (self.forgotten if last else share * len(label))
         recent = np.maximum(2 * stage + 2 - self.random.geometric(0.15, len(label)), 2 * task + 2)
         given = np.where(wrong & (self.random.random(len(label)) < 0.3), label ^ 1, label)
