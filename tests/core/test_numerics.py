@@ -18,6 +18,7 @@ from kdrift_core.numerics.landscape import map_landscape
 from kdrift_core.numerics.patches import Window
 from kdrift_core.numerics.plane import fit_plane
 from kdrift_core.numerics.profiles import Moments
+from kdrift_core.numerics.spline import Spline
 from kdrift_core.results import dump_result, jsonable, load_result
 from kdrift_core.sampling import balanced_sample, label_batches
 from tests.support import literal
@@ -211,3 +212,14 @@ def test_a_result_survives_both_of_its_forms():
     }
     np.testing.assert_equal(load_result(dump_result(result)), result)
     assert jsonable(result) == {"a": [[1.5, 3], [None, 4]], "none": [], "n": None, "s": ["é"]}
+
+
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_adding_nodes_one_by_one_gives_the_freedom_of_a_new_spline(dimensions):
+    nodes, points = np.split(np.random.default_rng(0).uniform(-1, 1, (60, dimensions)), [10])
+    freedoms = Spline(nodes).freedom(points)
+    freedom = next(freedoms)
+    for _ in range(6):
+        nodes = np.vstack([nodes, points[freedom.argmax()]])
+        freedom = freedoms.send(freedom.argmax())
+        np.testing.assert_allclose(freedom**2, next(Spline(nodes).freedom(points)) ** 2, atol=1e-8)

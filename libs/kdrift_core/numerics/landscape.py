@@ -120,14 +120,18 @@ class _Fit:
         rough = (_relative_error(self._scores(weights)[0], truth).max(axis=0).clip(max=10) / freedom) ** 2
         nearness = (distances(candidates, self._spline.nodes) + 1e-6) ** -4
         local = np.sqrt(nearness @ rough / nearness.sum(axis=1) + 0.3 * np.median(rough)) + 1e-12
-        broken, nodes, doubts = self._broken_near(candidates), self._nodes, []
+        broken, gap = self._broken_near(candidates), distances(candidates, self._nodes).min(axis=1)
+        freedoms = (Spline(self._nodes) if self._broken.any() else self._spline).freedom(candidates)
+        chosen: list[int] = []
+        doubts = []
         for _ in range(ROUND):
-            gap = distances(candidates, nodes).min(axis=1)
+            freedom = freedoms.send(chosen[-1]) if chosen else next(freedoms)
             # The edge of a masked region is refined down to the candidates' spacing.
             edge = 10 * tolerance * gap * ~broken.all(axis=1)
-            doubts.append(np.where(broken.any(axis=1), edge, local * Spline(nodes).freedom(candidates)))
-            nodes = np.vstack([nodes, candidates[np.where(gap > 0.01, doubts[-1], -1).argmax()]])
-        return nodes[-ROUND:], float(doubts[0].max())
+            doubts.append(np.where(broken.any(axis=1), edge, local * freedom))
+            chosen.append(int(np.where(gap > 0.01, doubts[-1], -1).argmax()))
+            gap = np.minimum(gap, distances(candidates, candidates[chosen[-1:]])[:, 0])
+        return candidates[chosen], float(doubts[0].max())
 
     def _broken_near(self, points: np.ndarray) -> np.ndarray:
         return self._broken[np.argpartition(distances(points, self._nodes), 3, axis=1)[:, :4]]

@@ -1,5 +1,6 @@
 """The quintic polyharmonic spline through scattered nodes, as weights on the nodes' values."""
 
+from collections.abc import Generator
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -18,10 +19,20 @@ class Spline:
         """`[point, node]`."""
         return self._basis(points) @ self._inverse[:, : len(self.nodes)]
 
-    def freedom(self, points: np.ndarray) -> np.ndarray:
-        """`[point]`: the power function, to which the error there is proportional. It is 0 at the nodes."""
+    def freedom(self, points: np.ndarray) -> Generator[np.ndarray, int, None]:
+        """`[point]`: the power function, to which the error there is proportional. It is 0 at the nodes.
+
+        Send the index of a point, and it yields the same with that point as one more node. That is a step of a
+        Cholesky factorisation of the error's kernel, and needs no new inverse.
+        """
         basis = self._basis(points)
-        return np.sqrt(np.abs((basis @ self._inverse * basis).sum(axis=1)))
+        solved = basis @ self._inverse
+        variance, steps = (solved * basis).sum(axis=1), np.empty((0, len(points)))
+        while True:
+            new = yield np.sqrt(np.abs(variance))
+            kernel = solved @ basis[new] - distances(points, points[[new]])[:, 0] ** 5 - steps[:, new] @ steps
+            step = kernel / np.sqrt(kernel[new]) if kernel[new] > 0 else np.zeros(len(points))
+            variance, steps = variance - step**2, np.vstack([steps, step])
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         """For each node, the weights and the freedom there of the spline through all the others (Rippa)."""
