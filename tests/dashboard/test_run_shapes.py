@@ -86,16 +86,14 @@ def test_a_diverged_stage_is_never_drawn_as_zero_or_as_good_news(tab, features):
         expect(tab.page.locator(".notice.good, .notice.failed")).to_have_count(0)
 
 
-def test_a_wide_layer_opens_at_the_chosen_filter(tab, client, features):
+def test_a_wide_layer_outlines_the_group_of_the_chosen_filter(tab, client, features):
     (layer,) = client.result(features, "information", "T1")["layers"]
     tab.open(run=features, task="T1", layer=layer, filter=WIDE_LAYER - 1)
-    assert len(tab.traces("filters", "heatmap")[0]["x"]) == WIDE_LAYER
-    assert tab.plot("filters").evaluate("p => p._fullLayout.xaxis.range") == [
-        WIDE_LAYER - 512.5,
-        WIDE_LAYER - 0.5,
-    ]
+    frame = "plot => plot.layout.shapes.at(-1)"
+    outlines = [tab.plot("filters").evaluate(frame)]
     tab.page.get_by_role("button", name="Blame", exact=True).click()
-    assert tab.plot("blame").evaluate("p => p._fullLayout.xaxis2.range") == [WIDE_LAYER - 512.5, WIDE_LAYER - 0.5]
+    for outline in [*outlines, tab.plot("blame").evaluate(frame)]:
+        assert WIDE_LAYER - 10 < outline["x0"] < WIDE_LAYER - 1 < outline["x1"]
 
 
 def test_noise_is_not_coloured_and_the_gallery_pages(tab, client, analysed, tmp_path):

@@ -2,9 +2,11 @@
 // compiles code from strings, which the Content-Security-Policy forbids. Plotly draws one mark of such a trace
 // (`maxdisplayed`), and keeps hover, click, lasso and zoom for all of them.
 (() => {
+  const dots = ({ data }) => data?.find(({ meta }) => meta === "dots");
+
   function paint(plot) {
     plot.querySelector("canvas.dots")?.remove();
-    const trace = plot.data?.find(({ meta }) => meta === "dots");
+    const trace = dots(plot);
     if (!trace) return;
     const { xaxis, yaxis } = plot._fullLayout;
     const canvas = Object.assign(document.createElement("canvas"), {
@@ -29,18 +31,17 @@
     plot.querySelector(".main-svg").after(canvas);
   }
 
+  // The limit is not enumerable, so that a copy of the trace, such as the SVG download makes, has all its marks.
+  document.addEventListener("kdrift:drawing", ({ detail: figure }) => {
+    const trace = dots(figure);
+    if (trace) Object.defineProperty(trace.marker, "maxdisplayed", { value: 1 });
+  });
+
   const watched = new WeakSet();
-  new MutationObserver(() => {
-    const plot = document.querySelector("#graph-embedding .js-plotly-plot");
-    if (!plot?.on || watched.has(plot.on)) return;
-    watched.add(plot.on);
-    let frame;
-    const repaint = () => {
-      cancelAnimationFrame(frame);
-      frame = requestAnimationFrame(() => plot.isConnected && paint(plot));
-    };
-    plot.on("plotly_afterplot", repaint);
-    plot.on("plotly_relayouting", repaint);
-    repaint();
-  }).observe(document.body, { subtree: true, childList: true });
+  document.addEventListener("kdrift:drawn", ({ detail: plot }) => {
+    if (!plot.on || !dots(plot) || watched.has(plot)) return;
+    watched.add(plot);
+    for (const event of ["plotly_afterplot", "plotly_relayouting"]) plot.on(event, () => paint(plot));
+    paint(plot);
+  });
 })();

@@ -66,7 +66,7 @@ def draw(scene: Scene) -> list[Component | None]:
     layout: dict[str, Any] = {
         f"xaxis{place + 1 if place else ''}": across
         | {"domain": [place * width, min(1, (place + 1) * width - GAP)]}
-        | ({} if place == len(titles) // 2 else {"title": None})
+        | ({} if place == len(titles) // 2 else {"title": None, "matches": "x2"})
         for place in range(len(titles))
     }
     heading = {"xref": "paper", "yref": "paper", "y": 1, "yanchor": "bottom", "xanchor": "center", "showarrow": False}
@@ -104,8 +104,10 @@ def _matrix(scene: Scene, tables: Tables, place: int, title: str) -> list[Trace]
         harm = np.where([[row == column for column in tables.columns] for row in tables.rows], -share, share)
         limit = max(100 * np.abs(share).max(), 10)
         cells |= {"z": (100 * harm).round(2), "zmin": -limit, "zmax": limit, "colorscale": scale(theme.change)}
+        cells["meta"] = {"z": "Change for the worse (pp)"}
     else:
         cells |= {"z": (100 * share).round(2), "zmin": 0, "zmax": 100, "colorscale": scale(theme.loss)}
+        cells["meta"] = {"z": "Share of the true class (%)"}
     if len(tables.columns) <= MAX_WRITTEN and len(tables.rows) <= 2 * MAX_WRITTEN:
         form = "+z.0f" if place == CHANGE else ".0f"
         written = [[number(100 * value, form) if abs(value) > 0.005 else "0" for value in row] for row in share]

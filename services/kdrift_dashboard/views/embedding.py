@@ -68,11 +68,10 @@ def _dots(scene: Scene, saliency: Result) -> Trace:
     taken, which = np.unique(saliency["predicted"], return_inverse=True)
     return dots | {
         "meta": "dots",
-        "marker": marker | {"maxdisplayed": 1},
         "x": x.round(2),
         "y": y.round(2),
-        "text": np.array([plain(names[now]) for now in taken], object)[which].tolist(),
-        "hovertemplate": "Sample %{customdata}<br>Taken for %{text}<extra></extra>",
+        "hovertext": np.array([plain(names[now]) for now in taken], object)[which].tolist(),
+        "hovertemplate": "Sample %{customdata}<br>Taken for %{hovertext}<extra></extra>",
     }
 
 

@@ -49,7 +49,7 @@ def draw(scene: Scene) -> list[Component | None]:
     shared = {"x": stages, "customdata": stages, "mode": "lines+markers", "cliponaxis": False}
     shared |= hover(*(_tip(scene, stage, sample, confidence) for stage in stages))
     ticks = named_ticks(scene.stage_names[stages[0] :], 8, 10)
-    ticks["tickvals"] = [place + stages[0] for place in ticks["tickvals"]]
+    ticks = named_ticks(scene.stage_names) | {"ticktext": ticks["ticktext"], "tickvals": stages[0] + ticks["tickvals"]}
     figure = graph(
         "history",
         theme,
