@@ -90,7 +90,7 @@ def filters_of(selection: Selection) -> dict[str, str]:
 def fetch_page(client: Client, selection: Selection) -> tuple[Page[RunInfo], int]:
     """The chosen page with its number; the last one if there are fewer."""
     filters = filters_of(selection)
-    if selection.sort in get_args(RunOrder):
+    if selection.sort and selection.sort in get_args(RunOrder):
         filters["sort"] = selection.sort
     runs = client.run_page(0, PAGE_SIZE, **filters)
     if (number := min(selection.page or 1, math.ceil(runs.total / PAGE_SIZE) or 1)) > 1:

@@ -1,5 +1,7 @@
 """Picking runs from the list, and the page that compares them."""
 
+import csv
+
 import numpy as np
 import pytest
 import torch
@@ -123,6 +125,13 @@ def test_seeds_are_averaged_and_everything_shares_its_scale(tab, client, runs):
     by_layer = [information["delta"][2, information["filter_layer"] == layer].mean() for layer in (0, 1)]
     assert lines(tab, "compare-layers")[1]["y"] == pytest.approx(by_layer, abs=1e-6)
     expect(tab.panel("compare-verdict")).to_contain_text("Over 2 seeds")
+
+    tab.plot("compare-mean").hover()
+    with tab.page.expect_download() as download:
+        tab.page.locator("#graph-compare-mean").get_by_title("as CSV").click()
+    saved = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
+    assert [row["series"] for row in saved] == ["tiny"] * 3 + [GENTLE] * 3
+    assert [float(row["Accuracy (%)"]) for row in saved[:3]] == pytest.approx(means.mean(axis=0))
 
     tab.click("compare-layers", 0, by_layer[0])
     tab.expect_selection(layer="conv1")

@@ -49,7 +49,7 @@ class Curves:
 
     def figure(self, name: str, key: str, up: dict[str, Any], form: str = ".1f", **across: Any) -> Component:
         """The names are values of the selection's `key`: the chosen one is marked, and a click chooses another."""
-        theme, measured, traces = self.lineup.theme, self.measured(), []
+        theme, measured, traces = self.lineup.theme, self.measured(), list[Trace]()
         names = merged(list(seeds) for _, seeds in measured)
         places = {each: place for place, each in enumerate(names)}
         for index, (group, seeds) in enumerate(measured):

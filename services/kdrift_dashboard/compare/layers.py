@@ -36,7 +36,7 @@ def _by_layer(scene: Scene) -> dict[str, float]:
 
 def _worst_layer(curves: Curves, layers: list[str]) -> str:
     """Among the layers that the most runs have, the one that lost the most."""
-    losses = defaultdict(list)
+    losses: dict[str, list[float]] = defaultdict(list)
     for _, seeds in curves.measured():
         for name, values in seeds.items():
             losses[name] += filter(np.isfinite, values)
