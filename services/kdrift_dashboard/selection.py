@@ -50,17 +50,9 @@ class Selection:
     run: str | None = None
     task: str | None = None
     stage: str | None = None
-    window: str | None = None
-    """The first of the later stages in sight."""
     classes: tuple[int, ...] = ()
     samples: tuple[int, ...] = ()
-    cluster: int | None = None
-    """The cluster that `samples` came from, from 1."""
-    sample: int | None = None
-    """The one that is followed through the stages."""
     layer: str | None = None
-    span: str | None = None
-    """The channels in sight, where a layer has too many to tell apart."""
     filter: int | None = None
     """A channel of `layer`."""
     page: int | None = None
@@ -90,6 +82,14 @@ class Selection:
     forgets: str | None = None
     keeps: str | None = None
     """The two of `runs` whose samples are compared."""
+    window: str | None = None
+    """The first of the later stages in sight."""
+    cluster: int | None = None
+    """The cluster that `samples` came from, from 1."""
+    sample: int | None = None
+    """The one that is followed through the stages."""
+    span: str | None = None
+    """The channels in sight, where a layer has too many to tell apart."""
 
     @classmethod
     def parse(cls, search: str | None) -> Self:
