@@ -47,7 +47,7 @@ def draw(scene: Scene) -> list[Component | None]:
         "marker": {"color": colours, "size": size, "symbol": np.where(predicted == label, "circle", "x")[stages]},
     }
     shared = {"x": stages, "customdata": stages, "mode": "lines+markers", "cliponaxis": False}
-    shared |= hover(*(_tip(scene, stage, sample, confidence) for stage in stages))
+    shared |= hover(*(_tip(scene, stage, sample, confidence) for stage in stages.tolist()))
     ticks = named_ticks(scene.stage_names[stages[0] :], 8, 10)
     ticks = named_ticks(scene.stage_names) | {"ticktext": ticks["ticktext"], "tickvals": stages[0] + ticks["tickvals"]}
     figure = graph(

@@ -138,7 +138,7 @@ def _route(scene: Scene, paths: Paths, sankey: Sankey) -> list[dict[str, Any]]:
     line = {"color": scene.theme.text, "width": 1.5}
     return [
         {"type": "path", "name": "route", "line": line, "path": sankey.route(place)}
-        for place in np.flatnonzero(paths.sample == followed(scene))
+        for place in np.flatnonzero(paths.sample == followed(scene)).tolist()
     ]
 
 
