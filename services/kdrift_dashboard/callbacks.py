@@ -1,7 +1,8 @@
 """The page's two callbacks: an event changes the URL, and the URL decides the screen.
 
-Dash drops the answer to a call that a newer one has overtaken, so a late answer never reaches the page.
-The screen travels as HTML, which assets/screen.js puts in its place.
+Dash drops the answer to a call that a newer one has overtaken, so a late answer never reaches the page. The screen
+travels as HTML, which assets/screen.js puts in its place. What is in sight comes first: with the reply to an event,
+or in the first answer for an address. The next call brings the rest.
 """
 
 import time
@@ -27,11 +28,18 @@ def _viewer() -> Viewer:
     return request.environ["asgi.scope"][VIEWER]
 
 
+def _answer(screen: Screen) -> dict[str, Any]:
+    updates = {slot: markup(children) for slot, children in screen.updates.items()}
+    return {"shown": screen.shown.model_dump(), "updates": updates}
+
+
 def connect(dash: Dash, caches: Caches) -> None:
     """Register the callbacks."""
-    start, paint = (ClientsideFunction("screen", name) for name in ("start", "paint"))
+    start, paint, follow = (ClientsideFunction("screen", name) for name in ("start", "paint", "follow"))
     dash.clientside_callback(start, Output("theme", "data"), Output("sight", "data"), Input("url", "id"))
     dash.clientside_callback(paint, Output("shown", "data"), Input("answer", "data"), prevent_initial_call=True)
+    moved = [Output("shown", "data", allow_duplicate=True), Output("url", "search")]
+    dash.clientside_callback(follow, moved, Input("reply", "data"), prevent_initial_call=True)
     # A complaint or a new token belongs to the page that it came on.
     dash.clientside_callback(
         "() => [null, null]",
@@ -41,29 +49,34 @@ def connect(dash: Dash, caches: Caches) -> None:
     )
 
     @dash.callback(
-        Output("url", "search"),
+        Output("reply", "data"),
         Output("nudge", "data"),
         Output("problem", "children"),
         Output("secret", "children"),
         Input("event", "data"),
         State("url", "search"),
+        State("theme", "data"),
         State("shown", "data"),
+        State("sight", "data"),
         prevent_initial_call=True,
     )
-    def act(sent: Any, search: str | None, held: dict[str, Any] | None) -> tuple[Any, Any, str, Component | None]:
-        shown = Shown(**held or {})
+    def act(sent: Any, search: str | None, theme: str, held: Any, sight: Any) -> tuple[Any, Any, str, Component | None]:
+        shown, reply = Shown(**held or {}), {"at": time.time()}
         # A click belongs to what is on screen, so from here on the URL names the default task and stage.
         before = Selection.parse(shown.search if shown.asked == Selection.parse(search).search else search)
         step = Step(_viewer(), caches, before)
         try:
             handle(Event.model_validate(sent), step)
         except KdriftError as error:
-            return no_update, time.time(), str(error), None
+            return reply, time.time(), str(error), None
         except ValidationError as error:
-            return no_update, time.time(), f"{first_problem(error)}.", None
-        if step.selection != before:
-            return step.selection.search, no_update, "", None
-        return no_update, time.time(), "", step.secret
+            return reply, time.time(), f"{first_problem(error)}.", None
+        if step.selection == before:
+            return reply, time.time(), "", step.secret
+        # Read as its address would be, so that a click and a link give the same screen.
+        after = Selection.parse(step.selection.search)
+        screen = Screen(_viewer(), caches, after, THEMES.get(theme, LIGHT), shown, Sight(**sight or {}))
+        return reply | {"answer": _answer(screen)}, no_update, "", None
 
     @dash.callback(
         Output("answer", "data"),
@@ -77,11 +90,10 @@ def connect(dash: Dash, caches: Caches) -> None:
         Input("nudge", "data"),
         Input("watchdog", "n_intervals"),
     )
-    def show(search: str | None, theme: str, polls: int, held: Any, in_sight: Any, *_: Any) -> list[Any]:
-        # Polls, and the page's request for what was left out, draw everything.
-        sight = Sight(**in_sight or {}) if ctx.triggered_id in (None, "url", "theme") else Sight()
+    def show(search: str | None, theme: str, polls: int, held: Any, sight: Any, *_: Any) -> list[Any]:
         selection, before = Selection.parse(search), Shown(**held or {})
-        screen = Screen(_viewer(), caches, selection, THEMES.get(theme, LIGHT), before, sight)
-        updates = {slot: markup(children) for slot, children in screen.updates.items()}
+        first = before.asked != selection.search or ctx.triggered_id == "theme"
+        in_sight = Sight(**sight or {}) if first else Sight()
+        screen = Screen(_viewer(), caches, selection, THEMES.get(theme, LIGHT), before, in_sight)
         # Each answer allows one more poll, so a slow answer is never overtaken by the next.
-        return [{"shown": screen.shown.model_dump(), "updates": updates}, polls + screen.active, not screen.active]
+        return [_answer(screen), polls + screen.active, not screen.active]

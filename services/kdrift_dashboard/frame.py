@@ -1,5 +1,7 @@
 """The page: one slim bar above the list of runs, a run's panels, the queue or the account."""
 
+from typing import Any
+
 from dash import dcc, html
 from dash.development.base_component import Component
 
@@ -45,16 +47,17 @@ def layout() -> Component:
         html.Form(sign_out, action="/logout", method="post"),
     ]
     grid = html.Div([shell(view) for view in PANELS], id="grid")
+    busy: dict[str, Any] = {"aria-busy": "true"}
     answers = [html.Button("No", id="no", className="button"), html.Button("Yes", id="yes", className="button danger")]
     return html.Div(
         [
             dcc.Location(id="url", refresh=False),
             dcc.Interval(id="poll", interval=POLL_MILLISECONDS, n_intervals=0, max_intervals=0),
             dcc.Interval(id="watchdog", interval=WATCHDOG_MILLISECONDS, disabled=True),
-            *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "answer", "shown", "sight")),
+            *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "answer", "reply", "shown", "sight")),
             html.Nav(bar, className="bar"),
             html.Div(id="problem", role="alert"),
-            html.Main([*(html.Div(id=name) for name in ("secret", "lead", "page")), grid]),
+            html.Main([*(html.Div(id=name) for name in ("secret", "lead", "page")), grid], **busy),
             html.Dialog([html.P(id="question"), html.Div(answers, className="buttons")], id="confirm"),
             _keys(),
         ]

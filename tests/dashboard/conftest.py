@@ -1,4 +1,5 @@
 import pytest
+from playwright.sync_api import expect
 
 from tests.dashboard.odd_runs import own_heads, record
 from tests.support.browser import Tab, chromium, serve_dashboard
@@ -90,6 +91,23 @@ def new_tab(browser):
         tab.page.close()
         assert tab.errors == []
         assert [url for url in tab.requests if not url.startswith(f"{tab.url}/")] == []
+
+
+@pytest.fixture
+def read(browser):
+    """Opens a file with no network, and fails the test if that logs an error or loads anything else."""
+    tab = Tab(browser.new_page(offline=True), "", "")
+
+    def open_file(path):
+        tab.url = path.as_uri()
+        tab.page.goto(tab.url)
+        expect(tab.page.locator(".graph:not(:has(.main-svg))")).to_have_count(0)
+        return tab.page
+
+    yield open_file
+    tab.page.close()
+    assert tab.errors == []
+    assert {url for url in tab.requests if not url.startswith("blob:")} == {tab.url}
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from kdrift_dashboard.registry import VIEWS
 from kdrift_dashboard.report import render_report
 from kdrift_train.registry import METHODS
 from kdrift_train.training import train
-from tests.support.browser import Tab, pixels
+from tests.support.browser import pixels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*near chance")
 OPTIONS = {"dsn": {"impression_count": 10, "impression_steps": 5}, "rcl": {"trials": 2}}
@@ -100,15 +100,12 @@ def test_the_views_of_subnetworks_show_the_result_and_are_linked(tab, client, an
     expect(tab.panel("impressions").locator(".faded")).to_have_count(int((result["impression_label"][:10] == 0).sum()))
 
 
-def test_a_report_ends_with_the_subnetworks(browser, trained, tmp_path):
+def test_a_report_ends_with_the_subnetworks(read, trained, tmp_path):
     run = open_run(trained("dsn"))
     results = {(name, None, None): analyze(run, name) for name in ("performance", "subnetworks")}
     (tmp_path / "report.html").write_text(render_report(run.manifest, results))
-    tab = Tab(browser.new_page(offline=True), "", "")
-    tab.page.goto((tmp_path / "report.html").as_uri())
-    expect(tab.page.locator(".chapter").last).to_have_text("Subnetworks")
+    page = read(tmp_path / "report.html")
+    expect(page.locator(".chapter").last).to_have_text("Subnetworks")
     for key, count in zip(OF_MASKS, (3, 1, 1, 1, 3), strict=True):
-        expect(tab.page.locator(f"[data-view={key}] .graph:has(.main-svg)")).to_have_count(count)
-    assert tab.page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)") == [28] * 20
-    tab.page.close()
-    assert (tab.errors, len(tab.requests)) == ([], 1)
+        expect(page.locator(f"[data-view={key}] .graph:has(.main-svg)")).to_have_count(count)
+    assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)") == [28] * 20

@@ -6,7 +6,6 @@ from playwright.sync_api import expect
 from kdrift_core.run.folder import RunFolder
 from kdrift_dashboard.report import FIGURE_NEEDS, render_report
 from tests.dashboard.lab import Person, upload_copy
-from tests.support.browser import Tab
 
 ODD = "=1+1 <b>x</b><br>&lt;%{y}%{meta}$a^2$ \"'</script><img src=a> 猫 قط"
 USER = "猫.قط-é@x"
@@ -88,18 +87,15 @@ def test_names_stay_text_in_the_queue(new_tab, lab, lab_url, tiny_folder):
     expect(tab.page.locator(INJECTED)).to_have_count(0)
 
 
-def test_names_stay_text_in_a_report(browser, person, run, tmp_path):
+def test_names_stay_text_in_a_report(read, person, run, tmp_path):
     wanted = [job for job in person.jobs(run) if job.analysis in ("performance", *FIGURE_NEEDS)]
     addresses = [(job.analysis, job.task, job.stage) for job in wanted]
     results = {address: person.result(run, *address) for address in addresses}
     (tmp_path / "report.html").write_text(render_report(person.manifest(run), results), "utf-8")
-    tab = Tab(page := browser.new_page(offline=True), "", "")
-    page.goto((tmp_path / "report.html").as_uri())
+    page = read(tmp_path / "report.html")
     assert page.title() == f"{ODD}: KnowledgeDrift report"
     assert set(page.locator(".chapter").all_inner_texts()) == set(TASKS[:2])
     expect(page.locator("[data-graph=graph-forgetting] g.xtick").last).to_have_text(TASKS[2])
     expect(page.locator("[data-graph=graph-labels] g.xtick", has_text=STAGES[1])).to_have_count(2)
     expect(page.locator("[data-graph=graph-tasks] .legendtext").first).to_have_text(TASKS[0])
     expect(page.locator(INJECTED)).to_have_count(0)
-    page.close()
-    assert tab.errors == []

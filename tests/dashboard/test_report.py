@@ -9,23 +9,6 @@ from kdrift_core import analyze, open_run
 from tests.cli.command import User
 from tests.dashboard import odd_runs
 from tests.dashboard.odd_runs import SCRIPT, record
-from tests.support.browser import Tab
-
-
-@pytest.fixture
-def read(browser):
-    """Opens a file, and fails the test if that logs an error or loads anything else."""
-    tab = Tab(browser.new_page(offline=True), "", "")
-
-    def open_file(path):
-        tab.page.goto(path.as_uri())
-        expect(tab.page.locator(".graph:not(:has(.main-svg))")).to_have_count(0)
-        return tab.page
-
-    yield open_file
-    tab.page.close()
-    assert tab.errors == []
-    assert len(tab.requests) == 1
 
 
 def test_a_report_holds_every_verdict_and_its_figures_and_names_stay_text(read, heads_folder, tmp_path):

@@ -1,10 +1,26 @@
 // Turns clicks, menus, forms and lassos into the events that events.py handles. It holds no selection of its own.
 (() => {
   const set = (id, props) => window.dash_clientside.set_props(id, props);
-  function send(event) {
+
+  // Each event builds on the one before, so it waits for that one's reply, unless the reply seems lost.
+  const PATIENCE_MILLISECONDS = 10_000;
+  const queue = [];
+  let patience;
+  function sendNext() {
+    clearTimeout(patience);
+    patience = queue.length ? setTimeout(sendNext, PATIENCE_MILLISECONDS) : null;
+    if (!patience) return;
     document.querySelector("main").ariaBusy = "true";
-    set("event", { data: { ...event, at: Date.now() } });
+    set("event", { data: { ...queue.shift(), at: Date.now() } });
   }
+  function send(event) {
+    // A key that is held down needs only its latest choice.
+    const keys = ({ kind, changes }) => kind === "choose" && changes && Object.keys(changes).join();
+    if (queue.length && keys(event) && keys(event) === keys(queue.at(-1))) queue.pop();
+    queue.push(event);
+    if (!patience) sendNext();
+  }
+  document.addEventListener("kdrift:replied", sendNext);
   document.addEventListener("kdrift:theme", ({ detail }) => set("theme", { data: detail }));
 
   // A link within the dashboard needs no new page, unless it is opened in another tab or window.

@@ -1,6 +1,7 @@
 // Changes an element to match new HTML, and touches only what differs. So focus, scrolling and figures survive.
 (() => {
-  const kind = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.graph ?? node.classList?.[0] ?? ""}`;
+  // A <div> is told from its siblings by its first class. That of a row or a button may be its state.
+  const kind = (node) => (node.nodeName === "DIV" ? `${node.id} ${node.dataset.graph ?? node.classList[0]}` : node.nodeName);
 
   function update(node, wanted) {
     if (node.nodeType === Node.TEXT_NODE) {

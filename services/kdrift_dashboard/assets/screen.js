@@ -19,7 +19,7 @@
     return [window.kdrift.theme(), sight()];
   }
 
-  function paint({ shown, updates }) {
+  function apply({ shown, updates }) {
     for (const [slot, html] of Object.entries(updates)) {
       window.kdrift.morph(document.getElementById(slot), html);
       if (slot in shown.stamps) held.set(slot, shown.stamps[slot]);
@@ -27,12 +27,28 @@
     }
     // The server leaves out what is out of sight, or built on an answer that was overtaken. The page asks again.
     const behind = [...held.keys(), ...Object.keys(shown.stamps)].filter((slot) => held.get(slot) !== shown.stamps[slot]);
-    if (behind.length) setTimeout(() => set("nudge", Date.now()));
-    for (const panel of document.querySelectorAll(".panel")) panel.ariaBusy = behind.includes(panel.id) ? "true" : null;
-    document.querySelector("main").ariaBusy = behind.length ? "true" : null;
+    for (const element of document.querySelectorAll("main, .panel")) {
+      element.ariaBusy = (element.id ? behind.includes(element.id) : behind.length) ? "true" : null;
+      element.classList.toggle("maximised", element.querySelector(".restore") !== null);
+    }
     document.dispatchEvent(new CustomEvent("kdrift:painted", { detail: shown }));
-    return { ...shown, stamps: Object.fromEntries(held) };
+    return [{ ...shown, stamps: Object.fromEntries(held) }, behind.length > 0];
   }
 
-  (window.dash_clientside ??= {}).screen = { start, paint };
+  function paint(answer) {
+    const [shown, behind] = apply(answer);
+    if (behind) setTimeout(() => set("nudge", Date.now()));
+    return shown;
+  }
+
+  // The reply to an event may bring another address with its screen. That change of address fetches the rest.
+  function follow({ answer }) {
+    setTimeout(() => document.dispatchEvent(new CustomEvent("kdrift:replied")));
+    if (!answer) return Array(2).fill(window.dash_clientside.no_update);
+    const [shown] = apply(answer);
+    if (shown.asked === location.search) setTimeout(() => set("nudge", Date.now()));
+    return [shown, shown.asked];
+  }
+
+  (window.dash_clientside ??= {}).screen = { start, paint, follow };
 })();

@@ -1,0 +1,164 @@
+"""How soon the dashboard opens a run and answers a click, in Chromium on `kdrift up`.
+
+The clock starts at the navigation or the click. It is read when the frame is drawn in which everything on screen is
+up to date, and again when the panels outside the window are too.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+from playwright.sync_api import Browser, Locator
+
+from kdrift_core.client import Client
+from kdrift_store.settings import Settings
+from tests.support.browser import Tab, chromium
+from tests.support.long_run import FULL, long_run
+from tests.support.servers import stop
+
+CLOCK = Path(__file__).with_name("dashboard_clock.js")
+TARGETS = {"opens": 1500, "click": 200}
+"""In milliseconds, for the 95th percentile."""
+
+
+class Session:
+    """One viewer at one run. A row of `times` is in sight, whole page, the server's CPU and the page's."""
+
+    def __init__(self, client: Client, token: str, run: str, server: psutil.Process) -> None:
+        self.client, self.token, self.run, self.server = client, token, run, server
+        self.times: dict[str, list[list[float]]] = defaultdict(list)
+
+    def open(self, browser: Browser, width: int, height: int) -> None:
+        """In a new browser profile, and then once more with the scripts in its cache."""
+        context = browser.new_context(viewport={"width": width, "height": height})
+        context.add_init_script(path=CLOCK)
+        context.request.post(f"{self.client.url}/login", form={"token": self.token}, max_redirects=0)
+        for kind in ("opens: first visit", "opens: later visit"):
+            for page in context.pages:
+                page.close()
+            self.tab = Tab(context.new_page(), self.client.url, self.token)
+            self.devtools = context.new_cdp_session(self.tab.page)
+            self.devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+            self._time(kind, lambda: self.tab.page.goto(self.client.link(self.run), wait_until="commit"))
+
+    def clicks(self, rounds: int) -> None:
+        """Each kind of click with the panels that it changes on screen. Later rounds may find results cached."""
+        tab, page = self.tab, self.tab.page
+        task, stage = (page.locator(f"select[data-key={key}]") for key in ("task", "stage"))
+        first, worst = task.input_value(), stage.input_value()
+        others = [name for name in task.locator("option").all_inner_texts()[:3] if name != first][:2]
+        stages = [name for name in stage.locator("option").all_inner_texts()[-3:] if name != worst][-2:]
+        for turn in range(rounds):
+            self._click("task", tab.panel("task").get_by_role("button", name=others[turn % 2], exact=True))
+            self._choose("task", task, first, among="model")
+            self._choose("stage", stage, stages[turn % 2], among="model")
+            self._choose("stage", stage, worst, among="embedding")
+            self._click("page", tab.panel("gallery").get_by_title("Next page"))
+            self._click("page", tab.panel("gallery").get_by_title("Previous page"))
+            for place in (turn % 2, 1 - turn % 2):
+                self._click("samples", tab.panel("embedding").locator(".cluster-name").nth(place))
+            for place in (2 * turn, 2 * turn + 1):
+                self._mark("layer", "layers", 1 + 3 * place % 16, 0.5, ("xaxis", "yaxis2"))
+                row = tab.plot("filters").evaluate("plot => plot.layout.shapes[0].y0 + 0.5")
+                self._mark("filter", "filters", 3 + place, row, ("xaxis", "yaxis"))
+
+    def _click(self, kind: str, button: Locator) -> None:
+        button.evaluate("button => button.closest('.panel').scrollIntoView({block: 'center'})")
+        button.hover()
+        self._act(kind, lambda: (self.tab.page.mouse.down(), self.tab.page.mouse.up()))
+
+    def _choose(self, kind: str, menu: Locator, name: str, among: str) -> None:
+        self.tab.panel(among).evaluate("panel => panel.scrollIntoView()")
+        self._act(kind, lambda: menu.select_option(name))
+
+    def _mark(self, kind: str, figure: str, x: float, y: float, axes: tuple[str, str]) -> None:
+        place = self.tab.point(figure, x, y, axes)
+        self._act(kind, lambda: self.tab.page.mouse.click(*place))
+
+    def _act(self, kind: str, act: Callable[[], object]) -> None:
+        before = self.tab.page.url
+        self.tab.page.evaluate("measureNext()")
+        self._time(f"click: {kind}", act)
+        assert self.tab.page.url != before, f"That click on a {kind} chose nothing."
+        # What a click has queued, such as a filter's excitation, ends before the next.
+        if self.client.run(self.run).jobs.active:
+            self.client.wait(self.run)
+            self.tab.page.locator("#status progress").wait_for(state="detached")
+
+    def _time(self, kind: str, act: Callable[[], object]) -> None:
+        before = self._cpu()
+        act()
+        waited = self.tab.page.evaluate("Promise.race([measured, new Promise((_, fail) => setTimeout(fail, 60000))])")
+        self.times[kind].append([*waited, *(self._cpu() - before)])
+        assert self.tab.errors == [], self.tab.errors
+        assert not self.tab.page.get_by_text("Cannot be shown").count()
+
+    def _cpu(self) -> np.ndarray:
+        metrics = {item["name"]: item["value"] for item in self.devtools.send("Performance.getMetrics")["metrics"]}
+        return 1000 * np.array([sum(self.server.cpu_times()[:2]), metrics["TaskDuration"]])
+
+    def report(self, name: str) -> None:
+        """Print a row for each kind, and one for all clicks."""
+        clicks = [row for kind, rows in self.times.items() if kind.startswith("click") for row in rows]
+        for kind, rows in (self.times | {"click: all": clicks}).items():
+            middle, high = np.percentile(rows, [50, 95], axis=0)
+            verdict = "met" if high[0] <= TARGETS[kind.partition(":")[0]] else "missed"
+            cells = (f"{value:.0f}" for value in (middle[0], high[0], high[1], *middle[2:]))
+            print("|", " | ".join([name, kind, str(len(rows)), *cells, verdict]), "|", flush=True)
+
+
+@contextmanager
+def served(home: Path) -> Iterator[tuple[Client, str, psutil.Process]]:
+    """`kdrift up` on a home, with its token and its process."""
+    command = [str(Path(sys.executable).with_name("kdrift")), "up", "--port", "0"]
+    environment = os.environ | {"KDRIFT_HOME": str(home)}
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    try:
+        link = next(word for line in process.stdout or () for word in line.split() if "/login#token=" in word)
+        url, token = link.split("/login#token=")
+        with Client(url, token) as client:
+            yield client, token, psutil.Process(process.pid)
+    finally:
+        stop(process)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.dashboard", description=__doc__)
+    parser.add_argument("reference", type=Path, nargs="?", help="a run folder, or a stopped home with an analysed run")
+    parser.add_argument("--opens", type=int, default=5, help="of each kind")
+    parser.add_argument("--rounds", type=int, default=4, help="of twelve clicks")
+    parser.add_argument("--window", type=int, nargs=2, default=(1366, 768), metavar=("WIDTH", "HEIGHT"))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        home, is_run = Path(scratch) / "home", options.reference and (options.reference / "manifest.json").exists()
+        if options.reference and not is_run:
+            shutil.copytree(options.reference, home)
+        with served(home) as (client, token, server), chromium() as browser:
+            if is_run:
+                client.upload(options.reference)
+            runs = [client.wait(run.id) for run in client.runs()[-1:]]
+            runs.append(client.run(long_run(Settings.embedded(home), client, FULL)))
+            print(f"Chromium {browser.version}, {os.cpu_count()} cores, a window of {options.window}, milliseconds\n")
+            print("| run | what | n | median | 95% | 95%, whole page | server CPU | page CPU | target |")
+            print("|---" * 9 + "|")
+            for run in runs:
+                session = Session(client, token, run.id, server)
+                for _ in range(options.opens):
+                    for context in browser.contexts:
+                        context.close()
+                    session.open(browser, *options.window)
+                session.clicks(options.rounds)
+                session.report(run.name)
+
+
+if __name__ == "__main__":
+    main()
