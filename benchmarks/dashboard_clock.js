@@ -6,7 +6,7 @@
   const busy = () => [...document.querySelectorAll("[aria-busy]")];
   const inSight = (element) => {
     const { top, bottom } = element.getBoundingClientRect();
-    return top < innerHeight && bottom > 0;
+    return top < innerHeight && bottom > document.querySelector(".bar").offsetHeight;
   };
 
   async function since(start) {

@@ -120,6 +120,16 @@ def ring(theme: Theme, x: float, y: float, size: int = 19, **overrides: Any) -> 
     return trace | {"hoverinfo": "skip", "cliponaxis": False} | overrides
 
 
+def as_shape(ring: Trace) -> dict[str, Any]:
+    """A `ring` for axes with set ranges. Plotly moves a shape without drawing the traces again."""
+    radius, line = ring["marker"]["size"] / 2, {"color": ring["marker"]["color"], "width": 2}
+    shape = {"type": "circle", "line": line}
+    for side in "xy":
+        place = {"ref": ring.get(f"{side}axis", side), "anchor": ring[side][0], "sizemode": "pixel"}
+        shape |= {side + name: value for name, value in (place | {"0": -radius, "1": radius}).items()}
+    return shape
+
+
 def graph(
     name: str, theme: Theme, traces: list[Trace], revision: object, tools: Sequence[str] = (), **layout: Any
 ) -> Component:

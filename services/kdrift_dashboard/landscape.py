@@ -88,7 +88,7 @@ def checkpoints(scene: Scene, drift: Result, split: int) -> list[Trace]:
         for stage in stages
     ]
     named = [
-        plain(shorten(name, 12)) if len(stages) <= MAX_LABELS or stage in (stages[0], scene.stage) else ""
+        plain(shorten(name, 12)) if len(stages) <= MAX_LABELS or stage in (stages[0], stages[-1]) else ""
         for stage, name in zip(stages, scene.stages_on_offer, strict=True)
     ]
     later = len(stages) - 1
@@ -100,7 +100,7 @@ def checkpoints(scene: Scene, drift: Result, split: int) -> list[Trace]:
         "customdata": stages,
         "mode": "lines+markers+text" if dimensions == 2 else "markers+text",
         "text": [f"\N{NO-BREAK SPACE}{name}\N{NO-BREAK SPACE}" for name in named],
-        "textposition": "top right" if dimensions == 2 else "top left",
+        "textposition": np.where(x < drift["x"].mean(), "top right", "top left") if dimensions == 2 else "top left",
         "textfont": {"color": theme.text},
         "line": {"color": theme.text, "width": 1},
         "marker": {

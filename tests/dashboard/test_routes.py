@@ -19,7 +19,7 @@ from tests.dashboard.lab import UPDATE, Person, bearer, callback_body, page_valu
 OPEN = {(method, path) for method in ("GET", "HEAD") for path in ("/healthz", "/login")}
 OPEN |= {("POST", "/login"), ("POST", "/logout")}
 """All that an outsider may reach."""
-READING = {"refresh", "choose", "pick"}
+READING = {"refresh", "choose", "pick", "tick"}
 """The events that change nothing but the address."""
 
 

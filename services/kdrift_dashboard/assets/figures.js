@@ -7,13 +7,17 @@
 
   const inSight = (holder) => {
     const { top, bottom } = holder.getBoundingClientRect();
-    return top < innerHeight && bottom > 0;
+    return top < innerHeight && bottom > Math.max(0, document.querySelector(".bar").getBoundingClientRect().bottom);
   };
 
   function draw(holder) {
     const state = drawn.get(holder);
     Object.assign(state, { text: holder.dataset.figure, width: holder.clientWidth, height: holder.clientHeight });
     const figure = JSON.parse(state.text);
+    // Plotly compares arrays by identity. Given the traces that it has, it draws only what changed around them.
+    const traces = figure.data.map((trace) => JSON.stringify(trace));
+    figure.data = figure.data.map((trace, index) => (traces[index] === state.traces?.[index] ? state.plot.data[index] : trace));
+    state.traces = traces;
     Object.assign(figure.layout, { width: state.width, height: state.height });
     holder.dispatchEvent(new CustomEvent("kdrift:drawing", { bubbles: true, detail: figure }));
     state.busy = true;

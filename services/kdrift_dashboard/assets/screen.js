@@ -1,5 +1,6 @@
 // Puts the server's answer into the page, and tells the server what the page holds and what is in sight.
 (() => {
+  const BAR_PIXELS = 42;
   const held = new Map();
   const away = new Set();
   const set = (id, data) => window.dash_clientside.set_props(id, { data });
@@ -12,7 +13,7 @@
       else away.add(target.id);
     }
     set("sight", sight());
-  });
+  }, { rootMargin: `-${BAR_PIXELS}px 0px 0px` });
 
   function start() {
     document.querySelectorAll(".panel").forEach((panel) => watcher.observe(panel));

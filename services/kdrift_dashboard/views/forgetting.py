@@ -3,7 +3,7 @@
 import numpy as np
 from dash.development.base_component import Component
 
-from kdrift_dashboard.figures import MANY, Trace, axis, colour_bar, graph, hover, named_cells, named_ticks, ring
+from kdrift_dashboard.figures import MANY, Trace, axis, colour_bar, graph, hover, level, named_cells, named_ticks, ring
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgetting_yet, notice
 from kdrift_dashboard.theme import scale
@@ -44,14 +44,16 @@ def _heat_map(scene: Scene, lost: np.ndarray) -> Component:
         "hovertemplate": "%{x} at %{y}<br>Lost %{z} pp<extra></extra>",
         "hoverongaps": False,
     }
+    chosen = {} if scene.stage is None else {"x": scene.stage, "y": scene.task}
     return graph(
         "forgetting",
         theme,
-        [cells, *([] if scene.stage is None else [ring(theme, scene.task, scene.stage, 13)])],
+        [cells],
         scene.selection.run,
         ("zoom2d", "resetScale2d"),
         xaxis=named_cells(theme, scene.ended, "Task") | {"range": [-0.5, lost.shape[1] - 0.5]},
         yaxis=named_cells(theme, scene.stage_names, "Stage") | {"range": [-0.5, len(lost) - 0.5]},
+        shapes=[level(place, theme.text, across) | {"layer": "above"} for across, place in chosen.items()],
         plot_bgcolor=theme.line,
     )
 
@@ -113,7 +115,7 @@ VIEW = View(
     key="forgetting",
     letter="A",
     title="Forgetting by stage",
-    hint="Each mark is a task's loss at one stage; any dashes join the last stage.",
+    hint="A dot or cell is a task's loss at one stage; dots of the last stage are joined.",
     usage="Click one.",
     draw=draw,
     size=(5, 300),

@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_core.verdict import admitted
-from kdrift_dashboard.figures import MANY, graph
+from kdrift_dashboard.figures import MANY, as_shape, graph
 from kdrift_dashboard.landscape import SPLITS, checkpoints, landscape, plane_axes
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.stage_window import StageWindow
@@ -42,6 +42,9 @@ def draw(scene: Scene) -> list[Component | None]:
     if len(splits) == 2:
         layout["xaxis2"]["matches"] = "x"
         layout["yaxis2"] |= {"matches": "y", "showticklabels": False, "title": None}
+    if dimensions == 2:
+        layout["shapes"] = [as_shape(trace) for trace in traces if trace["name"] == "selected"]
+        traces = [trace for trace in traces if trace["name"] != "selected"]
     tools = ("zoom2d", "pan2d", "resetScale2d") if dimensions else ()
     figure = graph("model", theme, traces, (scene.selection.run, scene.task), tools, **layout)
     return [figure, _table(scene, drift, splits), _trust(scene, drift)]
