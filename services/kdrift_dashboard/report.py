@@ -49,11 +49,9 @@ FIGURES = (
 """Those of each forgotten task, with their sizes."""
 FIGURE_NEEDS = tuple(name for view, _ in FIGURES for name in view.needs)
 """What those figures need."""
-STYLES = (*(PAGES.parent / "assets" / f"{name}.css" for name in ("frame", "widgets", "views")), PAGES / "report.css")
-SCRIPTS = (
-    *(PAGES.parent / "assets" / f"{name}.js" for name in ("theme", "morph", "exports", "figures")),
-    PAGES / "report.js",
-)
+ASSETS = PAGES.parent / "assets"
+STYLES = (*(ASSETS / f"{name}.css" for name in ("frame", "widgets", "views", "samples")), PAGES / "report.css")
+SCRIPTS = (*(ASSETS / f"{name}.js" for name in ("theme", "morph", "exports", "figures")), PAGES / "report.js")
 
 
 class Computed:
@@ -93,7 +91,7 @@ def render_report(manifest: Manifest, results: Mapping[Address, Result]) -> str:
     """
     scenes = (Scene(Computed(manifest, results), Selection(), theme, Selection()) for theme in (LIGHT, DARK))
     light, dark = (markup(list(_panels(scene)), live=False) for scene in scenes)
-    scripts = [get_plotlyjs(), *(path.read_text("utf-8") for path in SCRIPTS)]
+    scripts = [get_plotlyjs(), "".join(path.read_text("utf-8") for path in SCRIPTS)]
     return document(
         "report.html",
         name=escape(manifest.name),

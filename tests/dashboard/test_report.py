@@ -21,6 +21,7 @@ def test_a_report_holds_every_verdict_and_its_figures_and_names_stay_text(read, 
     for verdict, panel in zip(found, page.locator("[data-view=verdict]").all(), strict=True):
         for sentence in (verdict.title, verdict.loss, *verdict.evidence, *verdict.where, verdict.advice):
             expect(panel).to_contain_text(sentence)
+    expect(page.locator("[aria-busy]")).to_have_count(0)
     figures = ["interventions", "resets", "cka", "rankings", "tasks", "blame", "labels"]
     drawn = page.locator(".graph").evaluate_all("all => all.map(plot => plot.dataset.graph)")
     assert drawn == [f"graph-{name}" for name in ["forgetting", *figures * len(forgotten)]]
@@ -30,7 +31,7 @@ def test_a_report_holds_every_verdict_and_its_figures_and_names_stay_text(read, 
     assert SCRIPT in page.title()
     expect(page.locator("h1")).to_contain_text(SCRIPT)
     expect(page.locator("script")).to_have_count(2)
-    expect(page.locator("b, img, button")).to_have_count(0)
+    expect(page.locator("b, img, button:not(#switch-theme, .exports > *)")).to_have_count(0)
     assert page.evaluate("window.broken") is None
 
     (tmp_path / "mine.html").write_text("mine")
