@@ -18,8 +18,6 @@ FADED = 0.15
 """The opacity of what is not selected."""
 MANY = 20
 """Beyond this many tasks, stages or layers, a mark or a line for each would hide the others."""
-FILTERS_IN_SIGHT = 512
-"""More would be under two pixels wide, so a wider layer gets a slider."""
 
 
 def plain(text: str) -> str:
@@ -58,14 +56,6 @@ def named_cells(theme: Theme, names: Sequence[str], title: str = "", length: int
     aliases = {str(place): plain(shorten(name, length)) for place, name in enumerate(names)}
     ticks = {"labelalias": aliases, "tickformat": "d", "tick0": 0, "dtick": math.ceil(len(names) / 8)}
     return axis(theme, title, showgrid=False, names=[plain(name) for name in names], **ticks)
-
-
-def filter_axis(theme: Theme, filters: int, chosen: int | None) -> dict[str, Any]:
-    """The channels of a heat map, with the chosen one in sight."""
-    first = max(0, min((chosen or 0) - FILTERS_IN_SIGHT // 2, filters - FILTERS_IN_SIGHT))
-    across = axis(theme, "Filter", showgrid=False, tickformat="d", dtick=1 if filters <= 32 else None)
-    across["range"] = [first - 0.5, first + min(filters, FILTERS_IN_SIGHT) - 0.5]
-    return across | ({"rangeslider": {"thickness": 0.1}} if filters > FILTERS_IN_SIGHT else {})
 
 
 def level(value: float, colour: str, across: str = "x") -> dict[str, Any]:
