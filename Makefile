@@ -2,6 +2,8 @@ PYTHON ?= python3
 COMPOSE ?= docker compose
 VENV := .venv
 BIN := $(VENV)/bin
+# Two processes of one thread each: the tests are small, and many of them wait for a server.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install install-all install-dev demo test test-full soak check bench up down
 .DELETE_ON_ERROR:
@@ -21,10 +23,10 @@ demo: install-all
 	$(BIN)/kdrift demo $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-full: install
-	$(BIN)/pytest -m "not soak" $(ARGS)
+	$(PYTEST) -m "not soak" $(ARGS)
 
 soak: install
 	$(BIN)/pytest -m soak tests/faults $(ARGS)

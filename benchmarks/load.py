@@ -81,7 +81,7 @@ def poll(server: Deployment, token: str, run_id: str, interval: float, done: thr
 
 
 def crowd(server: Deployment, client: Client, folder: Path, interval: float) -> None:
-    """Clients poll for as long as the uploads take, while the worker computes landscapes."""
+    """Clients poll while the worker computes landscapes: first alone, then for as long as the uploads take."""
     ids = fill(server, client, folder)
     tokens = [client.create_token(client.set_user(f"user{n}", "member").name, "load") for n in range(USERS)]
     batches = [[record_noise(folder / f"up{n}-{k}", 30) for k in range(UPLOADS_EACH)] for n in range(UPLOADERS)]
@@ -89,22 +89,29 @@ def crowd(server: Deployment, client: Client, folder: Path, interval: float) -> 
     busy = client.upload(folder / "digits").id
     for seed in range(1, 100):
         client.request(busy, "model_drift", "T1", seed=seed)
-    done, start = threading.Event(), time.perf_counter()
-    with ThreadPoolExecutor(POLLERS) as pool:
-        watched = [busy if n % 2 else random.choice(ids) for n in range(POLLERS)]
-        pollers = [pool.submit(poll, server, tokens[n % USERS], run, interval, done) for n, run in enumerate(watched)]
+    watched = [busy if n % 2 else random.choice(ids) for n in range(POLLERS)]
+
+    def upload_all() -> None:
         uploads = [start_upload(server, tokens[n], batch) for n, batch in enumerate(batches)]
-        codes = [upload.wait() for upload in uploads]
-        done.set()
-        times, seconds = np.concatenate([poller.result() for poller in pollers]), time.perf_counter() - start
-    assert codes == [0] * UPLOADERS
-    assert client.run(busy).jobs.active, "the worker ran out of work"
-    median, high = np.percentile(times, [50, 95])
-    print(
-        f"{client.run_page(0, 1).total} runs, {client.queue().jobs.total} jobs; {UPLOADERS * UPLOADS_EACH} uploads and "
-        f"{len(times)} polls in {seconds:.0f} s, no errors; status: median {median:.0f} ms, "
-        f"95th percentile {high:.0f} ms, at most {times.max():.0f} ms"
-    )
+        assert [upload.wait() for upload in uploads] == [0] * UPLOADERS
+
+    for title, meanwhile in (("no uploads", lambda: time.sleep(15)), (f"{UPLOADERS} uploading", upload_all)):
+        done, start = threading.Event(), time.perf_counter()
+        with ThreadPoolExecutor(POLLERS) as pool:
+            pollers = [
+                pool.submit(poll, server, tokens[n % USERS], run, interval, done) for n, run in enumerate(watched)
+            ]
+            try:
+                meanwhile()
+            finally:
+                done.set()
+            times = np.concatenate([poller.result() for poller in pollers])
+        assert client.run(busy).jobs.active, "the worker ran out of work"
+        median, high = np.percentile(times, [50, 95])
+        print(
+            f"{client.run_page(0, 1).total} runs, {client.queue().jobs.total} jobs, {title}: {len(times)} polls in "
+            f"{time.perf_counter() - start:.0f} s, no errors; median {median:.0f} ms, 95th percentile {high:.0f} ms"
+        )
 
 
 def large_upload(server: Deployment, client: Client, folder: Path) -> None:

@@ -22,7 +22,7 @@ def new_optimiser(kind: str, parameters: list[Tensor], rate: float) -> torch.opt
     """SGD or Adam, without momentum of SGD or weight decay: a zero gradient must leave a weight as it is."""
     on_gpu = parameters[0].is_cuda
     # A replayed step sees a change of the rate only if the rate is a tensor.
-    lr: Any = torch.tensor(rate, device=parameters[0].device) if on_gpu else rate
+    lr: Any = torch.tensor(rate, dtype=torch.float32, device=parameters[0].device) if on_gpu else rate
     if kind == "adam":
         return torch.optim.Adam(parameters, lr, fused=True, capturable=on_gpu)
     return torch.optim.SGD(parameters, lr, fused=on_gpu)

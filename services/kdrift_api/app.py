@@ -1,6 +1,7 @@
 """The FastAPI application."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -23,6 +24,8 @@ from kdrift_store.vitals import Probes
 
 def create_app(settings: Settings) -> FastAPI:
     """Migrate the database, install the admin token, and build the API."""
+    # A request gives up the interpreter at each query, and would wait 5 ms behind every busy upload to get it back.
+    sys.setswitchinterval(0.0005)
     store = Store(settings)
     if settings.admin_token:
         install_admin_token(store, settings.admin_token.get_secret_value())

@@ -14,6 +14,12 @@ QUICK = {"dsn": {"impression_count": 10, "impression_steps": 5}, "rcl": {"trials
 QUICK |= {name: {"fisher_samples": 20} for name in ("ewc", "mode-imm")}
 
 
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    """Only there does a seed repeat its run exactly."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
 def train(method, out, **options):
     settings = {"tasks": 3, "epochs": 1, "batch_size": 50, "dropout": 0.1, "network": "mlp", "width": 12}
     training.train(method, "split-mnist-5k", out, **settings | QUICK.get(method, {}) | options)

@@ -39,6 +39,10 @@ def _hardsigmoid(x: Tensor) -> Tensor:
     return (x / 6 + 0.5).clamp(0, 1)
 
 
+def _mode(x: Tensor, *rest: Any, **named: Any) -> tuple[Tensor, ...]:
+    return tuple(part.to(x.device) for part in torch.ops.aten.mode.default(x.cpu(), *rest, **named))
+
+
 def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: Any) -> Any:
     if training:
         mean = variance = None
@@ -60,6 +64,8 @@ def functions() -> dict[str, Callable[..., Any]]:
         "convolution.default": convolution,
         # The built-in has no second derivative.
         "hardsigmoid.default": _hardsigmoid,
+        # CUDA breaks a tied vote otherwise than a CPU does.
+        "mode.default": _mode,
         # The built-in would update the running statistics.
         "batch_norm.default": _batch_norm,
     }
