@@ -5,7 +5,7 @@ from typing import Any
 from kdrift_train.benchmark import Preset
 from kdrift_train.settings import Settings
 
-_SCORES: dict[str, Any] = {"optimiser": "adam", "learning_rate": 1e-3}
+_ADAM: dict[str, Any] = {"optimiser": "adam", "learning_rate": 1e-3}
 
 ONE_PASS = {"one-pass": Preset()}
 
@@ -13,8 +13,8 @@ ONE_PASS = {"one-pass": Preset()}
 _DIGITS = Settings(network="convnet", width=8, learning_rate=0.01)
 _FOR_DIGITS: dict[str, dict[str, Any]] = {
     "dsn": {"impression_count": 100, "impression_steps": 100, "impression_rate": 0.1},
-    "supsup": _SCORES,
-    "wsn": _SCORES,
+    "supsup": _ADAM,
+    "wsn": _ADAM,
 }
 DIGITS = {"one-pass": Preset(_DIGITS, _FOR_DIGITS)}
 FEW_DIGITS = {"small": Preset(_DIGITS.model_copy(update={"epochs": 6}), _FOR_DIGITS)}
@@ -27,30 +27,30 @@ MNIST = {
             "dsn": {"impression_count": 250, "impression_steps": 300, "impression_rate": 0.05},
             "pgn": {"width": 128},
             "rcl": {"trials": 4},
-            "supsup": _SCORES | {"batch_size": 256},
-            "wsn": _SCORES | {"batch_size": 256},
+            "supsup": _ADAM | {"batch_size": 256},
+            "wsn": _ADAM | {"batch_size": 256},
         },
     ),
     "paper": Preset(
         _MLP.model_copy(update={"width": 2000, "epochs": 20, "dropout": 0.2}),
-        {"pgn": {"width": 400}, "supsup": _SCORES | {"batch_size": 256}, "wsn": _SCORES | {"batch_size": 256}},
+        {"pgn": {"width": 400}, "supsup": _ADAM | {"batch_size": 256}, "wsn": _ADAM | {"batch_size": 256}},
     ),
 }
 
 _ALEXNET = Settings(
     network="alexnet", width=64, dropout=0.5, learning_rate=0.05, decay=True, batch_size=64, epochs=50, validation=0.1
 )
-_FEW_UNITS: dict[str, Any] = {"sparsity": 2, "learning_rate": 0.1}
+# In so few steps SGD leaves the gated AlexNet untrained, and at a higher rate its first task can collapse.
 IMAGES = {
     "small": Preset(
         _ALEXNET.model_copy(update={"width": 24, "epochs": 15, "dropout": 0.2}),
         {
-            "dsn": _FEW_UNITS | {"impression_count": 100, "impression_steps": 150, "impression_rate": 0.1},
+            "dsn": _ADAM | {"impression_count": 100, "impression_steps": 150, "impression_rate": 0.1},
             "ewc": {"strength": 100},
-            "hat": _FEW_UNITS,
-            "supsup": _SCORES,
-            "wsn": _SCORES,
+            "hat": _ADAM,
+            "supsup": _ADAM,
+            "wsn": _ADAM,
         },
     ),
-    "paper": Preset(_ALEXNET, {"ewc": {"strength": 100}, "supsup": _SCORES, "wsn": _SCORES}),
+    "paper": Preset(_ALEXNET, {"ewc": {"strength": 100}, "supsup": _ADAM, "wsn": _ADAM}),
 }
