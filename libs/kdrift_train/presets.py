@@ -19,7 +19,7 @@ _FOR_DIGITS: dict[str, dict[str, Any]] = {
 DIGITS = {"one-pass": Preset(_DIGITS, _FOR_DIGITS)}
 FEW_DIGITS = {"small": Preset(_DIGITS.model_copy(update={"epochs": 6}), _FOR_DIGITS)}
 
-_MLP = Settings(network="mlp", width=512, learning_rate=0.2, decay=True, batch_size=128, epochs=5, validation=0.1)
+_MLP = Settings(network="mlp", width=400, learning_rate=0.2, decay=True, batch_size=128, epochs=5, validation=0.1)
 MNIST = {
     "small": Preset(
         _MLP,
@@ -40,17 +40,16 @@ MNIST = {
 _ALEXNET = Settings(
     network="alexnet", width=64, dropout=0.5, learning_rate=0.05, decay=True, batch_size=64, epochs=50, validation=0.1
 )
-# In so few steps SGD leaves the gated AlexNet untrained, and at a higher rate its first task can collapse.
+# Five gated layers pass on little of PyTorch's small first weights. SGD then needs He's, and Adam does not.
 IMAGES = {
     "small": Preset(
-        _ALEXNET.model_copy(update={"width": 24, "epochs": 15, "dropout": 0.2}),
+        _ALEXNET.model_copy(update={"width": 24, "epochs": 15, "dropout": 0.2, "learning_rate": 0.1}),
         {
             "dsn": _ADAM | {"impression_count": 100, "impression_steps": 150, "impression_rate": 0.1},
-            "ewc": {"strength": 100},
             "hat": _ADAM,
             "supsup": _ADAM,
             "wsn": _ADAM,
         },
     ),
-    "paper": Preset(_ALEXNET, {"ewc": {"strength": 100}, "supsup": _ADAM, "wsn": _ADAM}),
+    "paper": Preset(_ALEXNET.model_copy(update={"he_init": True}), {"supsup": _ADAM, "wsn": _ADAM}),
 }

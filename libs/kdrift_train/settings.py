@@ -13,6 +13,8 @@ class Settings(BaseModel):
     network: str = "resnet18"
     width: PositiveInt = 20
     dropout: float = Field(default=0, ge=0, lt=1)
+    he_init: bool = False
+    """Whether the shared layers start from He's weights, which are larger than PyTorch's."""
     optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rate: PositiveFloat = 0.03
     decay: bool = False

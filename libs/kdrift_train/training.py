@@ -18,7 +18,7 @@ from kdrift_train import checkpoint
 from kdrift_train.benchmark import Benchmark, Task
 from kdrift_train.loop import Course, count_steps, learn_task
 from kdrift_train.method import Batch, Method
-from kdrift_train.networks.multihead import Blueprint
+from kdrift_train.networks.multihead import Blueprint, MultiHead
 from kdrift_train.registry import BENCHMARKS, METHODS, NETWORKS, find
 from kdrift_train.settings import Settings
 
@@ -53,7 +53,10 @@ def train(
     torch.manual_seed(settings.seed)
     channels, side, _ = task.train.x.shape[1:]
     plan = Blueprint(channels, side, len(tasks), len(task.classes), settings.width, settings.dropout)
-    model, order = learner.build(partial(network, plan)), torch.Generator().manual_seed(settings.seed + 1)
+    model, order = (
+        learner.build(partial(_new_network, network, plan, settings.he_init)),
+        torch.Generator().manual_seed(settings.seed + 1),
+    )
     learner.seed(settings.seed + 2)
 
     config = {"method": method, "benchmark": benchmark} | settings.model_dump() | learner.model_dump()
@@ -93,6 +96,14 @@ def train(
             raise UsageError(f"{out} could not be written. Free some space, and repeat the command to resume.")
     saved.unlink()
     progress.update(bar, total=len(tasks), completed=len(tasks), description=f"{method}: recorded")
+
+
+def _new_network(kind: Callable[[Blueprint], MultiHead], plan: Blueprint, he_init: bool) -> MultiHead:
+    network = kind(plan)
+    for parameter in network.shared_parameters().values():
+        if he_init and parameter.ndim > 1:
+            torch.nn.init.kaiming_uniform_(parameter, nonlinearity="relu")
+    return network
 
 
 def _ticker(progress: Progress, bar: TaskID, task: int, steps: int) -> Callable[[], None]:

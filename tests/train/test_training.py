@@ -43,6 +43,7 @@ def test_a_resnet_run_holds_its_settings_classes_and_a_network_that_passes_the_c
         "network": "resnet18",
         "width": 2,
         "dropout": 0,
+        "he_init": False,
         "optimiser": "sgd",
         "decay": False,
         "tasks": None,
@@ -64,6 +65,7 @@ def test_a_resnet_run_holds_its_settings_classes_and_a_network_that_passes_the_c
 def test_split_cifar10_defaults_to_the_reference_run():
     assert configure("sgd", BENCHMARKS["split-cifar10"], None, {})[0].model_dump(exclude={"seed"}) == {
         "dropout": 0,
+        "he_init": False,
         "optimiser": "sgd",
         "decay": False,
         "tasks": None,

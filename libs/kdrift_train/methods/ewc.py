@@ -12,7 +12,7 @@ from kdrift_train.shared.fisher import fisher
 class EWC(Anchored):
     """Each weight is pulled to the last solution by `strength` times its Fisher information, summed over tasks."""
 
-    strength: NonNegativeFloat = 10
+    strength: NonNegativeFloat = 100
     fisher_samples: PositiveInt = 1000
 
     def stiffness(self, key: str) -> Tensor:

@@ -1,7 +1,5 @@
 """The small AlexNet of Serra et al. (2018), which DSN and WSN use too."""
 
-from torch import nn
-
 from kdrift_train.networks.chain import Chain, Link
 from kdrift_train.networks.multihead import Blueprint
 
@@ -9,7 +7,7 @@ from kdrift_train.networks.multihead import Blueprint
 def alexnet(plan: Blueprint) -> Chain:
     """At width 64: convolutions of 64, 128 and 256 filters, and two layers of 2,048 units."""
     width, early, late = plan.width, 0.4 * plan.dropout, plan.dropout
-    network = Chain(
+    return Chain(
         plan,
         [
             Link("conv1", width, kernel=plan.side // 8, pool="half", dropout=early),
@@ -19,7 +17,3 @@ def alexnet(plan: Blueprint) -> Chain:
             Link("fc2", 32 * width, dropout=late),
         ],
     )
-    # With PyTorch's smaller default weights, five gated layers pass on so little that many epochs go to waste.
-    for layer in network.layers().values():
-        nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
-    return network

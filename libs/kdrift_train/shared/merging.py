@@ -12,7 +12,7 @@ from kdrift_train.shared.anchoring import Anchored
 class Merging(Anchored):
     """Each task starts from the last one's solution. What is evaluated is a weighted mean of all solutions."""
 
-    pull: NonNegativeFloat = 0.001
+    pull: NonNegativeFloat = 0.01
 
     def weights(self, model: MultiHead, data: Batch) -> Tensors:
         """How much each entry of this task's solution counts."""

@@ -35,6 +35,7 @@ def train(
     network: Annotated[str | None, typer.Option(help="convnet, resnet18, mlp or alexnet.")] = None,
     width: Annotated[int | None, typer.Option(help="Filters in the first layer; the full ResNet has 64.")] = None,
     dropout: Annotated[float | None, typer.Option(help="The share of late units that a step drops.")] = None,
+    he_init: Annotated[bool | None, typer.Option(help="Start from He's larger weights.")] = None,
     optimiser: Annotated[str | None, typer.Option(help="sgd or adam.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="The step size.")] = None,
     decay: Annotated[bool | None, typer.Option(help="Lower it linearly over a task's epochs.")] = None,
