@@ -63,8 +63,8 @@ def runs(
     if as_json:
         print_json([run_as_json(client, run) for run in found])
     elif found:
-        header = ["Id", "Name", "Owner", "Project", "Tags", "Scenario", "Tasks", "Accuracy, %", "Forgetting, %", "Jobs"]
-        print_table(header, map(_row, found), numbers=[6, 7, 8])
+        header = ["Id", "Name", "Scenario", "Tasks", "Accuracy, %", "Forgetting, %", "Jobs", "Owner", "Project", "Tags"]
+        print_table(header, map(_row, found), numbers=[3, 4, 5])
     elif words or owner or project or tag:
         say("No run matches.")
     else:
@@ -124,4 +124,4 @@ def run_as_json(client: "Client", run: "RunInfo") -> dict[str, object]:
 def _row(run: "RunInfo") -> list[object]:
     jobs = ", ".join(f"{count} {state}" for state, count in run.jobs if count)
     scores = (percent(run.metrics.get(name)) for name in ("final_accuracy", "forgetting"))
-    return [run.id, run.name, run.owner, run.project, ", ".join(run.tags), run.scenario, run.tasks, *scores, jobs]
+    return [run.id, run.name, run.scenario, run.tasks, *scores, jobs, run.owner, run.project, ", ".join(run.tags)]
