@@ -19,6 +19,8 @@ def runs(tmp_path_factory):
         ("a0", "sgd", {"seed": 0}),
         ("a1", "sgd", {"seed": 1}),
         ("b", "sgd", {"learning_rate": 0.02}),
+        ("again", "sgd", {"seed": 1}),
+        ("tuned", "sgd", {"validation": 0.2, "tune": True}),
         ("alone", "separate", {"name": "=a_b & {c}"}),
     ]:
         train(method, "split-mnist-5k", folder / name, tasks=3, epochs=1, **options)
@@ -47,6 +49,11 @@ def test_names_stay_text_in_csv_and_latex_and_trans_says_what_it_needs(user, run
     assert "kdrift train separate" in done.stderr
     assert done.stdout.count("±") == 2
     assert done.stdout.split()[-1] == "-"
+
+
+def test_a_repeated_seed_is_refused_and_validation_accuracy_is_marked(user, runs):
+    assert "the same seed" in user.error("compare", runs / "a1", runs / "again")
+    assert user.json("compare", runs / "tuned")[0]["experiment"].endswith("on validation data")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`kdrift compare`."""
 
 import math
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -29,6 +30,11 @@ class Measured(NamedTuple):
     acc: float
     bwt: float
 
+    @property
+    def tests(self) -> list[object]:
+        """The test sets of the tasks that have ended."""
+        return [task.test for task in self.manifest.tasks[: len(self.manifest.task_ends)]]
+
 
 def compare(
     runs: Annotated[list[Path], typer.Argument(help="Run folders. Those that differ only in a seed make one row.")],
@@ -50,7 +56,9 @@ def compare(
     listed = list({measured[path].manifest.id: measured[path] for path in runs}.values())
     references = [measured[path] for path in separate or []]
     rows = _rows(listed, references or [run for run in listed if run.manifest.config.get("method") == "separate"])
-    if any(row["trans"] is None for row in rows):
+    for path in (path for path in runs if math.isnan(measured[path].acc)):
+        say(f"{path} diverged, so its row has no numbers. Leave it out to see the other seeds.")
+    if any(row["trans"] is None and row["acc"] is not None for row in rows):
         say("Trans needs a run of `kdrift train separate` on the same test sets. Add one, or name yours in --separate.")
     (print_json if as_json else _print_csv if as_csv else _print_latex if as_latex else _print_table)(rows)
 
@@ -85,7 +93,13 @@ def _rows(runs: list[Measured], references: list[Measured]) -> list[Row]:
                 f"The seeds of {experiment.label} have ended {min(lengths)} to {max(lengths)} tasks. "
                 "Finish them, or leave the short ones out."
             )
-        row: Row = {"experiment": experiment.label, "seeds": len(members), "tasks": lengths.pop()}
+        if any(run.manifest.config == other.manifest.config for run, other in combinations(members, 2)):
+            raise UsageError(f"Two runs of {experiment.label} have the same seed. Leave one out.")
+        # A seed may well decide the order of the classes, so this is no error.
+        if any(run.tests != members[0].tests for run in members):
+            say(f"The seeds of {experiment.label} have different test sets.")
+        label = experiment.label + (", on validation data" if experiment.settings.get("tune") is True else "")
+        row: Row = {"experiment": label, "seeds": len(members), "tasks": lengths.pop()}
         scores = [(run.acc, run.bwt, run.acc - _separate_accuracy(run, references)) for run in members]
         for key, values in zip(COLUMNS, zip(*scores, strict=True), strict=True):
             mean, spread = (None if math.isnan(value) else value for value in mean_and_spread(values))
@@ -98,10 +112,7 @@ def _separate_accuracy(run: Measured, references: list[Measured]) -> float:
     """The mean ACC of the references on the same test sets, of those whose settings are closest to the run's."""
     from kdrift_core.comparison import differing, experiments, flattened
 
-    def tests(each: Measured) -> list[object]:
-        return [task.test for task in each.manifest.tasks[: len(each.manifest.task_ends)]]
-
-    if not (fitting := [other for other in references if tests(other) == tests(run)]):
+    if not (fitting := [other for other in references if other.tests == run.tests]):
         return math.nan
     groups = experiments([other.manifest for other in fitting])
     closest = min(groups, key=lambda group: len(differing([group.settings, flattened(run.manifest.config)])))
