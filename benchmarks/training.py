@@ -76,7 +76,8 @@ def theirs(name: str, model: MultiHead, tasks: list[Batch], settings: Settings) 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.training", description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--methods", nargs="+", default=["sgd", "agem", "ewc"])
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
     x, y = load_mnist_5k(None).train
     x = (x / 255 - 0.13) / 0.31
@@ -85,10 +86,10 @@ def main() -> None:
     for settings in JOBS:
         change = permuted if settings.network == "mlp" else lambda images, task: images.rot90(task, (2, 3))
         tasks = [Batch(change(x, task).contiguous(), y, task) for task in range(TASKS)]
-        for name in ("sgd", "agem", "ewc"):
+        for name in options.methods:
             times: dict[Callable, list[float]] = {ours: [], theirs: []}
             accuracy = {}
-            for side in [ours, theirs] * repeats:
+            for side in [ours, theirs] * options.repeats:
                 torch.manual_seed(0)
                 model = NETWORKS[settings.network](Blueprint(1, 28, TASKS, 10, settings.width))
                 model.heads = nn.ModuleList([model.heads[0]] * TASKS)

@@ -68,7 +68,9 @@ def test_agem_projects_only_the_steps_that_would_raise_the_loss_on_memory(model)
 
 @pytest.mark.parametrize(("reference", "expected"), [([0, 0], [-1, 1]), ([1e-30, 0], [0, 1])])
 def test_agem_survives_a_vanishing_reference(reference, expected):
-    assert project(torch.tensor([-1.0, 1.0]), torch.tensor(reference).float()).tolist() == pytest.approx(expected)
+    gradient = torch.tensor([-1.0, 1.0])
+    project([gradient], [torch.tensor(reference).float()])
+    assert gradient.tolist() == pytest.approx(expected)
 
 
 def test_agem_reads_no_more_than_its_reference_batch(model):
