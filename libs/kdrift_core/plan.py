@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from kdrift_core.catalog import ANALYSES, Options
+from kdrift_core.catalog import ANALYSES, Options, Spec
 from kdrift_core.errors import InvalidRunError, UsageError
 from kdrift_core.limits import MAX_CONFIG_BYTES, MAX_JOBS, RECORD_LESS, LimitError, require_at_most
 from kdrift_core.results import Result
@@ -37,6 +37,13 @@ class Unit:
         return self.options.model_dump(exclude_defaults=True)
 
 
+def find_analysis(analysis: str) -> Spec:
+    """An entry of the catalog, or a `UsageError` that lists the choices."""
+    if analysis not in ANALYSES:
+        raise UsageError(f"There is no analysis {analysis!r:.200}. Choose from: {', '.join(ANALYSES)}.")
+    return ANALYSES[analysis]
+
+
 class Planner:
     """Answers questions about the units of one manifest."""
 
@@ -60,9 +67,7 @@ class Planner:
         params: Mapping[str, Any] | None = None,
     ) -> Unit:
         """The unit that a user asks for, or a `UsageError` that says what is wrong with the request."""
-        if analysis not in ANALYSES:
-            raise UsageError(f"There is no analysis {analysis!r:.200}. Choose from: {', '.join(ANALYSES)}.")
-        spec, manifest = ANALYSES[analysis], self.manifest
+        spec, manifest = find_analysis(analysis), self.manifest
         wants = {"run": (False, False), "task": (True, False)}.get(spec.scope, (True, True))
         if (task is not None, stage is not None) != wants:
             takes = {"run": "no task and no stage", "task": "a task and no stage"}

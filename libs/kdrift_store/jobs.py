@@ -5,8 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
-from kdrift_core.catalog import ANALYSES
-from kdrift_core.errors import UsageError
+from kdrift_core.plan import find_analysis
 from kdrift_core.schemas import Identity, Job, JobRequest, Page
 from kdrift_store.errors import ConflictError, ForbiddenError, NotFoundError
 from kdrift_store.planning import ending, forget_result, plan_jobs, stop_blocked
@@ -112,8 +111,8 @@ def read_result(store: Store, run_id: str, request: JobRequest) -> bytes:
 
 
 def _check_filters(store: Store, run: Row[Any], filters: Mapping[str, str | None]) -> None:
-    if (analysis := filters.get("analysis")) and analysis not in ANALYSES:
-        raise UsageError(f"There is no analysis {analysis!r}. Choose from: {', '.join(ANALYSES)}.")
+    if analysis := filters.get("analysis"):
+        find_analysis(analysis)
     if task := filters.get("task"):
         store.planner(run.revision).manifest.task_index(task)
     if stage := filters.get("stage"):
