@@ -46,7 +46,8 @@ def sources(tmp_path_factory):
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m all"):
         call("git", *command.split(), cwd=clone)
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, clone)
-    return {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+{clone.as_uri()}"}
+    # The pip that comes with Python 3.11 takes `name @ git+file://` only with a host.
+    return {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+file://localhost{clone}"}
 
 
 def needed(requirement, found):
