@@ -1,16 +1,12 @@
 """Which server to talk to, and with which token."""
 
 import os
-import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from platformdirs import user_data_path
 from pydantic import BaseModel, ValidationError
 
 from kdrift_core.errors import UsageError
-
-SESSION_SECONDS = 30 * 24 * 3600
 
 
 class Login(BaseModel):
@@ -60,22 +56,6 @@ def resolve_login(url: str | None = None, token: str | None = None) -> tuple[str
     if not (token.isascii() and token.isprintable()):
         raise UsageError("The token holds characters that no token has. Copy it again.")
     return url, token
-
-
-def cookie_name(host: str) -> str:
-    """The session's cookie at this `Host`. Browsers share cookies between ports, so the name tells servers apart."""
-    port = re.search(r":([0-9]+)$", host)
-    return f"kdrift_session_{port[1]}" if port else "kdrift_session"
-
-
-def presented_secret(headers: Mapping[str, str]) -> str:
-    """A request's bearer token, or else its session cookie, or else nothing."""
-    scheme, _, bearer = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return bearer.strip()
-    # `http.cookies` gives up at the first odd cookie that another program on this host has set.
-    cookie = re.search(rf"(?:^|; *){cookie_name(headers.get('host', ''))}=([^;]*)", headers.get("cookie", ""))
-    return cookie[1] if cookie else ""
 
 
 def _path(embedded: bool) -> Path:

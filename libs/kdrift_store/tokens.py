@@ -5,8 +5,8 @@ import secrets
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
-from kdrift_core.login import SESSION_SECONDS
 from kdrift_core.schemas import Identity, TokenInfo
+from kdrift_core.sessions import SESSION_SECONDS
 from kdrift_store.database import insert_if_absent
 from kdrift_store.errors import ConflictError, NotFoundError
 from kdrift_store.rows import user_row

@@ -11,8 +11,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kdrift_core.client import Client
 from kdrift_core.errors import ServerError
-from kdrift_core.login import presented_secret
 from kdrift_core.schemas import Identity
+from kdrift_core.sessions import presented_secret
 from kdrift_dashboard.cache import BoundedCache
 
 OPEN_PATHS = ("/healthz", "/login", "/logout")

@@ -11,7 +11,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from kdrift_core.errors import ServerError
-from kdrift_core.login import SESSION_SECONDS, cookie_name
+from kdrift_core.sessions import SESSION_SECONDS, cookie_name
 from kdrift_dashboard.access import Viewers
 from kdrift_dashboard.documents import SIGNIN_SCRIPT, document
 

@@ -10,7 +10,7 @@ from starlette.routing import Mount, Route
 from starlette.testclient import TestClient
 
 from kdrift_core.client import Client
-from kdrift_core.login import cookie_name
+from kdrift_core.sessions import cookie_name
 from kdrift_dashboard import access
 from kdrift_dashboard.app import create_app
 from kdrift_dashboard.events import HANDLERS
