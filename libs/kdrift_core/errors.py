@@ -15,6 +15,10 @@ class TrainingDataError(UsageError):
     """Training data that cannot be read as inputs like the test set's, with one label each."""
 
 
+class MissingExtraError(UsageError):
+    """Work that needs a package from an extra that is not installed."""
+
+
 class InvalidRunError(KdriftError):
     """A run that is cut off, corrupt or inconsistent."""
 

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import torch
 
-from kdrift_core.errors import UsageError
+from kdrift_core.extras import needs_extra
 
 UMAP_FROM = 10
 MAX_CLUSTERS = 8
@@ -23,10 +23,8 @@ def embed(profiles: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
             points[:, : len(sizes)] = (left * sizes)[:, :2]
         return points, "pca"
     threads = torch.get_num_threads()
-    try:
+    with needs_extra("analysis"):
         from umap import UMAP
-    except ImportError:
-        raise UsageError('The embedding needs UMAP. In the checkout, run `pip install ".[analysis]"`.') from None
 
     # The neighbours come from matrix products here: UMAP's own search compiles anew in each process.
     neighbours = min(15, len(distinct) - 1)

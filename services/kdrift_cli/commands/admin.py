@@ -6,9 +6,9 @@ import typer
 
 from kdrift_cli.commands import upkeep
 from kdrift_cli.commands.tokens import show_secret, show_tokens
-from kdrift_cli.extras import needs_extra
 from kdrift_cli.output import AsJson, print_json, print_table, say
 from kdrift_cli.server_store import open_store
+from kdrift_core.extras import needs_extra
 
 app = typer.Typer(help="Manage a server, on the machine or in the container of its API.", no_args_is_help=True)
 users = typer.Typer(help="Add, list and remove users.", no_args_is_help=True)

@@ -12,9 +12,9 @@ import typer
 
 from kdrift_cli.commands.train import DataFolder
 from kdrift_cli.commands.up import DEFAULT_PORT, Port
-from kdrift_cli.extras import needs_extra
 from kdrift_cli.output import progress_bars, say
 from kdrift_cli.waiting import report_failures, wait_with_progress
+from kdrift_core.extras import needs_extra
 
 # The first look's network is too small for threads to help, so the cores go to separate jobs.
 WORKERS = 2

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from kdrift_cli.extras import needs_extra
 from kdrift_cli.offline import RunPath, findings
 from kdrift_cli.output import printable
 from kdrift_core.errors import NotApplicableError, UsageError
+from kdrift_core.extras import needs_extra
 
 
 @needs_extra("server")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kdrift_cli.commands.up import Port
-from kdrift_cli.extras import needs_extra
+from kdrift_core.extras import needs_extra
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from kdrift_cli.extras import needs_extra
 from kdrift_cli.output import say
+from kdrift_core.extras import needs_extra
 
 DEFAULT_PORT = 8040
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")]

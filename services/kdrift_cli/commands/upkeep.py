@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kdrift_cli.extras import needs_extra
 from kdrift_cli.output import AsJson, print_json, progress_bars, say
 from kdrift_cli.server_store import open_store
+from kdrift_core.extras import needs_extra
 
 if TYPE_CHECKING:
     from kdrift_store.archive import Index

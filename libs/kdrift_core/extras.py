@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kdrift_core.errors import UsageError
+from kdrift_core.errors import MissingExtraError
 
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Decorates a command that imports packages from one of the distribution's extras."""
+    """Encloses, or decorates, what imports packages from one of the distribution's extras."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"This command needs the package {error.name}, which is not installed. "
+        raise MissingExtraError(
+            f"This needs the package {error.name}, which is not installed. "
             f'In your checkout of KnowledgeDrift, run: pip install ".[{extra}]"'
         ) from None
