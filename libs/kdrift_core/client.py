@@ -158,10 +158,18 @@ class Client(Connection):
                     raise
 
     def result(
-        self, run_id: str, analysis: str, task: str | None = None, stage: str | None = None, **params: Any
+        self,
+        run_id: str,
+        analysis: str,
+        task: str | None = None,
+        stage: str | None = None,
+        *,
+        omit: Sequence[str] = (),
+        **params: Any,
     ) -> Result:
-        """A finished result, as `analyze` returns it. Task and stage go by name."""
-        query = {name: value for name, value in {"task": task, "stage": stage}.items() if value is not None}
+        """A finished result, as `analyze` returns it, less the entries in `omit`. Task and stage go by name."""
+        given = {"task": task, "stage": stage, "omit": omit}
+        query = {name: value for name, value in given.items() if value is not None}
         response = self._request(
             "GET", "runs", run_id, "results", analysis, params=query | params, headers={"Accept": MEDIA_TYPE}
         )

@@ -1,6 +1,6 @@
 """What users do with jobs: look, request, cancel, retry, and read the result."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
@@ -8,10 +8,10 @@ from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 from kdrift_core.plan import find_analysis
 from kdrift_core.schemas import Identity, Job, JobRequest, Page
 from kdrift_store.errors import ConflictError, ForbiddenError, NotFoundError
+from kdrift_store.excerpt import Excerpt
 from kdrift_store.planning import ending, forget_result, plan_jobs, stop_blocked
 from kdrift_store.rows import check_owner, job_by_key, job_fields, job_row, run_row, title
 from kdrift_store.store import Store
-from kdrift_store.stored import stored_result
 from kdrift_store.tables import ACTIVE, STOPPED, jobs, needs
 
 
@@ -89,8 +89,8 @@ def retry_job(store: Store, job_id: str, user: Identity) -> Job:
     return retried
 
 
-def read_result(store: Store, run_id: str, request: JobRequest) -> bytes:
-    """A finished result, or an error that says why there is none."""
+def read_result(store: Store, run_id: str, request: JobRequest, omit: Collection[str] = ()) -> Excerpt:
+    """A finished result without the entries in `omit`, or an error that says why there is none."""
     with store.database.read() as connection:
         planner = store.planner(run_row(connection, run_id).revision)
         key = planner.key(planner.unit(request.analysis, request.task, request.stage, request.params))
@@ -102,7 +102,7 @@ def read_result(store: Store, run_id: str, request: JobRequest) -> bytes:
     if job.state in STOPPED:
         raise ConflictError(f"{title(job)} {ending(job)} `kdrift retry {job.id}` queues it again.")
     try:
-        return stored_result(store.storage.results, key)[0]
+        return Excerpt(store.storage.results, key, omit)
     except NotFoundError:
         forget_result(store, key)
         raise ConflictError(

@@ -67,7 +67,7 @@ def _overview(store: Store, connection: Connection, run_id: str, planner: Planne
     key = planner.key(planner.unit(OVERVIEW))
     if stored := stored_results(connection, [key]):
         try:
-            return stored_result(store.storage.results, key)[1] if stored[key] is None else None
+            return stored_result(store.storage.results, key) if stored[key] is None else None
         except NotFoundError:
             connection.execute(delete(results).where(results.c.key == key))
     _compute_again(store, connection, run_id, key)

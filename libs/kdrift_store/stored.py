@@ -18,10 +18,10 @@ def stored_manifest(shelf: Shelf, revision: str) -> Manifest:
     return parse_manifest(data)
 
 
-def stored_result(shelf: Shelf, key: str) -> tuple[bytes, Result]:
-    """A result's bytes, and what they hold. One that cannot be read counts as missing, and so is computed again."""
+def stored_result(shelf: Shelf, key: str) -> Result:
+    """A whole result. One that cannot be read counts as missing, and so is computed again."""
     data = shelf.get(key)
     try:
-        return data, load_result(data)
-    except (ValueError, KeyError, SafetensorError):
+        return load_result(data)
+    except (ValueError, KeyError, TypeError, SafetensorError):
         raise shelf.missing(key) from None

@@ -16,7 +16,7 @@ from kdrift_dashboard.cache import BoundedCache
 RESULT_BYTES = 256 * 2**20
 MANIFEST_EVALUATIONS = 50_000
 LISTED_JOBS = 20_000
-UNSHOWN = frozenset({"profile"})
+UNSHOWN = ("profile",)
 """Arrays that no view reads. The profiles of 10,000 samples on ResNet-50 would fill the cache four times over."""
 
 Address = tuple[str, str | None, str | None]
@@ -141,7 +141,7 @@ class Source:
         address = job.run_id, job.analysis, job.task, job.stage
         params: dict[str, Any] = job.params
         try:
-            result = self.client.result(*address, **params)
+            result = self.client.result(*address, omit=UNSHOWN, **params)
         except ServerError as error:
             if error.status == 404 and not self.may_request:
                 raise KdriftError("The result is out of date. It is computed again when a member opens it.") from None
@@ -150,7 +150,7 @@ class Source:
             raise
         if job.stage is None and self.client.run(job.run_id).stages != self.info.stages:
             raise OutdatedError
-        return self._caches.results.put(job.key, {name: result[name] for name in result.keys() - UNSHOWN})
+        return self._caches.results.put(job.key, result)
 
 
 def _listed_under(analysis: str, task: str | None) -> tuple[str, str]:

@@ -46,7 +46,7 @@ def serve(pipe: Connection, settings: Settings) -> None:
 
     def fetch(key: str) -> Result:
         try:
-            return stored_result(storage.results, key)[1]
+            return stored_result(storage.results, key)
         except NotFoundError:
             raise _LostResultError(key) from None
 

@@ -5,11 +5,15 @@ import re
 import socket
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 
 from kdrift_core.errors import ServerError
+from kdrift_core.results import dump_result
 from kdrift_core.run.folder import RunFolder
+from kdrift_store import leases
+from kdrift_store.store import Store
 from tests.support.deployment import PROFILES, deployment
 
 BLOB_LIMIT = 8 * 2**20
@@ -145,6 +149,17 @@ def test_a_run_is_listed_downloaded_and_deleted(server, client, http, new_run, t
         with pytest.raises(ServerError, match="There is no"):
             gone()
     assert not any("libtorch" in region.path for region in psutil.Process(server.api.pid).memory_maps())
+
+
+def test_a_large_result_is_streamed_in_either_form(server, client, http, new_run):
+    run, large = client.upload(new_run().path), np.arange(300_000).reshape(3, -1)
+    client.request(run.id, "pictures", "T1")
+    with Store(server.settings) as store:
+        job = leases.claim(store).job
+        store.storage.results.put(job.key, dump_result({"picture": large}))
+        leases.succeed(store, job, seconds=1, not_applicable=None)
+    np.testing.assert_array_equal(client.result(run.id, "pictures", "T1")["picture"], large)
+    assert http.get(f"runs/{run.id}/results/pictures?task=T1").json() == {"picture": large.tolist()}
 
 
 def test_a_result_that_is_not_there_says_why(client, http, new_run):

@@ -66,6 +66,11 @@ def test_results_equal_those_of_analyze(server, client, http, new_run):
             else:
                 np.testing.assert_array_equal(served[name], value, err_msg=where)
 
+    whole = client.result(run.id, "saliency", "T1", "M2")
+    assert client.result(run.id, "saliency", "T1", "M2", omit=("profile", "other")).keys() == whole.keys() - {"profile"}
+    part = http.get(f"runs/{run.id}/results/saliency?task=T1&stage=M2&omit=profile&omit=sample").json()
+    assert part.keys() == whole.keys() - {"profile", "sample"}
+
     strict = json.loads(http.get(f"runs/{run.id}/results/performance").text, parse_constant=pytest.fail)
     assert strict["drop"][0][1] is None
     assert run.metrics["forgetting"] == strict["forgetting"] == analyze(local, "performance")["forgetting"]

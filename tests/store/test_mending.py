@@ -27,7 +27,7 @@ def test_uploading_a_run_again_mends_its_manifest(store, folders):
 def test_an_unreadable_result_is_computed_again(store, folders):
     run_id, wanted = register(store, folders[0]), JobRequest(analysis="performance")
     (job,) = [job for job in finish_all(store) if job.analysis == "performance"]
-    good = read_result(store, run_id, wanted)
+    good = store.storage.results.get(job.key)
     for length in (0, 40, -1):
         store.storage.results.put(job.key, good[:length])
         with pytest.raises(ConflictError, match="queued again"):
@@ -38,4 +38,4 @@ def test_an_unreadable_result_is_computed_again(store, folders):
     store.storage.results.put(job.key, good[:40])
     request_job(store, run_id, JobRequest(analysis="information", task="T1", params={"seed": 1}), ADMIN)
     assert job.id in {again.id for again in finish_all(store)}
-    assert load_result(read_result(store, run_id, wanted))["bwt"] == -0.5
+    assert load_result(b"".join(read_result(store, run_id, wanted).safetensors()))["bwt"] == -0.5
