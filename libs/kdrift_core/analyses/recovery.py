@@ -1,7 +1,8 @@
 """What kind of forgetting it is: intervene, then measure test accuracy. Only the training sample is fitted to."""
 
 from collections.abc import Iterator
-from itertools import count
+from functools import cache
+from itertools import chain, count
 
 import numpy as np
 import torch
@@ -47,8 +48,12 @@ def compute(context: Context, options: RecoveryOptions) -> Result:
         "cka": np.zeros(0),
     }
     try:
-        for name, outcomes in _intervene(context, options, depth):
-            correct[name] = outcomes
+        # Each step's results are kept as they come, since a later one may not apply.
+        experiments = _Experiments(context, options)
+        correct.update(experiments.put_back())
+        depth |= experiments.resets()
+        depth |= experiments.alignments()
+        correct.update(experiments.fitted())
     except NotApplicableError as error:
         notes.append(str(error))
 
@@ -67,72 +72,92 @@ def compute(context: Context, options: RecoveryOptions) -> Result:
     }
 
 
-def _intervene(context: Context, options: RecoveryOptions, depth: Result) -> Iterator[tuple[str, np.ndarray]]:
-    """Each intervention's outcome on each test sample, those without training data first. It also fills `depth`."""
-    own, later, x = context.network(context.own_stage), context.network(context.stage), context.probe()
-    test, passes = context.trial("test", context.test.size, context.stage), count(1)
+class _Experiments:
+    """On a task's own stage and a later one. An intervention gives its name and its outcome on each test sample."""
 
-    def outcomes(network: Network, trial: Trial = test) -> np.ndarray:
-        context.progress(next(passes) / PASSES)
+    def __init__(self, context: Context, options: RecoveryOptions) -> None:
+        self.context, self.options, self.passes = context, options, count(1)
+        self.own, self.later = context.network(context.own_stage), context.network(context.stage)
+        self.own_layers, self.layers = (layers_and_heads(each, context.probe()) for each in (self.own, self.later))
+        self.statistics = [key for keys in statistics_keys(self.later).values() for key in keys]
+        self.head = interventions.head_keys(self.later, self.layers)
+        self.classes = context.manifest.tasks[context.task].classes
+        self.test = context.trial("test", context.test.size, context.stage)
+
+    def put_back(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The interventions that take a part from the own stage."""
+        context, later, old = self.context, self.later, self.own.state
+        if self.statistics:
+            yield "old_statistics", self._outcomes(interventions.with_keys(later, old, self.statistics), self.test)
+        columns = [later.columns[place] for place in context.targets(np.array(self.classes), context.stage).tolist()]
+        with_head = interventions.with_old_head(later, old, self.head, columns, context.probe())
+        yield "old_head", self._outcomes(with_head, self.test)
+
+    def resets(self) -> Result:
+        """The accuracy with the first, or the last, k blocks taken from the own stage."""
+        blocks = interventions.blocks(self.later, self.head, BLOCKS)
+        keys, few = (
+            list(blocks.values()),
+            self.context.trial("test", RESET_SAMPLES, self.context.stage, self.options.seed),
+        )
+
+        @cache
+        def accuracy(first: int, last: int) -> float:
+            reset = interventions.with_keys(self.later, self.own.state, chain(*keys[first:last]))
+            return self._outcomes(reset, few).mean()
+
+        return {
+            "blocks": list(blocks),
+            "reset_first": np.array([accuracy(0, k + 1) for k in range(len(keys))]),
+            "reset_last": np.array([accuracy(k, len(keys)) for k in reversed(range(len(keys)))]),
+        }
+
+    def alignments(self) -> Result:
+        """Linear CKA between the two stages' outputs of each layer that both have, without its unused filters."""
+        test = self.context.test
+        x = test.inputs(balanced_sample(test.labels, CKA_SAMPLES, self.options.seed))
+        first, second = _grams(self.own, self.own_layers, x), _grams(self.later, self.layers, x)
+        names = [name for name in second if name in first]
+        return {"layers": names, "cka": np.array([alignment(first[name], second[name]) for name in names])}
+
+    def fitted(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The interventions that need the training sample."""
+        context, seed, test = self.context, self.options.seed, self.test
+        train = context.trial("train", self.options.samples, context.stage, seed)
+        # Batch statistics need batches that mix the classes.
+        mixed = np.random.default_rng(seed).permutation(train.chosen)[:STATISTICS_SAMPLES]
+        parts = np.array_split(mixed, max(len(mixed) // STATISTICS_BATCH, 1))
+
+        def reestimated(network: Network) -> Network:
+            return interventions.reestimated(network, map(train.samples.inputs, parts))
+
+        if self.statistics:
+            yield "reestimated_statistics", self._outcomes(reestimated(self.later), test)
+        if len(self.classes) < 2:
+            raise NotApplicableError("A probe needs a task with two classes or more.")
+        if not self.layers:
+            raise NotApplicableError("The network has no convolution or linear layer to probe.")
+        for name, network, layers in (
+            ("probe_before", self.own, self.own_layers),
+            ("probe_random", reestimated(interventions.randomised(self.own, seed)), self.own_layers),
+            ("probe", self.later, self.layers),
+        ):
+            context.progress(next(self.passes) / PASSES)
+            seen, unseen = (_features(trial, network, layers) for trial in (train, test))
+            yield name, (probe(seen, train.targets, unseen) == test.targets).cpu().numpy()
+
+    def _outcomes(self, network: Network, trial: Trial) -> np.ndarray:
+        self.context.progress(next(self.passes) / PASSES)
         return trial.correct(network)
-
-    own_layers, layers = layers_and_heads(own, x), layers_and_heads(later, x)
-    statistics = [key for keys in statistics_keys(later).values() for key in keys]
-    if statistics:
-        yield "old_statistics", outcomes(interventions.with_keys(later, own.state, statistics))
-    head, classes = interventions.head_keys(later, layers), context.manifest.tasks[context.task].classes
-    columns = [later.columns[place] for place in context.targets(np.array(classes), context.stage).tolist()]
-    yield "old_head", outcomes(interventions.with_old_head(later, own.state, head, columns, x))
-
-    blocks = interventions.blocks(later, head, BLOCKS)
-    keys = list(blocks.values())
-    resets, few = {}, context.trial("test", RESET_SAMPLES, context.stage, options.seed)
-    for first, last in [*((0, k + 1) for k in range(len(keys))), *((k, len(keys)) for k in range(1, len(keys)))]:
-        reset = interventions.with_keys(later, own.state, (key for block in keys[first:last] for key in block))
-        resets[first, last] = outcomes(reset, few).mean()
-    depth["blocks"] = list(blocks)
-    depth["reset_first"] = np.array([resets[0, k + 1] for k in range(len(keys))])
-    depth["reset_last"] = np.array([resets[len(keys) - k - 1, len(keys)] for k in range(len(keys))])
-    depth |= _alignments(context, own, own_layers, later, layers, options.seed)
-
-    train = context.trial("train", options.samples, context.stage, options.seed)
-    # Batch statistics need batches that mix the classes.
-    mixed = np.random.default_rng(options.seed).permutation(train.chosen)[:STATISTICS_SAMPLES]
-    parts = np.array_split(mixed, max(len(mixed) // STATISTICS_BATCH, 1))
-    if statistics:
-        yield "reestimated_statistics", outcomes(interventions.reestimated(later, map(train.samples.inputs, parts)))
-    if len(classes) < 2:
-        raise NotApplicableError("A probe needs a task with two classes or more.")
-    if not layers:
-        raise NotApplicableError("The network has no convolution or linear layer to probe.")
-    random = interventions.reestimated(interventions.randomised(own, options.seed), map(train.samples.inputs, parts))
-    for name, network, found in (
-        ("probe_before", own, own_layers),
-        ("probe_random", random, own_layers),
-        ("probe", later, layers),
-    ):
-        context.progress(next(passes) / PASSES)
-        features = (_features(trial, network, found) for trial in (train, test))
-        yield name, (probe(next(features), train.targets, next(features)) == test.targets).cpu().numpy()
 
 
 def _features(trial: Trial, network: Network, layers: list[Layer]) -> Tensor:
     return torch.cat(list(trial.map(network, lambda x, y: interventions.head_input(network, layers, x)[: len(y)])))
 
 
-def _alignments(
-    context: Context, own: Network, own_layers: list[Layer], later: Network, layers: list[Layer], seed: int
-) -> Result:
-    """Linear CKA between the two stages' outputs of each layer that both have, without its unused filters."""
-    x = context.test.inputs(balanced_sample(context.test.labels, CKA_SAMPLES, seed))
-
-    def grams(network: Network, found: list[Layer]) -> dict[str, Tensor]:
-        found = [layer for layer in found if not layer.is_head and layer.used.any()]
-        values = reduce_layers(
-            network, found, x, lambda outputs: centred_gram(outputs.transpose(0, 1).flatten(1)), used_only=True
-        )
-        return dict(zip((layer.name for layer in found), values, strict=True))
-
-    first, second = grams(own, own_layers), grams(later, layers)
-    names = [name for name in second if name in first]
-    return {"layers": names, "cka": np.array([alignment(first[name], second[name]) for name in names])}
+def _grams(network: Network, layers: list[Layer], x: Tensor) -> dict[str, Tensor]:
+    layers = [layer for layer in layers if not layer.is_head and layer.used.any()]
+    values = reduce_layers(
+        network, layers, x, lambda outputs: centred_gram(outputs.transpose(0, 1).flatten(1)), used_only=True
+    )
+    return dict(zip((layer.name for layer in layers), values, strict=True))
