@@ -5,6 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kdrift_core.results import Result
+
+
+def accuracy_of(predictions: Result, given_task: bool = False) -> float:
+    """The share of a result of `predictions` that is right, or NaN where the stage has diverged."""
+    predicted = predictions["predicted_given_task" if given_task else "predicted"]
+    return np.nan if predictions["diverged"] else float((predicted == predictions["label"]).mean())
+
 
 @dataclass(frozen=True)
 class Scores:

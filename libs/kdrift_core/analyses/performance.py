@@ -4,7 +4,7 @@ import numpy as np
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
-from kdrift_core.metrics import METRICS, Scores
+from kdrift_core.metrics import METRICS, Scores, accuracy_of
 from kdrift_core.results import Result
 
 
@@ -16,11 +16,8 @@ def compute(context: Context, options: Options) -> Result:
     for stage, record in enumerate(manifest.stages):
         for task in record.evaluations:
             part = context.need("predictions", stage, task)
-            if part["diverged"]:
-                diverged[stage] |= task < len(ends) and stage >= ends[task]
-            else:
-                accuracy[stage, task] = (part["predicted"] == part["label"]).mean()
-                given_task[stage, task] = (part["predicted_given_task"] == part["label"]).mean()
+            accuracy[stage, task], given_task[stage, task] = accuracy_of(part), accuracy_of(part, given_task=True)
+            diverged[stage] |= part["diverged"] and task < len(ends) and stage >= ends[task]
 
     worst_stage, worst_drop = np.full(len(manifest.tasks), -1), np.full(len(manifest.tasks), -np.inf)
     for task, own in enumerate(ends):

@@ -67,7 +67,7 @@ def _measure(path: Path) -> Measured:
     import numpy as np
 
     from kdrift_core import analyze, open_run
-    from kdrift_core.metrics import METRICS, Scores
+    from kdrift_core.metrics import METRICS, Scores, accuracy_of
 
     run = open_run(path)
     if not (ends := run.manifest.task_ends):
@@ -76,8 +76,7 @@ def _measure(path: Path) -> Measured:
     accuracy = np.full((len(ends), len(ends)), np.nan)
     for task in range(len(ends)):
         for end in {task, len(ends) - 1}:
-            if not (part := analyze(run, "predictions", task, ends[end]))["diverged"]:
-                accuracy[end, task] = (part["predicted"] == part["label"]).mean()
+            accuracy[end, task] = accuracy_of(analyze(run, "predictions", task, ends[end]))
     scores = Scores(accuracy, np.ones(len(ends)), np.full(len(ends), np.nan))
     return Measured(run.manifest, METRICS["final_accuracy"].of(scores), METRICS["bwt"].of(scores))
 
