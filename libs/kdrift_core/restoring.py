@@ -7,7 +7,7 @@ import torch
 
 from kdrift_core.catalog import BlameOptions
 from kdrift_core.context import Context
-from kdrift_core.errors import NotApplicableError
+from kdrift_core.errors import MissingExtraError, NotApplicableError
 from kdrift_core.filters import align_filters
 from kdrift_core.network.execute import Network
 from kdrift_core.network.search import Goal, best_units, proposal_count, proposals
@@ -82,12 +82,15 @@ def _weight_change(units: list[Units], start: Network, later: Network) -> np.nda
 
 
 def _paper_scores(context: Context, axis: Result) -> dict[str, np.ndarray]:
-    """The mean profile of the forgotten samples, and the information lost, where they apply."""
+    """The mean profile of the forgotten samples, and the information lost, where they apply.
+
+    They are there for comparison, and no verdict reads them. So a diagnosis does without the extra that they need.
+    """
     scores = {}
-    with suppress(NotApplicableError):
+    with suppress(NotApplicableError, MissingExtraError):
         if len(profile := context.need("saliency", context.stage)["profile"]):
             scores["saliency"] = profile.mean(axis=0)
-    with suppress(NotApplicableError):
+    with suppress(NotApplicableError, MissingExtraError):
         before, after = (context.need("filter_information", stage) for stage in (context.own_stage, context.stage))
         scores["information"] = (align_filters(before, "information", axis) - after["information"]).mean(axis=0)
     return scores

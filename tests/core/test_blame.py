@@ -1,6 +1,7 @@
 """Blame against a literal float64 walk, on planted damage, and the repair that follows from it."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from kdrift_core import Recorder, analyze, open_run
-from kdrift_core.errors import NotApplicableError
+from kdrift_core.errors import MissingExtraError, NotApplicableError
 from kdrift_core.verdict import verdict
 from tests.core.test_causes import plant
 from tests.core.test_scenarios import grown
@@ -231,3 +232,18 @@ def test_excitation_lists_the_samples_with_each_filters_largest_output(tmp_path)
     result = analyze(run, "excitation", 0, 1)
     assert result["sample"].tolist() == expected.indices.tolist()
     np.testing.assert_allclose(result["excitation"], expected.values, atol=1e-5)
+
+
+def test_without_the_analysis_extra_blame_lacks_only_the_papers_rankings(tmp_path, monkeypatch):
+    path = record_tiny(tmp_path, scenario="class")
+    whole = analyze(open_run(path), "blame", 0, 2)
+    assert np.isfinite(whole["restoration"][:, :, 0]).all()
+    for name in ("umap", "numba"):
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.delitem(sys.modules, "kdrift_core.numerics.tridiagonal")
+    run = open_run(path)
+    for name, stage in (("saliency", 2), ("information", None)):
+        with pytest.raises(MissingExtraError, match=r"pip install .+\[analysis\]"):
+            analyze(run, name, 0, stage)
+    whole["restoration"][np.isin(whole["rankings"], ["saliency", "information"])] = np.nan
+    np.testing.assert_equal(analyze(run, "blame", 0, 2), whole)

@@ -22,6 +22,7 @@ from kdrift_core.numerics.determinants import determinant_entropy
 from kdrift_core.numerics.gradients import Use, mean_absolute_gradient
 from kdrift_core.numerics.patches import Window
 from kdrift_core.numerics.products import linear
+from tests.support import literal
 from tests.support.networks import Awkward
 from tests.support.runs import record_tiny, task_data
 
@@ -115,12 +116,12 @@ def test_wide_layers_in_float32_equal_the_float64_route(uses):
 
 
 @pytest.mark.parametrize("features", [1, 3, 500])
-def test_the_entropy_without_eigenvalues_is_that_of_eigvalsh(monkeypatch, features):
-    outputs, blocks = torch.randn(40, 100, features).relu(), [entropy.class_blocks(torch.arange(100) % 3)]
+def test_the_entropy_without_eigenvalues_is_that_of_eigvalsh(features):
+    outputs, labels = torch.randn(40, 100, features).relu(), torch.arange(100) % 3
     outputs[0, 1:] = 0
-    quick = entropy.mutual_information(outputs, blocks, 1.0, 2.0)
-    monkeypatch.setattr(entropy, "_HAS_NUMBA", False)
-    torch.testing.assert_close(quick, entropy.mutual_information(outputs.double(), blocks, 1.0, 2.0), atol=1e-4, rtol=0)
+    quick = entropy.mutual_information(outputs, [entropy.class_blocks(labels)], 1.0, 2.0)
+    expected = [literal.mutual_information(output.double(), labels) for output in outputs]
+    np.testing.assert_allclose(quick[0], expected, atol=1e-4, rtol=0)
 
 
 def test_the_benchmarks_run_and_agree_with_their_peers_without_the_service_packages():
