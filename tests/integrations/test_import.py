@@ -163,6 +163,12 @@ def test_a_checkpoint_that_does_not_fit_is_refused_before_anything_is_written(tm
     assert not (tmp_path / "run" / "manifest.json").exists()
 
 
+def test_a_lone_folder_or_key_is_not_read_letter_by_letter(tmp_path, trained):
+    save(tmp_path, [{key: v for key, v in state.items() if key != "conv2.weight"} for state in trained[0]])
+    with pytest.raises(UsageError, match=r"It lacks conv2\.weight"):
+        imported(tmp_path, str(tmp_path), keep="fc")
+
+
 def test_weights_for_a_slot_that_the_built_model_left_empty_are_refused(tmp_path, trained):
     model = TinyNet()
     model.correction = None

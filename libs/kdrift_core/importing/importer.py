@@ -19,7 +19,7 @@ _TASK_KEYS = {"test", "train", "classes", "class_names", "name"}
 
 
 def import_run(
-    checkpoints: Sequence[str | os.PathLike[str]],
+    checkpoints: Sequence[str | os.PathLike[str]] | os.PathLike[str],
     build: Callable[[], Sequence[Any]],
     out: str | os.PathLike[str],
     *,
@@ -40,7 +40,8 @@ def import_run(
         ignore: Starts of keys in the checkpoints that the model does not use.
         options: Those of `Recorder`.
     """
-    paths = in_order([Path(path).expanduser() for path in checkpoints])
+    paths = in_order([Path(path).expanduser() for path in _several(checkpoints)])
+    keep, ignore = _several(keep), _several(ignore)
     models, tasks, forward = _built(build)
     if len(paths) != len(tasks):
         raise UsageError(
@@ -50,7 +51,7 @@ def import_run(
 
     def weights_of(model: nn.Module, path: Path) -> dict[str, Tensor]:
         found = match_keys(model, read_checkpoint(path), prefix)
-        return {key: tensor for key, tensor in found.items() if not key.startswith(tuple(ignore))}
+        return {key: tensor for key, tensor in found.items() if not key.startswith(ignore)}
 
     base: set[str] | None = None
     recorder = Recorder(out, scenario=scenario, forward=forward, **options)
@@ -59,7 +60,7 @@ def import_run(
             model = models(stage)
             try:
                 weights = weights_of(model, path)
-                kept = {key for key in model_state(model) if key.startswith(tuple(keep))}
+                kept = {key for key in model_state(model) if key.startswith(keep)}
                 if _is_adapter(model, weights):
                     base = _pretrained_keys(model, _built(build)[0](stage)) if base is None else base
                     kept |= base
@@ -73,6 +74,11 @@ def import_run(
                         recorder.end_task(model, **tasks[stage])
             except UsageError as error:
                 raise UsageError(f"Cannot import {path}. {error}") from error
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    """A lone name is one entry. Taken letter by letter, it would match nearly any key."""
+    return (given,) if isinstance(given, str | os.PathLike) else tuple(given)
 
 
 def _built(build: Callable[[], Sequence[Any]]) -> tuple[Callable[[int], nn.Module], list[Any], Any]:
