@@ -23,8 +23,7 @@ def align_filters(result: Result, name: str, axis: Result) -> np.ndarray:
     """`result[name][..., filter]` on the filters of `axis`, by layer name and channel. What it lacks is NaN."""
     sizes = layer_sizes(result)
     starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
-    first, size = np.array([(starts.get(layer, 0), sizes.get(layer, 0)) for layer in axis["layers"]])[
-        axis["filter_layer"]
-    ].T
+    spans = np.array([(starts.get(layer, 0), sizes.get(layer, 0)) for layer in axis["layers"]])
+    first, size = spans[axis["filter_layer"]].T
     present = axis["filter_channel"] < size
     return np.where(present, result[name][..., np.where(present, first + axis["filter_channel"], 0)], np.nan)

@@ -20,10 +20,8 @@ def compute(context: Context, options: BlameOptions) -> Result:
     """Walk from the task's own stage to this one on the training sample; then restore by each ranking and test."""
     own, later = context.network(context.own_stage), context.network(context.stage)
     train = context.trial("train", options.train_samples, context.stage, options.seed)
-    units, source = (
-        find_units(later, find_layers(later, context.probe())),
-        context.run.state_dict(context.own_stage, context.task),
-    )
+    units = find_units(later, find_layers(later, context.probe()))
+    source = context.run.state_dict(context.own_stage, context.task)
     masks = mask_keys(later, [source, later.state])
     start = later.with_state({key: value for key, value in graft(later.state, source).items() if key not in masks})
     loss_before = context.trial("train", options.train_samples, context.own_stage, options.seed).loss(own)

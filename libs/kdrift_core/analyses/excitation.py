@@ -19,9 +19,8 @@ def compute(context: Context, options: Options) -> Result:
     layers, trial = find_layers(network, context.probe()), context.trial("test", context.test.size, context.stage)
 
     def peaks(x: Tensor, targets: Tensor) -> Tensor:
-        return torch.cat(reduce_layers(network, layers, x, lambda outputs: outputs.amax(dim=2)))[
-            :, : len(targets)
-        ].cpu()
+        by_layer = reduce_layers(network, layers, x, lambda outputs: outputs.amax(dim=2))
+        return torch.cat(by_layer)[:, : len(targets)].cpu()
 
     filters = sum(layer.filters for layer in layers)
     best, sample, done = torch.empty(filters, 0), torch.empty(filters, 0, dtype=torch.int64), 0

@@ -12,7 +12,8 @@ from kdrift_core.errors import NotApplicableError
 from kdrift_core.network.layers import layers_and_heads, record_calls
 from kdrift_core.network.reach import leaky, probe_batch
 from kdrift_core.numerics.images import as_bytes, as_images
-from kdrift_core.numerics.similarity import class_similarity, corner, mask_similarity
+from kdrift_core.numerics.shapes import corner, enclosing
+from kdrift_core.numerics.similarity import class_similarity, mask_similarity
 from kdrift_core.results import Result
 from kdrift_core.sampling import balanced_sample
 
@@ -88,7 +89,7 @@ def _reused(now: list[Tensor], layer: str, before: Mapping[int, Mapping[str, Ten
     """Earlier tasks count as they were a stage ago: what the newest has just handed back to one is still new."""
     earlier = [before.get(task, {}).get(layer, mask) for task, mask in enumerate(now[:-1])]
     held = _union([_nothing(now[-1].shape), *(mask for mask in earlier if mask.ndim == now[-1].ndim)])
-    both = corner(list(map(min, held.shape, now[-1].shape)))
+    both = corner(held, now[-1])
     return int((held[both] & now[-1][both]).count_nonzero())
 
 
@@ -97,9 +98,9 @@ def _nothing(shape: Sequence[int]) -> Tensor:
 
 
 def _union(masks: list[Tensor]) -> Tensor:
-    union = torch.zeros([max(sizes) for sizes in zip(*(mask.shape for mask in masks), strict=True)], dtype=torch.bool)
+    union = torch.zeros(enclosing(*masks), dtype=torch.bool)
     for mask in masks:
-        union[corner(mask.shape)] |= mask
+        union[corner(mask)] |= mask
     return union
 
 

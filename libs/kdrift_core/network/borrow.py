@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kdrift_core.network.keep import kept, own_randomness, within
 from kdrift_core.network.precision import strict_float32
+from kdrift_core.network.preconditions import named
 
 _HALF = (torch.float16, torch.bfloat16)
 
@@ -75,11 +76,6 @@ def widened(arguments: Any) -> Any:
     return tree_map_only(torch.dtype, lambda dtype: torch.float32 if dtype in _HALF else dtype, arguments)
 
 
-def by_name(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The given arguments of an ATen call by name."""
-    return dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False)) | kwargs
-
-
 class _Guard(DispatchMode):
     """Keeps the old content of each watched storage that is written to, and keeps casts in float32."""
 
@@ -92,7 +88,7 @@ class _Guard(DispatchMode):
         kwargs = kwargs or {}
         if not hasattr(func, "_schema"):
             return func(*args, **kwargs)
-        given = by_name(func, args, kwargs)
+        given = named(func, args, kwargs)
         for argument in func._schema.arguments:
             # Batch normalisation updates its statistics without declaring it.
             if argument.is_write or argument.name in ("running_mean", "running_var"):

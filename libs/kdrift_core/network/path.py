@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kdrift_core.network.buffers import mask_keys, statistics_keys
 from kdrift_core.network.execute import Network
+from kdrift_core.numerics.shapes import corner
 
 _GRAM_BLOCK = 2**18
 _SMALLEST_VARIANCE = 1e-12
@@ -18,7 +19,7 @@ def shared_part(key: str, states: Sequence[Mapping[str, Tensor]]) -> tuple[slice
     first = states[0][key]
     if not (first.is_floating_point() and all(key in state and state[key].ndim == first.ndim for state in states)):
         return None
-    return tuple(slice(min(sizes)) for sizes in zip(*(state[key].shape for state in states), strict=True))
+    return corner(*(state[key] for state in states))
 
 
 class CheckpointPath:
@@ -45,10 +46,7 @@ class CheckpointPath:
         gram = torch.zeros(len(self._states), len(self._states), dtype=torch.float64)
         for key in (key for key in reaching if key in self.shared):
             part = self.shared[key]
-            flat, mask = (
-                [state[key][part].flatten() for state in self._states],
-                reaching[key][part].flatten().cpu(),
-            )
+            flat, mask = [state[key][part].flatten() for state in self._states], reaching[key][part].flatten().cpu()
             for start in range(0, len(mask), _GRAM_BLOCK):
                 block = torch.stack([values[start : start + _GRAM_BLOCK] for values in flat]).double()
                 moved = torch.where(mask[start : start + _GRAM_BLOCK], block - block[0], 0)

@@ -14,9 +14,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from kdrift_core.errors import CaptureError
-from kdrift_core.network.borrow import DispatchMode, by_name, storage_of, widened
+from kdrift_core.network.borrow import DispatchMode, storage_of, widened
 from kdrift_core.network.graph import Node
 from kdrift_core.network.operators import aten_overloads
+from kdrift_core.network.preconditions import named
 from kdrift_core.network.tape import Tape, Value, place_of
 
 _LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent.parent}/")
@@ -86,15 +87,15 @@ class _Tracer(DispatchMode):
                     return result
 
         tape.module = self._module()
-        given = by_name(func, args, kwargs)
+        given = named(func, args, kwargs)
         first = tape.value(args[0]) if args and isinstance(args[0], Tensor) else None
         first_place = place_of(args[0]) if first else None
         written = [given[a.name] for a in func._schema.arguments if a.is_write and a.name in given]
         outs = {a.name for a in func._schema.arguments if a.is_out}
         encoded = tape.encode(args) if name not in _CASTS | _COPIES else tape.encode(args[:1])
-        named = {key: tape.encode(v) for key, v in kwargs.items() if key not in _PLACEMENT | outs}
+        keywords = {key: tape.encode(v) for key, v in kwargs.items() if key not in _PLACEMENT | outs}
         result = func(*args, **kwargs)
-        emit = self._emitter(func, name, given, result, encoded, named)
+        emit = self._emitter(func, name, given, result, encoded, keywords)
 
         parts_of: list[tuple[Any, Callable[[int | None], int]]] = [(result, emit)]
         if isinstance(result, list | tuple):

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from kdrift_core.numerics.shapes import corner, enclosing
+
 _BLOCK = 2**22
 
 
@@ -31,20 +33,15 @@ def class_similarity(rows: Tensor) -> Tensor:
     return torch.where(most > least, (cosines - least) / (most - least), 1)
 
 
-def corner(shape: Sequence[int]) -> tuple[slice, ...]:
-    """The index of the leading part of a tensor that has this shape."""
-    return tuple(map(slice, shape))
-
-
 def _products(masks: list[Tensor]) -> Tensor:
     """`[mask, mask]`: inner products, a few rows at a time, since masks of weights have millions of entries."""
-    rows, *rest = (max(sizes) for sizes in zip(*(mask.shape for mask in masks), strict=True))
+    rows, *rest = enclosing(*masks)
     step = min(max(_BLOCK // (len(masks) * math.prod(rest)), 1), rows)
     products = masks[0].new_zeros(len(masks), len(masks), dtype=torch.float64)
     for start in range(0, rows, step):
         block = masks[0].new_zeros(len(masks), step, *rest, dtype=torch.float32)
         for place, mask in zip(block, masks, strict=True):
             part = mask.detach()[start : start + step]
-            place[corner(part.shape)] = part
+            place[corner(part)] = part
         products += block.flatten(1) @ block.flatten(1).T
     return products

@@ -209,6 +209,10 @@ class Manifest(Record):
             names.update(zip(source.classes, source.class_names, strict=True))
         return names
 
+    def pair_name(self, task: int, stage: int) -> str:
+        """How messages name a stage's evaluation on a task."""
+        return f"{self.stages[stage].name} on {self.tasks[task].name}"
+
     def task_index(self, task: int | str) -> int:
         """The index of a task given by index or by name."""
         return _find("task", task, [task.name for task in self.tasks])

@@ -117,10 +117,7 @@ class Run:
     def network(self, task: int, stage: int, device: torch.device) -> Network:
         """A stage's forward pass on a task, checked against the live model's logits."""
         manifest = self.manifest
-        record, where = (
-            manifest.stages[stage],
-            f"{manifest.stages[stage].name} on {manifest.tasks[task].name}",
-        )
+        record, where = manifest.stages[stage], manifest.pair_name(task, stage)
         evaluation = record.evaluations[task]
         if record.diverged:
             raise NotApplicableError(f"Training had diverged at {record.name}: its output is not finite.")
@@ -128,7 +125,7 @@ class Run:
             raise NotApplicableError(f"The forward pass of {where} could not be captured: {evaluation.problem}.")
         constants = _read(self._locate(evaluation.constants)) if evaluation.constants else {}
         state = self.state_dict(stage, task)
-        sample, live = (part[: max(manifest.batch_size, 1)] for part in self.live_logits(task, stage))
+        sample, live = (part[: manifest.batch_size] for part in self.live_logits(task, stage))
         x = self.test(task).inputs(np.asarray(sample))
         try:
             with strict_float32():

@@ -105,22 +105,22 @@ class _Checker:
 
     def logits(self) -> None:
         manifest, counts = self.manifest, list(allowed_counts(self.manifest))
-        wanted = defaultdict(list)
+        wanted, pair = defaultdict(list), manifest.pair_name
         for index, record in enumerate(manifest.stages):
             wanted[record.logits].append(index)
         for blob, stages in wanted.items():
             file = self._open(blob)
             last = {task: stage for stage in stages for task in counts[stage]}
-            logits = {task: file.entry(f"logits.{task}", self._pair(task, stage)) for task, stage in last.items()}
-            samples = file.summaries({f"sample.{task}": self._pair(task, stage) for task, stage in last.items()})
+            logits = {task: file.entry(f"logits.{task}", pair(task, stage)) for task, stage in last.items()}
+            samples = file.summaries({f"sample.{task}": pair(task, stage) for task, stage in last.items()})
             for stage, task in ((index, task) for index in stages for task in counts[index]):
                 sample, size = samples[f"sample.{task}"], manifest.tasks[task].test.size
                 if logits[task].dtype != "F32" or logits[task].shape != [sample.size, counts[stage][task]]:
-                    refuse(f"the logits of {self._pair(task, stage)} do not match its samples and classes")
+                    refuse(f"the logits of {pair(task, stage)} do not match its samples and classes")
                 whole = sample.counts_up and sample.size == size
                 needs_all = manifest.stages[stage].evaluations[task].live == "all"
                 if sample.lowest < 0 or sample.highest >= size or (needs_all and not whole):
-                    refuse(f"the logits of {self._pair(task, stage)} are not those of its test set")
+                    refuse(f"the logits of {pair(task, stage)} are not those of its test set")
 
     def graphs(self) -> None:
         manifest, ends = self.manifest, self.manifest.task_ends
@@ -141,7 +141,7 @@ class _Checker:
                 for read, held in pairs:
                     if not held[read].all():
                         lacking = list(self.numbers)[read[held[read].argmin()]]
-                        refuse(f"the graph of {self._pair(task, index)} reads {lacking!r}, which the run lacks")
+                        refuse(f"the graph of {manifest.pair_name(task, index)} reads {lacking!r}, which the run lacks")
 
     def masks(self) -> None:
         entry = cache(lambda blob: self._open(blob).entry("mask", "a task's mask"))
@@ -183,9 +183,6 @@ class _Checker:
         found = np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.int32)
         require_at_most(len(numbers), limits.MAX_TENSORS, "tensors of different names")
         return found
-
-    def _pair(self, task: int, stage: int) -> str:
-        return f"{self.manifest.stages[stage].name} on {self.manifest.tasks[task].name}"
 
 
 def _members(numbers: np.ndarray) -> np.ndarray:

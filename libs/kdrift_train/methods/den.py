@@ -9,6 +9,7 @@ from pydantic import NonNegativeFloat, PrivateAttr
 from torch import Tensor
 from torch.nn.functional import cross_entropy, softshrink
 
+from kdrift_core.numerics.shapes import corner
 from kdrift_train.loop import Course, logits_of
 from kdrift_train.method import Batch, Tensors
 from kdrift_train.shared.growing import Growing
@@ -94,7 +95,7 @@ def selection(model: Gated, task: int) -> Tensors:
 
 def _corner(grown: Tensor, earlier: Tensor) -> Tensor:
     """The part of a parameter that it had before it grew."""
-    return grown.detach()[tuple(slice(size) for size in earlier.shape)]
+    return grown.detach()[corner(earlier)]
 
 
 def _shrink(weight: Tensor, amount: float) -> None:

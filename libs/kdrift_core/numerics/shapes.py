@@ -1,0 +1,13 @@
+"""Tensors of a network that grows: what an earlier stage had is the leading part of each axis."""
+
+from torch import Tensor
+
+
+def corner(*tensors: Tensor) -> tuple[slice, ...]:
+    """The index of the leading part that all these have."""
+    return tuple(slice(min(sizes)) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True))
+
+
+def enclosing(*tensors: Tensor) -> list[int]:
+    """The smallest shape that holds each of them."""
+    return [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)]
