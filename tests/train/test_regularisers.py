@@ -31,9 +31,11 @@ def body(student):
 
 
 @pytest.mark.parametrize("network", WIDTHS)
-def test_the_fisher_equals_a_one_sample_loop(network):
-    model, data = Student(SGD(), network).model, lesson(1, size=12)
-    torch.testing.assert_close(fisher(model, data, 100, torch.Generator()), literal_fisher(model, data))
+def test_the_fisher_equals_a_one_sample_loop(monkeypatch, network):
+    monkeypatch.setattr("kdrift_train.shared.fisher.BATCH", 5)
+    model, data = Student(SGD(), network).learn(0).model, lesson(1, size=12)
+    found = fisher(model, data, 100, torch.Generator())
+    torch.testing.assert_close(found, literal_fisher(model, data), rtol=1e-9, atol=1e-15)
 
 
 def test_ewc_descends_the_loss_plus_the_summed_fisher_times_the_distance_from_the_last_solution():

@@ -1,4 +1,4 @@
-"""The size of each sample's own weight gradient, filter by filter (Eq. 4 and 5).
+"""The size of each sample's own weight gradient: filter by filter (Eq. 4 and 5), or squared for the Fisher.
 
     v[n, k] = mean over the weights w of filter k of |d loss[n] / dw|
 
@@ -13,13 +13,14 @@ Inputs and output gradients are `[sample, row, *space, channel]`; a linear layer
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kdrift_core.numerics.patches import Window
-from kdrift_core.numerics.products import in_parts, product, products
+from kdrift_core.numerics.products import in_parts, linear, product, products
 
 NARROW = 64
 """On a CPU, a convolution with fewer filters than this is quicker as a grouped convolution than as a product."""
@@ -33,17 +34,27 @@ class Use:
     output_gradient: Tensor
     window: Window | None
 
+    @property
+    def is_outer_product(self) -> bool:
+        """With one vector a sample the weight gradient is one, and its absolute value and its square factorise."""
+        pointwise = self.window is None or (math.prod(self.window.kernel) == 1 and self.window.groups == 1)
+        return pointwise and all(part[0].numel() == part.shape[-1] for part in (self.input, self.output_gradient))
+
 
 def mean_absolute_gradient(uses: list[Use], block_bytes: int) -> Tensor:
     """`v[sample, filter]` for one layer, with a first derivative. A weight used twice sums its gradients first."""
-    first = uses[0]
-    x, gradient, window = first.input, first.output_gradient, first.window
-    pointwise = window is None or (math.prod(window.kernel) == 1 and window.groups == 1)
-    if len(uses) == 1 and pointwise and x[0].numel() == x.shape[-1] and gradient[0].numel() == gradient.shape[-1]:
-        # One vector a sample: the gradient is an outer product, and its absolute value factorises.
-        return gradient.flatten(1).abs() * x.flatten(1).abs().mean(dim=1, keepdim=True)
+    if len(uses) == 1 and uses[0].is_outer_product:
+        return uses[0].output_gradient.flatten(1).abs() * uses[0].input.flatten(1).abs().mean(dim=1, keepdim=True)
     tensors = [tensor for use in uses for tensor in (use.input, use.output_gradient)]
     return _MeanAbsolute.apply([use.window for use in uses], block_bytes, *tensors)
+
+
+def summed_squared_gradient(use: Use, block_bytes: int) -> Tensor:
+    """`[filter, weight]`: the sum over the samples. A convolution's weights are in the order `[*kernel, channel]`."""
+    if use.is_outer_product:
+        return linear(use.output_gradient.flatten(1).square().T, use.input.flatten(1).square().T)
+    chunks = _chunks([use.window], block_bytes, (use.input, use.output_gradient))
+    return reduce(Tensor.add_, (part.square_().sum(dim=0) for _, _, parts in chunks for part in parts))
 
 
 class _Product:

@@ -1,27 +1,70 @@
-"""The diagonal of the empirical Fisher information."""
+"""The diagonal of the empirical Fisher information, from one backward pass for each batch."""
+
+from contextlib import ExitStack
 
 import torch
-from torch import Tensor
-from torch.func import functional_call, grad, vmap
-from torch.nn.functional import cross_entropy
+from torch import Tensor, nn
+from torch.nn.functional import batch_norm, cross_entropy
 
+from kdrift_core.network.pace import block_bytes
+from kdrift_core.numerics.gradients import Use, summed_squared_gradient
+from kdrift_core.numerics.patches import Window
 from kdrift_train.method import Batch, Tensors
 from kdrift_train.networks.multihead import MultiHead
+
+BATCH = 128
 
 
 def fisher(model: MultiHead, data: Batch, samples: int, generator: torch.Generator) -> Tensors:
     """For each shared parameter, the mean over a random `samples` of each one's own squared gradient, in eval mode."""
     model.eval()
-    body = {key: value.detach() for key, value in model.shared_parameters().items()}
-
-    def loss(values: Tensors, x: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(functional_call(model, values, (x[None], data.task)), y[None])
-
+    total = {key: torch.zeros_like(value) for key, value in model.shared_parameters().items()}
+    layers = {name: model.get_submodule(name) for name in (key.rpartition(".")[0] for key in total)}
     chosen = torch.randperm(len(data.y), generator=generator)[:samples].to(data.y.device)
-    room = 2**27 if chosen.is_cuda else 2**22
-    total = {key: torch.zeros_like(value) for key, value in body.items()}
-    with torch.no_grad():
-        for part in chosen.split(max(1, room // sum(value.numel() for value in body.values()))):
-            for key, gradients in vmap(grad(loss), (None, 0, 0))(body, data.x[part], data.y[part]).items():
-                total[key] += gradients.square_().sum(dim=0)
+    for part in chosen.split(BATCH):
+        passes = _passes(model, list(layers.values()), Batch(data.x[part], data.y[part], data.task))
+        for name, layer in layers.items():
+            x, gradient = passes[layer]
+            total[f"{name}.weight"] += _weight_squares(layer, x, gradient)
+            if f"{name}.bias" in total:
+                total[f"{name}.bias"] += _channel_squares(gradient)
     return {key: value / len(chosen) for key, value in total.items()}
+
+
+@torch.enable_grad()
+def _passes(model: MultiHead, layers: list[nn.Module], batch: Batch) -> dict[nn.Module, tuple[Tensor, Tensor]]:
+    """Each layer's input, and each sample's own gradient at its output. A layer must be called once."""
+    inputs, outputs = {}, {}
+
+    def keep(layer: nn.Module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
+        assert layer not in outputs
+        inputs[layer], outputs[layer] = arguments[0].detach(), output
+        # What follows may work in place.
+        return output.clone()
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(keep))
+        loss = cross_entropy(model(batch.x, batch.task), batch.y, reduction="sum")
+    gradients = torch.autograd.grad(loss, list(outputs.values()))
+    return {layer: (inputs[layer], gradient) for layer, gradient in zip(outputs, gradients, strict=True)}
+
+
+def _weight_squares(layer: nn.Module, x: Tensor, gradient: Tensor) -> Tensor:
+    """The sum over the samples of the squared gradient of a layer's weight."""
+    if isinstance(layer, nn.BatchNorm2d):
+        return _channel_squares(gradient * batch_norm(x, layer.running_mean, layer.running_var, eps=layer.eps))
+    if isinstance(layer, nn.Linear):
+        return summed_squared_gradient(Use(x[:, None], gradient[:, None], None), block_bytes(x.device))
+    if isinstance(layer, nn.Conv2d):
+        window = Window.of(
+            [x, layer.weight, None, layer.stride, layer.padding, layer.dilation, False, [0], layer.groups]
+        )
+        use = Use(x.movedim(1, -1)[:, None], gradient.movedim(1, -1)[:, None], window)
+        return summed_squared_gradient(use, block_bytes(x.device)).unflatten(1, (*window.kernel, -1)).movedim(-1, 1)
+    raise NotImplementedError(f"The Fisher information has no rule for {type(layer).__name__}.")
+
+
+def _channel_squares(gradient: Tensor) -> Tensor:
+    """The same for a parameter with one entry a channel, from its gradient at each place."""
+    return gradient.reshape(*gradient.shape[:2], -1).sum(dim=2).square().sum(dim=0)
