@@ -1,6 +1,7 @@
 """Backing a running server up, and restoring into an empty one of either profile."""
 
 import hashlib
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -10,13 +11,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from alembic.migration import MigrationContext
-from sqlalchemy import Connection, Table, func, insert, select, text, update
+from sqlalchemy import Connection, Table, func, select, text, update
 
 from kdrift_core.errors import InvalidRunError
 from kdrift_store.archive import Archive, Index
 from kdrift_store.blobs import CHUNK, KINDS, Kind
 from kdrift_store.collection import paused
-from kdrift_store.database import Database, insert_if_absent
+from kdrift_store.database import Database, insert_if_absent, upsert
 from kdrift_store.errors import ConflictError, NotFoundError
 from kdrift_store.store import Store
 from kdrift_store.stored import stored_manifest
@@ -27,6 +28,8 @@ Progress = Callable[[int, int], None]
 
 _KEPT = [table for table in metadata.sorted_tables if table not in (pins, sessions, workers)]
 _ROWS = 2000
+
+log = logging.getLogger(__name__)
 
 
 def backup(store: Store, folder: Path, progress: Progress = lambda *_: None) -> Index:
@@ -108,20 +111,27 @@ def _load_tables(copy: Database, database: Database) -> None:
         if target.dialect.name == "postgresql":
             target.execute(text("LOCK TABLE runs IN EXCLUSIVE MODE"))
         _require_empty(target)
+        # A server without runs may have accounts, which stay as they are, and results of deleted runs.
+        # An account of the same name may be another person's, or have another role, so it gains no token.
+        accounts = source.execute(select(users)).mappings().all()
+        taken = {user["name"] for user in accounts if not insert_if_absent(target, users, **user)}
+        for token in source.execute(select(tokens).where(tokens.c.user.not_in(taken))).mappings():
+            insert_if_absent(target, tokens, **token)
         for table in _KEPT:
-            # A server without runs may have accounts, which stay as they are, and results of deleted runs.
-            if table in (users, tokens, results) and target.execute(select(table).limit(1)).first():
-                for row in source.execute(select(table)).mappings():
-                    insert_if_absent(target, table, **row)
-            else:
+            if table not in (users, tokens):
                 _copy_rows(table, source, target)
         # Their workers are gone. That does not count against the jobs.
         target.execute(update(jobs).where(jobs.c.state == "running").values(state="queued", progress=0))
+    if taken:
+        log.warning(
+            "These users were on this server already, and keep its roles and tokens instead of the backup's: %s.",
+            ", ".join(sorted(taken)),
+        )
 
 
 def _copy_rows(table: Table, source: Connection, target: Connection) -> None:
     for rows in source.execute(select(table).execution_options(yield_per=_ROWS)).partitions():
-        target.execute(insert(table), [row._asdict() for row in rows])
+        target.execute(upsert(target, table).on_conflict_do_nothing(), [row._asdict() for row in rows])
 
 
 def _needed(store: Store, connection: Connection, renew: Callable[[], None]) -> dict[tuple[Kind, str], str]:

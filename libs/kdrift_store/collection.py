@@ -16,10 +16,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, delete, select, text
-from sqlalchemy.dialects import postgresql, sqlite
 
 from kdrift_core.errors import InvalidRunError
 from kdrift_store.blobs import Entry, Shelf
+from kdrift_store.database import upsert
 from kdrift_store.errors import NotFoundError, UnavailableError
 from kdrift_store.store import Store
 from kdrift_store.stored import stored_manifest
@@ -46,8 +46,7 @@ def pin(store: Store, hashes: Iterable[str], seconds: float = PIN_SECONDS) -> No
     # Sorted, so that two uploads of the same blobs cannot deadlock.
     if rows := [{"sha256": sha256} for sha256 in sorted(set(hashes))]:
         with store.database.write() as connection:
-            insert = postgresql.insert if connection.dialect.name == "postgresql" else sqlite.insert
-            new = insert(pins).values(until=store.database.now + seconds)
+            new = upsert(connection, pins).values(until=store.database.now + seconds)
             connection.execute(
                 new.on_conflict_do_update(index_elements=["sha256"], set_={"until": new.excluded.until}), rows
             )

@@ -2,7 +2,7 @@
 
 import fcntl
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from sqlalchemy import (
     Connection,
     Double,
     Engine,
+    Row,
+    Select,
     Table,
     create_engine,
     event,
@@ -27,6 +29,7 @@ from sqlalchemy.sql import ColumnElement
 from kdrift_store.errors import UnavailableError
 
 _SCHEMA_LOCK = 0x6B647269
+_VALUES_PER_QUERY = 5000
 _CLOCKS = {
     "postgresql": "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS DOUBLE PRECISION)",
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
@@ -90,11 +93,23 @@ class Database:
         self._engine.dispose()
 
 
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An insert that can be told what to do on a conflict."""
+    return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+
+
 def insert_if_absent(connection: Connection, table: Table, **values: Any) -> bool:
     """Insert a row unless one of its unique values is taken, and say whether it was inserted."""
-    insert = postgresql.insert if connection.dialect.name == "postgresql" else sqlite.insert
-    statement = insert(table).values(values).on_conflict_do_nothing().returning(*table.primary_key)
+    statement = upsert(connection, table).values(values).on_conflict_do_nothing().returning(*table.primary_key)
     return connection.execute(statement).first() is not None
+
+
+def rows_with(
+    connection: Connection, query: Select[Any], column: ColumnElement[Any], values: Sequence[str]
+) -> Iterator[Row[Any]]:
+    """The rows of a query whose `column` has one of these values, which may be more than one statement takes."""
+    for start in range(0, len(values), _VALUES_PER_QUERY):
+        yield from connection.execute(query.where(column.in_(values[start : start + _VALUES_PER_QUERY])))
 
 
 def avoid_sorting(connection: Connection) -> None:

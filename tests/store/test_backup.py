@@ -147,6 +147,17 @@ def test_a_cut_off_restore_shows_no_run_and_can_be_repeated(source, store, tmp_p
         restore(store, tmp_path / "backup")
 
 
+def test_a_namesake_on_the_new_server_gains_no_token(source, store, tmp_path, caplog):
+    old = {name: create_token(source, set_user(source, name, "viewer").name, "laptop") for name in ("ada", "bob")}
+    admin = set_user(store, "ada", "admin")
+    own = create_token(store, "ada", "desk")
+    backup(source, tmp_path / "backup")
+    restore(store, tmp_path / "backup")
+    assert (authenticate(store, old["ada"]), authenticate(store, own)) == (None, admin)
+    assert authenticate(store, old["bob"]) == Identity(name="bob", role="viewer")
+    assert "instead of the backup's: ada." in caplog.text
+
+
 def test_a_run_that_arrives_during_a_restore_stops_it(source, empty, folders, tmp_path):
     backup(source, tmp_path / "backup")
     with pytest.raises(ConflictError, match="holds 1 run"):
