@@ -35,6 +35,8 @@ MAX_JSON_BYTES = 2**30
 MAX_CONFIG_BYTES = 2**20
 MAX_JOBS = 200_000
 """This and the config's limit hold for an upload. A folder that is over them still opens."""
+MAX_VARIANT_JOBS = 10_000
+"""With other parameters than the defaults, that one user has requested in one run."""
 
 RECORD_LESS = "Record fewer snapshots, or split the experiment into several runs."
 

@@ -138,23 +138,27 @@ class Planner:
 
     def key(self, unit: Unit) -> str:
         """The hash of all that decides a unit's result. Names and the run's id are not part of it."""
-        if unit not in self._keys:
-            manifest, spec = self.manifest, ANALYSES[unit.analysis]
-            stages = range(len(manifest.stages)) if unit.stage is None else [unit.stage]
-            tasks = list(range(len(manifest.tasks))) if unit.task is None else [unit.task]
-            if spec.all_tasks:
-                tasks = list(manifest.tasks_so_far(stages[-1]))
-            self._keys[unit] = _digest(
-                [
-                    [unit.analysis, spec.version, unit.options.model_dump(), unit.task, unit.stage],
-                    [manifest.scenario, manifest.task_head, manifest.batch_size],
-                    [self._tasks[task] for task in tasks],
-                    [self._inputs(task, stage) for task in tasks for stage in stages if spec.reads_stages],
-                    [self.key(need) for need in self.needs(unit)],
-                    *(self._subnetworks(stage) for stage in stages if spec.reads_masks),
-                ]
-            )
-        return self._keys[unit]
+        if key := self._keys.get(unit):
+            return key
+        manifest, spec = self.manifest, ANALYSES[unit.analysis]
+        stages = range(len(manifest.stages)) if unit.stage is None else [unit.stage]
+        tasks = list(range(len(manifest.tasks))) if unit.task is None else [unit.task]
+        if spec.all_tasks:
+            tasks = list(manifest.tasks_so_far(stages[-1]))
+        key = _digest(
+            [
+                [unit.analysis, spec.version, unit.options.model_dump(), unit.task, unit.stage],
+                [manifest.scenario, manifest.task_head, manifest.batch_size],
+                [self._tasks[task] for task in tasks],
+                [self._inputs(task, stage) for task in tasks for stage in stages if spec.reads_stages],
+                [self.key(need) for need in self.needs(unit)],
+                *(self._subnetworks(stage) for stage in stages if spec.reads_masks),
+            ]
+        )
+        # A server keeps its planners, and there is no end to the parameters that it may be asked about.
+        if not unit.params:
+            self._keys[unit] = key
+        return key
 
     def _inputs(self, task: int, stage: int) -> list[Any]:
         if (evaluation := self.manifest.stages[stage].evaluations.get(task)) is None:

@@ -1,15 +1,15 @@
-"""What users do with jobs: look, request, cancel, retry, and read the result."""
+"""What users do with jobs: look, request, cancel and retry."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
 from kdrift_core.plan import find_analysis
 from kdrift_core.schemas import Identity, Job, JobRequest, Page
-from kdrift_store.errors import ConflictError, ForbiddenError, NotFoundError
-from kdrift_store.excerpt import Excerpt
-from kdrift_store.planning import ending, forget_result, plan_jobs, stop_blocked
+from kdrift_store.dependants import stop_blocked
+from kdrift_store.errors import ForbiddenError
+from kdrift_store.planning import plan_request
 from kdrift_store.rows import check_owner, job_by_key, job_fields, job_row, run_row, title
 from kdrift_store.store import Store
 from kdrift_store.tables import ACTIVE, STOPPED, jobs, needs
@@ -41,13 +41,9 @@ def request_job(store: Store, run_id: str, request: JobRequest, user: Identity) 
         if (row := job_by_key(connection, run_id, planner.key(unit))) is None:
             if user.role == "viewer":
                 raise ForbiddenError(f"{title(request)} is not computed, and a viewer starts no jobs. Ask a member.")
-            last = connection.scalar(select(func.max(jobs.c.position)).where(jobs.c.run_id == run_id)) or 0
-            plan_jobs(store, connection, run, [unit])
+            plan_request(store, connection, run, unit, user.name)
             row = job_by_key(connection, run_id, planner.key(unit))
             assert row is not None
-            # After an upgrade, planning also replaces jobs that nobody asked for. Those stay the owner's.
-            added = update(jobs).where(_with_needs(row.id), jobs.c.position > last)
-            connection.execute(added.values(requested_by=user.name))
         job = _job(store, connection, row.id)
         if job.state == "queued":
             urgent = update(jobs).where(_with_needs(job.id), jobs.c.state == "queued")
@@ -87,27 +83,6 @@ def retry_job(store: Store, job_id: str, user: Identity) -> Job:
         retried = _job(store, connection, job_id)
     store.broker.wake()
     return retried
-
-
-def read_result(store: Store, run_id: str, request: JobRequest, omit: Collection[str] = ()) -> Excerpt:
-    """A finished result without the entries in `omit`, or an error that says why there is none."""
-    with store.database.read() as connection:
-        planner = store.planner(run_row(connection, run_id).revision)
-        key = planner.key(planner.unit(request.analysis, request.task, request.stage, request.params))
-        job = job_by_key(connection, run_id, key)
-    if job is None:
-        raise NotFoundError(f"{title(request)} has not been computed. Request it as a job first.")
-    if job.state in ACTIVE:
-        raise ConflictError(f"{title(job)} is {job.state}. Wait for job {job.id}.")
-    if job.state in STOPPED:
-        raise ConflictError(f"{title(job)} {ending(job)} `kdrift retry {job.id}` queues it again.")
-    try:
-        return Excerpt(store.storage.results, key, omit)
-    except NotFoundError:
-        forget_result(store, key)
-        raise ConflictError(
-            f"The blob store has lost {title(job)}, so it is queued again. Wait for job {job.id}."
-        ) from None
 
 
 def _check_filters(store: Store, run: Row[Any], filters: Mapping[str, str | None]) -> None:

@@ -10,8 +10,10 @@ from sqlalchemy import ColumnElement, Connection, Row, select, update
 from kdrift_core.errors import KdriftError
 from kdrift_core.schemas import Job
 from kdrift_store.database import avoid_sorting, insert_if_absent
+from kdrift_store.dependants import shift_waiting, stop_blocked
 from kdrift_store.errors import UnavailableError
-from kdrift_store.planning import OVERVIEW, plan_jobs, shift_waiting, stop_blocked, stored_results
+from kdrift_store.planning import OVERVIEW, plan_jobs
+from kdrift_store.results import stored_results
 from kdrift_store.rows import run_row
 from kdrift_store.store import Store
 from kdrift_store.tables import jobs, results, runs

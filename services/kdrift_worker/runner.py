@@ -9,7 +9,7 @@ from functools import partial
 from kdrift_core.schemas import Job
 from kdrift_store import leases
 from kdrift_store.errors import UnavailableError
-from kdrift_store.planning import forget_result
+from kdrift_store.results import forget_result
 from kdrift_store.rows import title
 from kdrift_store.store import Store
 from kdrift_worker.messages import Order, Report

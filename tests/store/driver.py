@@ -6,6 +6,8 @@ from kdrift_core.results import dump_result
 from kdrift_core.schemas import Identity
 from kdrift_store import leases
 from kdrift_store.jobs import list_jobs
+from kdrift_store.planning import plan_jobs
+from kdrift_store.rows import run_row
 from kdrift_store.runs import register_run
 
 ADMIN = Identity(name="admin", role="admin")
@@ -16,6 +18,11 @@ def register(store, folder, user=ADMIN, **changes):
     for blob in manifest.blobs():
         store.storage.blobs.put(blob, folder.blob_path(blob).read_bytes())
     return register_run(store, manifest, user)[0].id
+
+
+def replan(store, run_id):
+    with store.database.write() as connection:
+        plan_jobs(store, connection, run_row(connection, run_id, lock=True))
 
 
 def overview(tasks=3):

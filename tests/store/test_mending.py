@@ -6,9 +6,9 @@ from kdrift_core.results import load_result
 from kdrift_core.schemas import JobRequest
 from kdrift_store.collection import collect
 from kdrift_store.errors import ConflictError, UnavailableError
-from kdrift_store.jobs import read_result, request_job
+from kdrift_store.results import read_result
 from kdrift_store.runs import run_revision
-from tests.store.driver import ADMIN, finish_all, register
+from tests.store.driver import finish_all, register, replan
 
 
 def test_uploading_a_run_again_mends_its_manifest(store, folders):
@@ -36,6 +36,6 @@ def test_an_unreadable_result_is_computed_again(store, folders):
 
     # Planning reads the overview too.
     store.storage.results.put(job.key, good[:40])
-    request_job(store, run_id, JobRequest(analysis="information", task="T1", params={"seed": 1}), ADMIN)
+    replan(store, run_id)
     assert job.id in {again.id for again in finish_all(store)}
     assert load_result(b"".join(read_result(store, run_id, wanted).safetensors()))["bwt"] == -0.5

@@ -3,18 +3,18 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import delete, select
+from sqlalchemy import select, update
 
 from kdrift_core.plan import Planner
 from kdrift_core.schemas import Identity, JobRequest
-from kdrift_store import leases
+from kdrift_store import leases, planning
 from kdrift_store.errors import ConflictError, ForbiddenError
 from kdrift_store.jobs import cancel_job, request_job, retry_job
-from kdrift_store.planning import forget_result
+from kdrift_store.results import forget_result
 from kdrift_store.runs import get_run, list_runs
 from kdrift_store.tables import jobs, needs
 from kdrift_worker.shares import ORDER_SECONDS, ROTATION_SECONDS, Shares
-from tests.store.driver import ADMIN, finish, finish_all, jobs_of, overview, place, register
+from tests.store.driver import ADMIN, finish, finish_all, jobs_of, overview, place, register, replan
 
 TWIN = "f" * 16
 BOB = Identity(name="bob", role="member")
@@ -153,7 +153,7 @@ def test_a_lost_overview_does_not_block_its_run(store, folders):
     run_id = register(store, folders[0])
     (lost,) = [job for job in finish_all(store) if job.analysis == "performance"]
     store.storage.results.delete([lost.key])
-    request_job(store, run_id, JobRequest(analysis="information", task="T1", params={"seed": 1}), ADMIN)
+    replan(store, run_id)
     assert_waiting_is_exact(store)
     assert lost.id in {job.id for job in finish_all(store)}
     run = get_run(store, run_id)
@@ -194,7 +194,50 @@ def test_a_request_that_replans_a_run_owns_only_what_it_needs(store, folders):
     run_id = register(store, folders[0])
     with store.database.write() as connection:
         # As when a release has changed these jobs' keys.
-        connection.execute(delete(jobs).where(jobs.c.analysis == "model_drift"))
+        connection.execute(update(jobs).where(jobs.c.analysis == "model_drift").values(key=jobs.c.id))
     request_job(store, run_id, JobRequest(analysis="model_drift", task="T1"), BOB)
     askers = {job.task: job.requested_by for job in jobs_of(store, run_id, analysis="model_drift")}
     assert askers == {"T1": "bob", "T2": None, "T3": None}
+    assert [len(job.key) for job in jobs_of(store, run_id, analysis="model_drift")] == [64] * 3
+
+
+def test_a_request_plans_only_what_it_needs(store, folders, monkeypatch):
+    run_id = register(store, folders[0])
+    cancel_job(store, jobs_of(store, run_id, analysis="predictions", task="T2", stage="M3")[0].id, ADMIN)
+    before = jobs_of(store, run_id)
+    monkeypatch.setattr(Planner, "initial", pytest.fail)
+    for task, state in (("T1", "queued"), ("T2", "cancelled")):
+        asked = JobRequest(analysis="attribution", task=task, stage="M3", params={"seed": 5})
+        assert request_job(store, run_id, asked, BOB).state == state
+    after = jobs_of(store, run_id)
+    assert after[:-4] == before
+    assert [(job.analysis, job.requested_by) for job in after[-4:]] == [("saliency", "bob"), ("attribution", "bob")] * 2
+    assert_waiting_is_exact(store)
+
+
+def test_a_job_that_a_new_stage_replaces_stays_its_askers(store, folders):
+    whole = folders[0].read_manifest()
+    run_id = register(store, folders[0], tasks=whole.tasks[:2], stages=whole.stages[:2])
+    old = request_job(store, run_id, JobRequest(analysis="repair"), BOB)
+    register(store, folders[0])
+    (new,) = jobs_of(store, run_id, analysis="repair")
+    assert (new.key != old.key, new.requested_by) == (True, "bob")
+
+
+def test_each_user_has_a_limit_on_changed_parameters_in_a_run(store, folders, monkeypatch):
+    def ask(user, analysis, **params):
+        return request_job(store, run_id, JobRequest(analysis=analysis, task="T1", params=params), user)
+
+    monkeypatch.setattr(planning, "MAX_VARIANT_JOBS", 5)
+    run_id = register(store, folders[0])
+    ask(BOB, "confidence")
+    first, before = ask(BOB, "information", seed=1), jobs_of(store, run_id)
+    with pytest.raises(ConflictError, match=r"over 5 jobs with changed parameters.*`analyze`"):
+        ask(BOB, "information", seed=2)
+    assert jobs_of(store, run_id) == before
+    ask(BOB, "model_drift", seed=1)
+    with pytest.raises(ConflictError, match="limit"):
+        ask(BOB, "model_drift", seed=2)
+    assert ask(BOB, "information", seed=1) == first
+    assert ask(ADMIN, "model_drift", seed=2).state == "queued"
+    assert request_job(store, run_id, JobRequest(analysis="repair"), BOB).state == "queued"

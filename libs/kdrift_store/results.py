@@ -1,0 +1,64 @@
+"""Which results are stored, and having one computed again that the blob store has lost."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from sqlalchemy import Connection, delete, select, update
+
+from kdrift_core.schemas import JobRequest
+from kdrift_store.database import rows_with
+from kdrift_store.dependants import ending, shift_waiting, stop_blocked
+from kdrift_store.errors import ConflictError, NotFoundError
+from kdrift_store.excerpt import Excerpt
+from kdrift_store.rows import job_by_key, run_row, title
+from kdrift_store.store import Store
+from kdrift_store.tables import ACTIVE, STOPPED, jobs, results
+
+
+def stored_results(connection: Connection, keys: list[str]) -> dict[str, str | None]:
+    """Those of the keys whose result is stored, each with its reason if it is not applicable."""
+    return {row.key: row.not_applicable for row in rows_with(connection, select(results), results.c.key, keys)}
+
+
+def read_result(store: Store, run_id: str, request: JobRequest, omit: Collection[str] = ()) -> Excerpt:
+    """A finished result without the entries in `omit`, or an error that says why there is none."""
+    with store.database.read() as connection:
+        planner = store.planner(run_row(connection, run_id).revision)
+        key = planner.key(planner.unit(request.analysis, request.task, request.stage, request.params))
+        job = job_by_key(connection, run_id, key)
+    if job is None:
+        raise NotFoundError(f"{title(request)} has not been computed. Request it as a job first.")
+    if job.state in ACTIVE:
+        raise ConflictError(f"{title(job)} is {job.state}. Wait for job {job.id}.")
+    if job.state in STOPPED:
+        raise ConflictError(f"{title(job)} {ending(job)} `kdrift retry {job.id}` queues it again.")
+    try:
+        return Excerpt(store.storage.results, key, omit)
+    except NotFoundError:
+        forget_result(store, key)
+        raise ConflictError(
+            f"The blob store has lost {title(job)}, so it is queued again. Wait for job {job.id}."
+        ) from None
+
+
+def forget_result(store: Store, key: str) -> None:
+    """Have a result computed again, ahead of other jobs, because the blob store has lost it. Takes its own locks."""
+    with store.database.write() as connection:
+        connection.execute(delete(results).where(results.c.key == key))
+        affected = connection.scalars(select(jobs.c.run_id).where(jobs.c.key == key)).all()
+    for run_id in affected:
+        with store.database.write() as connection, suppress(NotFoundError):
+            run_row(connection, run_id, lock=True)
+            compute_again(store, connection, run_id, key)
+    store.broker.wake()
+
+
+def compute_again(store: Store, connection: Connection, run_id: str, key: str) -> None:
+    """Queue a run's job for a result again, if it had succeeded. The caller holds the run's lock."""
+    lost = update(jobs).where(jobs.c.run_id == run_id, jobs.c.key == key, jobs.c.state == "succeeded")
+    lost = lost.values(
+        state="queued", progress=0, losses=0, seconds=None, not_applicable=None, requested_at=store.database.now
+    )
+    if job_id := connection.scalar(lost.returning(jobs.c.id)):
+        shift_waiting(connection, job_id, 1)
+        stop_blocked(connection, run_id)
