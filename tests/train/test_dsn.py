@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from kdrift_core.numerics.similarity import class_similarity, mask_similarity
-from kdrift_train.method import Batch
 from kdrift_train.methods.dsn import DSN
 from kdrift_train.shared.impressions import BETAS, TEMPERATURE, craft, mismatch, soft_labels
-from tests.train.lessons import SIDE, Student
+from tests.train.lessons import SIDE, Student, lesson
 
 pytestmark = pytest.mark.usefixtures("float64")
 QUICK = {
@@ -36,8 +35,8 @@ def student():
     return student
 
 
-def end_without_data(student):
-    student.method.end_task(student.model, Batch(torch.empty(0, 1, SIDE, SIDE), torch.empty(0), task=2))
+def end_without_old_data(student):
+    student.method.end_task(student.model, lesson(2))
     ((old, (x, labels)),) = student.method.impressions().items()
     return old, x, labels
 
@@ -73,10 +72,10 @@ def test_impressions_reach_their_labels_and_leave_the_network_alone(student):
     torch.testing.assert_close(student.weights(), before, rtol=0, atol=0)
 
 
-def test_the_transfer_takes_effect_on_the_most_similar_task_alone_and_reads_no_data(student):
+def test_the_transfer_takes_effect_on_the_most_similar_task_alone_and_reads_no_old_data(student):
     masks = copy.deepcopy([student.model.subnetwork(task) for task in range(3)])
     before, earlier = [student.logits(task) for task in range(3)], copy.deepcopy(student.model)
-    old, x, labels = end_without_data(student)
+    old, x, labels = end_without_old_data(student)
     assert old == np.argmax([sum(cosine(each[name], masks[2][name]) for name in each) for each in masks[:2]])
     assert [torch.equal(student.logits(task), before[task]) for task in range(3)] == [task != old for task in range(3)]
     assert mismatch(student.model(x, old), labels) < mismatch(earlier(x, old), labels)
@@ -92,14 +91,25 @@ def test_the_transfer_starts_from_exactly_the_old_function(student):
     before = [student.logits(task) for task in range(3)]
     student.method.transfer_rate, student.method.transfer_steps = 1e-10, 3
     gates = copy.deepcopy(student.model.gates.fc2)
-    end_without_data(student)
+    end_without_old_data(student)
     assert not torch.equal(student.model.gates.fc2, gates)
     torch.testing.assert_close([student.logits(task) for task in range(3)], before, rtol=0, atol=1e-5)
 
 
+def test_the_transfer_moves_the_old_task_on_real_inputs_by_no_more_than_max_shift(student):
+    shifts = {}
+    for limit in (1, 0.05, 0.02):
+        each = copy.deepcopy(student)
+        each.method.max_shift = limit
+        old, _, _ = end_without_old_data(each)
+        before, after = (one.model(lesson(2).x, old).softmax(dim=1).detach() for one in (student, each))
+        shifts[limit] = float((before - after).clamp(min=0).sum(dim=1).mean())
+    assert 0 < shifts[0.02] <= 0.02 < shifts[0.05] <= 0.05 < shifts[1]
+
+
 def test_a_transfer_that_held_out_impressions_dislike_is_undone(student):
     before, student.method.transfer_rate = student.weights(), 1e3
-    end_without_data(student)
+    end_without_old_data(student)
     torch.testing.assert_close(student.weights(), before, rtol=0, atol=0)
 
 
