@@ -97,10 +97,7 @@ def restore(store: Store, folder: Path, name: str | None = None, progress: Progr
 
 def _copy_tables(database: Database, copy: Database) -> None:
     copy.migrate()
-    with database.read() as source, copy.write() as target:
-        if source.dialect.name == "postgresql":
-            # All tables as of one moment, as SQLite reads them anyway.
-            source.execute(text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
+    with database.snapshot() as source, copy.write() as target:
         for table in _KEPT:
             _copy_rows(table, source, target)
         target.execute(results.delete().where(results.c.key.not_in(select(jobs.c.key))))

@@ -23,6 +23,7 @@ from kdrift_store.settings import Settings
 Kind = Literal["blobs", "manifests", "results"]
 KINDS: tuple[Kind, ...] = ("blobs", "manifests", "results")
 CHUNK = 2**20
+_PART_BYTES, _MAX_PARTS = 16 * 2**20, 10_000
 _HASH = re.compile("[0-9a-f]{64}")
 
 
@@ -216,7 +217,14 @@ class S3Shelf(Shelf):
 
     def put_file(self, sha256: str, file: Any, size: int) -> None:
         with self._translated():
-            self._client.put_object(bucket_name=self._bucket, object_name=self._name(sha256), data=file, length=size)
+            self._client.put_object(
+                bucket_name=self._bucket,
+                object_name=self._name(sha256),
+                data=file,
+                length=size,
+                part_size=max(_PART_BYTES, size // _MAX_PARTS + 1),
+                num_parallel_uploads=1,
+            )
 
     def entries(self) -> Iterator[Entry]:
         with self._translated():

@@ -42,21 +42,29 @@ class Database:
     def __init__(self, url: str) -> None:
         is_file = url.startswith("sqlite:///")
         self._engine = _sqlite(Path(url.removeprefix("sqlite:///"))) if is_file else _postgres(url)
+        self._writer = self._engine.execution_options(writes=True)
+        # Postgres shows each statement the latest state anyway, so BEGIN and COMMIT would only be two more trips.
+        self._reader = self._engine if is_file else self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self.now: ColumnElement[float] = literal_column(_CLOCKS[self._engine.name], Double)
         """The database's clock, in seconds since 1970. Workers' own clocks may disagree."""
 
     def read(self) -> AbstractContextManager[Connection]:
-        """A transaction that changes nothing and waits for nobody."""
-        return self._transaction(writes=False)
+        """A connection that changes nothing and waits for nobody."""
+        return self._transaction(self._reader)
+
+    def snapshot(self) -> AbstractContextManager[Connection]:
+        """The same, but it sees all tables as of one moment."""
+        level = {"isolation_level": "REPEATABLE READ"} if self._engine.name == "postgresql" else {}
+        return self._transaction(self._engine.execution_options(**level))
 
     def write(self) -> AbstractContextManager[Connection]:
         """A transaction that commits unless it raises. On SQLite it excludes every other writer."""
-        return self._transaction(writes=True)
+        return self._transaction(self._writer)
 
     @contextmanager
-    def _transaction(self, *, writes: bool) -> Iterator[Connection]:
+    def _transaction(self, engine: Engine) -> Iterator[Connection]:
         try:
-            with self._engine.connect().execution_options(writes=writes) as connection, connection.begin():
+            with engine.begin() as connection:
                 yield connection
         except PoolTimeoutError as error:
             raise UnavailableError("The database is too busy to answer. Try again in a moment.") from error
@@ -122,6 +130,10 @@ def _postgres(url: str) -> Engine:
     return create_engine(
         make_url(url).set(drivername="postgresql+psycopg"),
         pool_pre_ping=True,
+        # An overflow is closed after each use. A busy API would have Postgres start a process for every request.
+        pool_size=15,
+        max_overflow=0,
+        pool_use_lifo=True,
         hide_parameters=True,
         connect_args={
             "connect_timeout": 5,
@@ -154,6 +166,6 @@ def _sqlite(path: Path) -> Engine:
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
         # A transaction that reads first cannot wait for the write lock later, so a writer takes it now.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options()["writes"] else "BEGIN")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
 
     return engine

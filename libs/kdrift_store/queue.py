@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 from sqlalchemy import ColumnElement, Connection, Executable, bindparam, func, select
 
@@ -48,9 +48,8 @@ def workloads(connection: Connection, run_ids: Sequence[str]) -> dict[str, Workl
 
 def live_workers(store: Store, connection: Connection) -> list[Worker]:
     """The workers that were heard from within a lease's time."""
-    alive = workers.c.seen_at > store.database.now - store.settings.lease_seconds
-    query = select(workers).where(alive).order_by(workers.c.host, workers.c.started_at)
-    return [Worker(**row) for row in connection.execute(query).mappings()]
+    found = connection.execute(_live(store.database.now), {"lease": store.settings.lease_seconds})
+    return [Worker(**row) for row in found.mappings()]
 
 
 def get_queue(store: Store) -> Queue:
@@ -71,6 +70,12 @@ def get_queue(store: Store) -> Queue:
             next=listed(READY, *ORDER, limit=LISTED),
             failed=listed(failed, jobs.c.started_at.desc().nulls_last(), limit=LISTED),
         )
+
+
+@lru_cache(maxsize=1)
+def _live(now: ColumnElement[float]) -> Executable:
+    alive = workers.c.seen_at > now - bindparam("lease")
+    return select(workers).where(alive).order_by(workers.c.host, workers.c.started_at)
 
 
 @cache

@@ -8,19 +8,20 @@ import re
 import unicodedata
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 
 from kdrift_core.schemas import Identity
 from kdrift_store.errors import ForbiddenError, NotFoundError
 from kdrift_store.tables import jobs, runs, users
 
 _ID = re.compile("[0-9a-f]{16}")
+_RUN = select(runs).where(runs.c.id == bindparam("id"))
 
 
 def run_row(connection: Connection, run_id: str, *, lock: bool = False) -> Row[Any]:
     """A run, locked until the transaction ends if `lock` is set."""
-    query = select(runs).where(runs.c.id == run_id)
-    if _ID.fullmatch(run_id) and (row := connection.execute(query.with_for_update() if lock else query).first()):
+    query = _RUN.with_for_update() if lock else _RUN
+    if _ID.fullmatch(run_id) and (row := connection.execute(query, {"id": run_id}).first()):
         return row
     raise NotFoundError(f"There is no run {run_id!r}. `kdrift runs` lists the runs.")
 

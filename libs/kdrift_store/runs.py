@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, select, update
 
 from kdrift_core.plan import check_upload
 from kdrift_core.run.manifest import Manifest
@@ -21,6 +21,7 @@ from kdrift_store.rows import check_owner, run_row
 from kdrift_store.store import Store
 from kdrift_store.tables import runs, tags
 
+_TAGS = select(tags).where(tags.c.run_id.in_(bindparam("runs", expanding=True)))
 _SORTED_BY: dict[str, ColumnElement[Any]] = {
     "name": func.lower(runs.c.name),
     "owner": func.lower(runs.c.owner),
@@ -126,7 +127,7 @@ def _adds_to(store: Store, run: Row[Any], manifest: Manifest, user: Identity) ->
 
 def _infos(store: Store, connection: Connection, rows: Sequence[Row[Any]]) -> list[RunInfo]:
     ids, tagged = [row.id for row in rows], defaultdict(list)
-    for run_id, tag in connection.execute(select(tags).where(tags.c.run_id.in_(ids))):
+    for run_id, tag in connection.execute(_TAGS, {"runs": ids}):
         tagged[run_id].append(tag)
     work = workloads(connection, ids)
     workers = len(live_workers(store, connection)) if any(load.left for load in work.values()) else 0

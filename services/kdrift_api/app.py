@@ -48,6 +48,8 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.store, app.state.probes, app.state.registry = store, Probes(store), create_registry(store)
     # A manifest can take a gigabyte while it is read, and checking it takes the CPU from those who poll.
     app.state.registering = asyncio.Semaphore(2)
+    # However many upload, they keep only so many threads busy, and leave the others and a core to those who poll.
+    app.state.hashing, app.state.storing = asyncio.Semaphore(1), asyncio.Semaphore(2)
     app.include_router(health.router)
     # The guard checks the token, before any body is read. `HTTPBearer` only tells OpenAPI.
     checks = [Depends(HTTPBearer(auto_error=False)), Depends(authorize)]

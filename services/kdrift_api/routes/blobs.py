@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from contextlib import nullcontext
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
@@ -19,6 +20,7 @@ from kdrift_store.store import Store
 
 BYTES = "application/octet-stream"
 _IN_MEMORY = 4 * 2**20
+_BATCH = 2 * 2**20
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/blobs", tags=["blobs"])
@@ -41,7 +43,8 @@ async def put_blob(store: TheStore, sha256: Sha256, request: Request) -> None:
                     f"Blob {sha256} arrived cut off or corrupt: its {spool.tell():,} bytes have the hash "
                     f"{found}. Nothing was kept. Upload again."
                 )
-            await run_in_threadpool(_keep, store, sha256, spool)
+            async with request.app.state.storing if spool.tell() > _IN_MEMORY else nullcontext():
+                await run_in_threadpool(_keep, store, sha256, spool)
     except OSError as error:
         detail = (
             f"The API cannot write to its temporary folder ({error.strerror}), so the blob was not kept. "
@@ -67,14 +70,21 @@ def get_blob(store: TheStore, sha256: Sha256) -> StreamingResponse:
 
 async def _receive(request: Request, spool: IO[bytes]) -> str:
     """Write the body, and return its hash."""
-    digest = hashlib.sha256()
+    digest, chunks, size = hashlib.sha256(), [], 0
 
-    def write(chunk: bytes) -> None:
-        digest.update(chunk)
-        spool.write(chunk)
+    def write(batch: list[bytes]) -> None:
+        data = b"".join(batch)
+        digest.update(data)
+        spool.write(data)
 
+    # Handing each chunk to a thread would cost more than hashing it. The stream ends with an empty one.
     async for chunk in request.stream():
-        await run_in_threadpool(write, chunk)
+        chunks.append(chunk)
+        size += len(chunk)
+        if size >= _BATCH or not chunk:
+            async with request.app.state.hashing:
+                await run_in_threadpool(write, chunks)
+            chunks, size = [], 0
     return digest.hexdigest()
 
 

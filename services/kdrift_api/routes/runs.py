@@ -46,9 +46,10 @@ def list_runs(
 
 
 @router.get("/{run_id}", openapi_extra=needs("viewer"))
-def get_run(store: TheStore, run_id: str) -> RunInfo:
+async def get_run(store: TheStore, run_id: str) -> RunInfo:
     """One run, with the state of its jobs."""
-    return runs.get_run(store, run_id)
+    # This is what clients poll, and FastAPI would take a second thread to check a plain function's answer.
+    return await run_in_threadpool(runs.get_run, store, run_id)
 
 
 @router.get("/{run_id}/manifest", response_model=Manifest, openapi_extra=needs("viewer"))
