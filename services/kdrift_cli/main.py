@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -14,6 +15,7 @@ from kdrift_cli.commands import (
     jobs,
     login,
     metrics,
+    repair,
     report,
     runs,
     serve,
@@ -39,7 +41,7 @@ for command in (
     metrics.metrics,
     compare.compare,
     diagnose.diagnose,
-    diagnose.repair,
+    repair.repair,
     report.report,
     login.login,
     login.token,
@@ -60,6 +62,21 @@ app.command("import")(importing.import_checkpoints)
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(serve.app, name="serve")
 app.add_typer(admin.app, name="admin")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"KnowledgeDrift {version('knowledgedrift')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -6,7 +6,8 @@ import math
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -70,11 +71,27 @@ def _defused(cell: str | float | None) -> str | float | None:
     return printable(f"'{cell}" if formula else cell)
 
 
-def progress_bars() -> "Progress":
-    """Bars on a terminal. Elsewhere only their last state is printed."""
+@contextmanager
+def progress_bars() -> Iterator["Progress"]:
+    """Bars on a terminal. Elsewhere only their last state is printed, and before an error none."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     console = Console(stderr=True)
-    return Progress(*columns, TimeElapsedColumn(), console=console, redirect_stdout=False, refresh_per_second=4)
+    with Progress(*columns, TimeElapsedColumn(), console=console, redirect_stdout=False, refresh_per_second=4) as bars:
+        try:
+            yield bars
+        except Exception:
+            for bar in bars.task_ids:
+                bars.remove_task(bar)
+            raise
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """One bar, moved by a call with what is done and the total. It ends full, also if there was nothing to do."""
+    with progress_bars() as bars:
+        bar = bars.add_task(title, total=None)
+        yield lambda done, total: bars.update(bar, completed=done, total=total)
+        bars.update(bar, completed=1, total=1)

@@ -1,11 +1,10 @@
-"""Following an upload and its jobs."""
+"""Following the jobs of runs."""
 
 from collections.abc import Sequence
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kdrift_cli.output import progress_bars, say
+from kdrift_cli.output import printable, progress_bars, say
 
 if TYPE_CHECKING:
     from kdrift_core.client import Client
@@ -14,27 +13,20 @@ if TYPE_CHECKING:
 FAILURES_SHOWN = 10
 
 
-def upload_with_progress(client: "Client", folder: Path) -> "RunInfo":
-    """Upload a run folder."""
+def wait_with_progress(client: "Client", run_ids: Sequence[str]) -> list["RunInfo"]:
+    """Return once none of the runs' jobs is queued or running. Each run has a bar."""
+    runs = [client.run(run_id) for run_id in run_ids]
     with progress_bars() as bars:
-        bar = bars.add_task("Uploading", total=None)
-        run = client.upload(folder, lambda sent, total: bars.update(bar, completed=sent, total=total))
-        bars.update(bar, completed=1, total=1)
-    return run
-
-
-def wait_with_progress(client: "Client", run_id: str) -> "RunInfo":
-    """Return once none of the run's jobs is queued or running."""
-    client.run(run_id)  # An unknown id is refused before a bar is drawn.
-    with progress_bars() as bars:
-        bar = bars.add_task("Jobs", total=None)
+        bar_of = {run.id: bars.add_task("") for run in runs}
 
         def show(run: "RunInfo") -> None:
             done, total = run.jobs.total - run.jobs.active, run.jobs.total
-            left = time_left(run.seconds_left)
-            bars.update(bar, completed=done, total=total, description=f"Jobs: {done} of {total}{left}")
+            title = printable(f"{run.name}: {done} of {total} jobs{time_left(run.seconds_left)}")
+            bars.update(bar_of[run.id], completed=done, total=total, description=title)
 
-        return client.wait(run_id, show)
+        for run in runs:
+            show(run)
+        return [client.wait(run.id, show) for run in runs]
 
 
 def report_failures(client: "Client", runs: Sequence["RunInfo"]) -> bool:

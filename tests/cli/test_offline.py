@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,10 @@ def test_help_lists_every_command_and_loads_nothing_heavy(user):
     assert all(
         f"\n  {command.name or command.callback.__name__} " in done.stdout for command in app.registered_commands
     )
+
+
+def test_the_version_is_printed(user):
+    assert user.run("--version").stdout == f"KnowledgeDrift {version('knowledgedrift')}\n"
 
 
 def test_the_help_of_train_keeps_up_with_the_registry(user):
@@ -104,7 +109,9 @@ def test_metrics_of_a_damaged_run_name_the_cause(user, small_run, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["metrics", "[/nowhere]"], 1, "[/nowhere] is not a run"),
+        (["metrics", "[/nowhere]"], 1, "[/nowhere] is not a run: it does not exist"),
+        (["metrics", __file__], 1, "it is a file. Give a run's folder; `kdrift import`"),
+        (["wait", "runs/mien"], 1, "mien is not a run"),
         (["metrics", ".", "--json", "--csv"], 2, "choose one"),
         (["runs"], 1, "No server is known"),
         (["token"], 1, "No server is known"),

@@ -51,6 +51,20 @@ def test_a_run_goes_up_is_analysed_comes_down_and_is_deleted(owner, server, smal
     assert run_id in owner.error("wait", run_id)
 
 
+def test_several_runs_go_up_at_once_and_their_folders_stand_for_their_ids(owner, server, tmp_path):
+    folders = [record_tiny(tmp_path / f"seed-{seed}", tasks=1, seed=seed) for seed in (3, 4)]
+    ids = [RunFolder(folder).read_manifest().id for folder in folders]
+    assert f"it holds runs. Give a run's own folder, such as {folders[0]}" in owner.error("upload", *folders, tmp_path)
+    assert owner.json("runs") == []
+    done = owner.run("upload", *folders, "--tag", "seeds", "--wait")
+    assert done.stdout.split() == [f"{server.url}/?run={run_id}" for run_id in ids]
+    assert [run["id"] for run in owner.json("runs", "--tag", "seeds") if not run["jobs"]["queued"]] == ids[::-1]
+    assert owner.json("wait", folders[1])["id"] == ids[1]
+    for folder in folders:
+        owner.run("delete", folder, "--yes")
+    assert owner.json("runs") == []
+
+
 def test_the_api_and_the_dashboard_share_the_port_and_both_need_the_token(owner, server):
     token = owner.run("token").stdout.strip()
     assert server.link == f"{server.url}/login#token={token}"
@@ -106,7 +120,9 @@ def test_a_cut_off_run_is_refused(server, owner, tmp_path):
     blob = folder.blob_path(folder.read_manifest().stages[0].logits)
     blob.write_bytes(blob.read_bytes()[:-4])
     before = owner.json("runs")
-    assert f"{blob.name} is cut off or corrupt" in owner.error("upload", folder.path)
+    message = owner.error("upload", folder.path)
+    assert f"{blob.name} is cut off or corrupt" in message
+    assert "Uploading" not in message
     assert owner.json("runs") == before
 
 

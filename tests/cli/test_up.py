@@ -1,5 +1,6 @@
 """How `kdrift up` and `kdrift demo` start and stop."""
 
+import shutil
 import signal
 import socket
 from urllib.parse import parse_qs, urlsplit
@@ -76,13 +77,14 @@ def test_the_demo_opens_its_first_run_uploads_all_three_and_reuses_them(user, tm
     assert parse_qs(urlsplit(link).query) == {"next": [f"/?run={runs['sgd']}"]}
 
     with user.start("demo", "--port", 0, "--no-browser") as demo:
-        demo.says("All runs are up.")
+        demo.says(f"/?section=compare&runs={runs['sgd']},{runs['agem']},{runs['er-ring']}")
         assert demo.err.read_text().count("Reusing") == 3
         assert {run["id"] for run in user.json("runs")} == set(runs.values())
     assert opened.read_text() == link + "\n"
 
 
-def test_a_case_study_trains_its_seeds_on_the_given_data(user, tmp_path):
+def test_a_case_study_trains_its_seeds_on_the_given_data(user, small_run, tmp_path):
+    shutil.copytree(small_run, user.home / "demo" / "split-mnist" / "sgd")  # A run on other data.
     write_image_folder(tmp_path / "data", list("0123456789"), (28, 28))
     with user.start(
         "demo", "split-mnist", "--data", tmp_path / "data", "--seeds", 2, "--port", 0, "--no-browser"

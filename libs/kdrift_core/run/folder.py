@@ -20,12 +20,17 @@ class RunFolder:
     def read_manifest(self) -> Manifest:
         """The manifest, checked for consistency in itself."""
         if not self.manifest_path.is_file():
-            raise InvalidRunError(
-                f"{self.path} is not a run: it has no manifest.json. "
-                "Give the folder that Recorder or `kdrift train --out` wrote."
-            )
+            raise InvalidRunError(f"{self.path} is not a run: {self._what_instead()}")
         with self.manifest_path.open("rb") as file:
             return parse_manifest(file.read(MAX_MANIFEST_BYTES + 1))
+
+    def _what_instead(self) -> str:
+        if self.path.is_file():
+            return "it is a file. Give a run's folder; `kdrift import` makes one from checkpoints."
+        if inside := min(self.path.glob(f"*/{self.manifest_path.name}"), default=None):
+            return f"it holds runs. Give a run's own folder, such as {inside.parent}."
+        lack = "it has no manifest.json" if self.path.exists() else "it does not exist"
+        return f"{lack}. Give the folder that Recorder or `kdrift train --out` wrote."
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Replace the manifest in one step, and never by one that is too large to be read again."""

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import threading
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +31,10 @@ def demo(
     port: Port = DEFAULT_PORT,
     browser: Annotated[bool, typer.Option(help="Open the link in a browser.")] = True,
 ) -> None:
-    """Train three methods on real digits, or a case study, and serve the results."""
+    """Train three small runs or a case study, and show them.
+
+    The small runs are SGD, A-GEM and ER on real digits. It serves as `kdrift up` does, until Ctrl-C.
+    """
     from kdrift_cli.embedded import embedded_server
     from kdrift_core.client import Client
     from kdrift_core.login import home
@@ -45,7 +49,9 @@ def demo(
                 if browser:
                     _open_browser(server.signed_in_link(ids[0]))
         say("All runs are up.")
-        if not report_failures(client, [wait_with_progress(client, run_id) for run_id in ids]):
+        if len(ids) > 1:
+            say(f"Side by side: {server.url}/?section=compare&runs={','.join(ids)}")
+        if not report_failures(client, wait_with_progress(client, ids)):
             say("All jobs are done.")
         say(f"Still serving at {server.url}, with the data in {home()}. Ctrl-C stops it.")
         server.serve_until_stopped()
@@ -65,13 +71,15 @@ def _runs(benchmark: str | None, data: Path | None, seeds: int | None, root: Pat
         torch.set_num_threads(1)
     else:
         root /= benchmark
+    if data:  # Runs on other data must not be reused.
+        root /= f"data-{zlib.crc32(bytes(data.resolve())):08x}"
     for seed in range(seeds or study.seeds):
         for method, options in study.methods.items():
             folder, name = root / (f"{method}-{seed}" if seed else method), f"{TITLES[method]} on {study.title}"
             if folder.exists():
                 say(f"Reusing {folder}")
             else:
-                say(f"Training {name}.")
+                say(f"Training {name}, seed {seed}.")
                 partial = folder.with_suffix(".partial")
                 if not (partial / FILE).exists():
                     shutil.rmtree(partial, ignore_errors=True)

@@ -1,16 +1,19 @@
-"""`kdrift diagnose` and `kdrift repair`."""
+"""`kdrift diagnose`."""
 
 import math
 import textwrap
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kdrift_cli.offline import RunPath, findings
-from kdrift_cli.output import AsJson, percent, print_json, print_table, printable, say
-from kdrift_core.errors import UsageError
+from kdrift_cli.output import AsJson, percent, print_json, printable, say
+
+if TYPE_CHECKING:
+    from kdrift_core.verdict import Verdict
+
+WIDTH = 100
 
 
 def _limit(text: str) -> float:
@@ -34,7 +37,10 @@ def diagnose(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what each task lost, when, why, and what to try, the worst task first. It needs no server."""
+    """Say what each task lost, when, why, and what to try.
+
+    The worst task comes first. It needs no server.
+    """
     from kdrift_core import analyze, open_run
     from kdrift_core.results import jsonable
     from kdrift_core.verdict import worst_stages
@@ -47,10 +53,7 @@ def diagnose(
     for verdict in findings(opened, task or ()):
         found.append(jsonable(asdict(verdict)))
         if not as_json:
-            cause = [f"Cause: {verdict.title.lower()}. {' '.join(verdict.evidence)}"] if verdict.cause else []
-            lines = [*cause, " ".join(verdict.where), verdict.advice and f"Try: {verdict.advice}"]
-            wrapped = (textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="  ") for line in lines if line)
-            print(printable("\n".join([textwrap.fill(verdict.loss, 100), *wrapped])), end="\n\n", flush=True)
+            print(printable(_paragraph(verdict)), end="\n\n", flush=True)
     passed = max_forgetting is None or not (forgetting > max_forgetting or diverged)
     if as_json:
         summary = jsonable({"final_accuracy": performance["final_accuracy"], "forgetting": forgetting})
@@ -67,37 +70,8 @@ def diagnose(
         raise typer.Exit(1)
 
 
-def repair(
-    run: RunPath,
-    out: Annotated[Path, typer.Option(dir_okay=False, help="The file to write.")] = Path("repaired.safetensors"),
-    as_json: AsJson = False,
-) -> None:
-    """Write the last stage with the filters restored that help all tasks most. It needs no server."""
-    from kdrift_core import analyze, open_run
-    from kdrift_core.files import write_atomically
-
-    opened = open_run(run)
-    manifest = opened.manifest
-    tasks = [manifest.tasks[task].name for task in manifest.tasks_so_far(len(manifest.stages) - 1)]
-    paths = {"checkpoint": out}
-    if manifest.task_head:
-        paths |= {f"head.{task}": out.with_suffix(f".head{task}{out.suffix}") for task in range(len(tasks))}
-    if taken := [path for path in paths.values() if path.exists()]:
-        raise UsageError(f"{taken[0]} exists. Choose another --out, or delete it.")
-    say("Choosing filters on training samples.")
-    result = analyze(opened, "repair")
-    files = {path: result[name].tobytes() for name, path in paths.items() if name in result}
-    for path, data in files.items():
-        write_atomically(path, data)
-    before, after, count = result["before"].tolist(), result["after"].tolist(), int((result["source"] >= 0).sum())
-    if as_json:
-        summary = {"helps": result["helps"], "filters": count, "files": [str(path) for path in files]}
-        print_json(summary | {"tasks": tasks, "before": before, "after": after})
-        return
-    rows = [*zip(tasks, before, after, strict=True), ("mean", result["before"].mean(), result["after"].mean())]
-    cells = ([name, percent(old), percent(new), f"{100 * (new - old):+z.2f}"] for name, old, new in rows)
-    print_table(["Test accuracy, %", "before", "after", "change"], cells, numbers=[1, 2, 3])
-    if files:
-        print(printable(f"\nRestored {count} of {len(result['source'])} filters: {', '.join(map(str, files))}"))
-    else:
-        print("\nNothing helps: no filters were found that raise the mean training accuracy beyond noise.")
+def _paragraph(verdict: "Verdict") -> str:
+    cause = [f"Cause: {verdict.title.lower()}. {' '.join(verdict.evidence)}"] if verdict.cause else []
+    lines = [*cause, " ".join(verdict.where), verdict.advice and f"Try: {verdict.advice}"]
+    indented = (textwrap.fill(line, WIDTH, initial_indent="  ", subsequent_indent="  ") for line in lines if line)
+    return "\n".join([textwrap.fill(verdict.loss, WIDTH), *indented])

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kdrift_cli.commands.runs import RunId, connect, run_as_json
 from kdrift_cli.output import AsJson, print_json, print_table, say
+from kdrift_cli.remote import RunId, WholeRun, connect, run_as_json
 from kdrift_cli.waiting import describe, report_failures, time_left, wait_with_progress
 
 if TYPE_CHECKING:
@@ -16,13 +16,12 @@ if TYPE_CHECKING:
 JobIds = Annotated[list[str] | None, typer.Argument(help="Jobs' ids, from `kdrift jobs`.")]
 TaskName = Annotated[str | None, typer.Option(help="Such as T1.")]
 StageName = Annotated[str | None, typer.Option(help="Such as M3.")]
-WholeRun = Annotated[str | None, typer.Option("--run", help="A run's id: all of its jobs that qualify.")]
 
 
 def wait(run_id: RunId, as_json: AsJson = False) -> None:
     """Wait for a run's jobs. The exit status is 0 only if every one succeeded."""
     with connect() as client:
-        run = wait_with_progress(client, run_id)
+        (run,) = wait_with_progress(client, [run_id])
         if as_json:
             print_json(run_as_json(client, run))
         if report_failures(client, [run]):
@@ -44,7 +43,7 @@ def jobs(
 
 
 def queue(as_json: AsJson = False) -> None:
-    """Show the workers, and the jobs of all runs that are running or next."""
+    """Show the workers, and the jobs that are running or next."""
     with connect() as client:
         state = client.queue()
     if as_json:
@@ -55,8 +54,9 @@ def queue(as_json: AsJson = False) -> None:
         print_table(["Worker", "Host", "Device", "Doing"], rows)
     else:
         say("No worker is running, so no job will start. `kdrift serve worker` starts one.")
-    print(f"\n{state.jobs.running} running, {state.jobs.queued} queued, {state.jobs.failed} failed\n")
+    print(f"\n{state.jobs.running} running, {state.jobs.queued} queued, {state.jobs.failed} failed")
     if listed := [*state.running, *state.next]:
+        print()
         rows = ([job.id, job.run_name, job.run_owner, describe(job), _state(job)] for job in listed)
         print_table(["Id", "Run", "Owner", "Job", "State"], rows)
 
@@ -69,7 +69,7 @@ def request(
     stage: StageName = None,
     as_json: AsJson = False,
 ) -> None:
-    """Queue an analysis, with other parameters if you like, or move it to the front."""
+    """Queue an analysis, or move it to the front of the queue."""
     pairs = [parameter.split("=", 1) for parameter in parameters or []]
     if wrong := [pair[0] for pair in pairs if len(pair) == 1 or pair[0] in ("task", "stage", "analysis", "run_id")]:
         raise typer.BadParameter(f"{wrong[0]!r} is no parameter. Write NAME=VALUE, --task T1 or --stage M2")

@@ -2,31 +2,27 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from kdrift_cli.offline import RunPath, findings
+from kdrift_cli.offline import OutFile, RunPath, findings, refuse_to_overwrite, write_new
 from kdrift_cli.output import printable
-from kdrift_core.errors import NotApplicableError, UsageError
+from kdrift_core.errors import NotApplicableError
 from kdrift_core.extras import needs_extra
 
 
 @needs_extra("server")
-def report(
-    run: RunPath,
-    out: Annotated[Path, typer.Option(dir_okay=False, help="The file to write.")] = Path("report.html"),
-) -> None:
-    """Write the verdicts and their figures as one HTML file. It needs no server, and nor does its reader."""
+def report(run: RunPath, out: OutFile = Path("report.html")) -> None:
+    """Write the verdicts and their figures as one HTML file.
+
+    It needs no server, and nor does its reader.
+    """
     from kdrift_core import analyze, open_run
     from kdrift_core.catalog import ANALYSES
-    from kdrift_core.files import write_atomically
     from kdrift_core.results import NOT_APPLICABLE, Result
     from kdrift_dashboard.report import FIGURE_NEEDS, render_report
     from kdrift_dashboard.source import Address
 
     opened = open_run(run)
-    _refuse_to_overwrite(out)
+    refuse_to_overwrite(out)
     results: dict[Address, Result] = {("performance", None, None): analyze(opened, "performance")}
     if opened.manifest.has_subnetworks:
         with suppress(NotApplicableError):
@@ -39,13 +35,5 @@ def report(
                 results[address] = analyze(opened, *address)
             except NotApplicableError as error:
                 results[address] = {NOT_APPLICABLE: str(error)}
-    page = render_report(opened.manifest, results)
-    # Minutes may have passed since the first look.
-    _refuse_to_overwrite(out)
-    write_atomically(out, page.encode())
+    write_new({out: render_report(opened.manifest, results).encode()})
     print(printable(str(out)))
-
-
-def _refuse_to_overwrite(path: Path) -> None:
-    if path.exists():
-        raise UsageError(f"{path} exists. Choose another --out, or delete it.")

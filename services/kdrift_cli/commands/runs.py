@@ -5,48 +5,51 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kdrift_cli.output import AsJson, percent, print_json, print_table, printable, say
-from kdrift_cli.waiting import report_failures, upload_with_progress, wait_with_progress
+from kdrift_cli.output import AsJson, percent, print_json, print_table, printable, progress_bar, say
+from kdrift_cli.remote import RunId, connect, run_as_json
+from kdrift_cli.waiting import report_failures, wait_with_progress
 from kdrift_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from kdrift_core.client import Client
     from kdrift_core.schemas import RunInfo
 
-RunId = Annotated[str, typer.Argument(help="A run's id, from `kdrift runs`.")]
 Project = Annotated[str | None, typer.Option(help="The project that the run belongs to.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="A tag to add; may be repeated.")]
 Notes = Annotated[str | None, typer.Option(help="Text to keep with the run, in place of its notes so far.")]
 
 
-def connect() -> "Client":
-    """A client of the server that the user is logged in to."""
-    from kdrift_core.client import Client
-
-    return Client()
-
-
 def upload(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    folders: Annotated[list[Path], typer.Argument(help="Run folders.")],
     wait: Annotated[bool, typer.Option("--wait", help="Go on as `kdrift wait` does.")] = False,
     project: Project = None,
     tags: Tags = None,
     notes: Notes = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send a run to the server, and queue its analyses. A repeated upload sends only what is new."""
+    """Send runs to the server, and queue their analyses.
+
+    A repeated upload sends only what is new. Each run gets a line with its address, or a JSON object.
+    """
+    from kdrift_core.run.folder import RunFolder
+
+    for folder in folders:
+        RunFolder(folder).read_manifest()  # A wrong path is refused before any run is sent.
+    sent = []
     with connect() as client:
-        info = upload_with_progress(client, run)
-        say(f"Uploaded {info.name} as {info.id}.")
-        if tags or project is not None or notes is not None:
-            info = client.edit(info.id, project=project, tags=[*info.tags, *(tags or [])], notes=notes)
-        if not as_json:
-            print(client.link(info.id), flush=True)
+        for folder in folders:
+            with progress_bar("Uploading") as progress:
+                info = client.upload(folder, progress)
+            say(f"Uploaded {info.name} as {info.id}.")
+            if tags or project is not None or notes is not None:
+                info = client.edit(info.id, project=project, tags=[*info.tags, *(tags or [])], notes=notes)
+            if not as_json:
+                print(client.link(info.id), flush=True)
+            sent.append(info)
         if wait:
-            info = wait_with_progress(client, info.id)
-        if as_json:
+            sent = wait_with_progress(client, [info.id for info in sent])
+        for info in sent if as_json else ():
             print_json(run_as_json(client, info))
-        if wait and report_failures(client, [info]):
+        if wait and report_failures(client, sent):
             raise typer.Exit(1)
 
 
@@ -114,11 +117,6 @@ def delete(run_id: RunId, yes: Annotated[bool, typer.Option("--yes", "-y", help=
             typer.confirm(printable(f"Delete {name} from {client.url}?"), abort=True, err=True)
         client.delete(run_id)
     say(f"Deleted {name}.")
-
-
-def run_as_json(client: "Client", run: "RunInfo") -> dict[str, object]:
-    """What the API says of a run, and its address in the dashboard."""
-    return run.model_dump(mode="json") | {"url": client.link(run.id)}
 
 
 def _row(run: "RunInfo") -> list[object]:

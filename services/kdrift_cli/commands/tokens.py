@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kdrift_cli.commands.runs import connect
 from kdrift_cli.output import AsJson, print_json, print_table, say
+from kdrift_cli.remote import connect
 
 if TYPE_CHECKING:
     from kdrift_core.schemas import TokenInfo

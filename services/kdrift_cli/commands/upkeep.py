@@ -1,13 +1,11 @@
 """`kdrift admin backup`, `restore` and `collect`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kdrift_cli.output import AsJson, print_json, progress_bars, say
+from kdrift_cli.output import AsJson, print_json, progress_bar, say
 from kdrift_cli.server_store import open_store
 from kdrift_core.extras import needs_extra
 
@@ -19,10 +17,13 @@ Folder = Annotated[Path, typer.Argument(help="The backup folder.")]
 
 @needs_extra("server")
 def backup(folder: Folder, as_json: AsJson = False) -> None:
-    """Back the server up, while it runs. Later backups into the same folder copy only what is new."""
+    """Back the server up, while it runs.
+
+    Later backups into the same folder copy only what is new.
+    """
     from kdrift_store import backup as backups
 
-    with open_store() as store, _bar("Backing up") as progress:
+    with open_store() as store, progress_bar("Backing up") as progress:
         index = backups.backup(store, folder, progress)
     _report("Made", index, as_json)
 
@@ -36,7 +37,7 @@ def restore(
     """Restore a backup into a server that holds no runs."""
     from kdrift_store import backup as backups
 
-    with open_store() as store, _bar("Restoring") as progress:
+    with open_store() as store, progress_bar("Restoring") as progress:
         index = backups.restore(store, folder, name, progress)
     _report("Restored", index, as_json)
 
@@ -45,7 +46,10 @@ def restore(
 def collect(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False, as_json: AsJson = False
 ) -> None:
-    """Delete the blobs, manifests and results that no run needs. Workers do this every hour."""
+    """Delete the blobs, manifests and results that no run needs.
+
+    Workers do this every hour.
+    """
     from kdrift_store import collection
     from kdrift_store.blobs import KINDS
 
@@ -61,13 +65,6 @@ def collect(
         say("A backup or a restore is running, so the rest waits until it ends.")
     else:
         say(f"What an upload has used in the last {collection.PIN_SECONDS // 3600} hours is spared.")
-
-
-@contextmanager
-def _bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    with progress_bars() as bars:
-        task = bars.add_task(title, total=None)
-        yield lambda done, total: bars.update(task, completed=done, total=total)
 
 
 def _report(verb: str, index: "Index", as_json: bool) -> None:
