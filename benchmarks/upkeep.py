@@ -10,7 +10,8 @@ from sqlalchemy import delete, insert, select
 
 from benchmarks.harness import timed
 from kdrift_store.backup import backup, restore
-from kdrift_store.collection import collect, pin
+from kdrift_store.collection import collect
+from kdrift_store.pins import pin
 from kdrift_store.store import Store
 from kdrift_store.tables import jobs, results, runs
 from tests.store.driver import finish_all, register

@@ -17,8 +17,9 @@ from pydantic import BaseModel, ValidationError
 from kdrift_core.errors import UsageError, first_problem
 from kdrift_core.files import write_atomically
 from kdrift_core.run.manifest import Sha256
-from kdrift_store.blobs import KINDS, FolderShelf, Kind
+from kdrift_store.blobs import KINDS, Kind
 from kdrift_store.errors import NotFoundError
+from kdrift_store.folder_shelf import FolderShelf
 
 
 class DamagedError(NotFoundError):

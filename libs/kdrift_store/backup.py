@@ -16,9 +16,9 @@ from sqlalchemy import Connection, Table, func, select, text, update
 from kdrift_core.errors import InvalidRunError
 from kdrift_store.archive import Archive, Index
 from kdrift_store.blobs import CHUNK, KINDS, Kind
-from kdrift_store.collection import paused
 from kdrift_store.database import Database, insert_if_absent, upsert
 from kdrift_store.errors import ConflictError, NotFoundError
+from kdrift_store.pins import paused
 from kdrift_store.store import Store
 from kdrift_store.stored import stored_manifest
 from kdrift_store.tables import jobs, metadata, pins, results, runs, sessions, tokens, users, workers

@@ -34,7 +34,11 @@ class _FolderChannel(filesystem.Channel):
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
         # Kombu's would copy the message to a disk that may be full, and dies if the folder was wiped.
-        for path in sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg")):
+        try:
+            messages = sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg"))
+        except OSError:
+            raise Empty from None
+        for path in messages:
             # Of two readers, the one that deletes a message has it.
             with suppress(OSError):
                 data = path.read_bytes()

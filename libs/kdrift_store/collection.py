@@ -8,27 +8,23 @@ has `pins` and `results` to itself, so whoever relies on an object comes wholly 
 - a backup or a restore pauses collection.
 """
 
-import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, delete, select, text
 
 from kdrift_core.errors import InvalidRunError
 from kdrift_store.blobs import Entry, Shelf
-from kdrift_store.database import upsert
 from kdrift_store.errors import NotFoundError, UnavailableError
+from kdrift_store.pins import PAUSE
 from kdrift_store.store import Store
 from kdrift_store.stored import stored_manifest
 from kdrift_store.tables import jobs, pins, results, runs
 
-PIN_SECONDS = 6 * 3600
-"""How long an upload may take."""
 GRACE_SECONDS = 3600
-_PAUSE, _PAUSE_SECONDS = "pause-", 3600
 _BATCH = 500
 
 
@@ -39,36 +35,6 @@ class Collected:
     objects: Counter[str] = field(default_factory=Counter)
     bytes: int = 0
     paused: bool = False
-
-
-def pin(store: Store, hashes: Iterable[str], seconds: float = PIN_SECONDS) -> None:
-    """Spare these objects for a while. Call it outside any transaction, and before looking whether they exist."""
-    # Sorted, so that two uploads of the same blobs cannot deadlock.
-    if rows := [{"sha256": sha256} for sha256 in sorted(set(hashes))]:
-        with store.database.write() as connection:
-            new = upsert(connection, pins).values(until=store.database.now + seconds)
-            connection.execute(
-                new.on_conflict_do_update(index_elements=["sha256"], set_={"until": new.excluded.until}), rows
-            )
-
-
-@contextmanager
-def paused(store: Store) -> Iterator[Callable[[], None]]:
-    """Nothing is collected while the block runs. It calls what it is given often: a dead process's pause lapses."""
-    name, due = _PAUSE + secrets.token_hex(8), 0.0
-
-    def renew() -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            pin(store, [name], _PAUSE_SECONDS)
-            due = time.monotonic() + 60
-
-    renew()
-    try:
-        yield renew
-    finally:
-        with suppress(UnavailableError), store.database.write() as connection:
-            connection.execute(delete(pins).where(pins.c.sha256 == name))
 
 
 def collect(store: Store, *, grace_seconds: float = GRACE_SECONDS, dry_run: bool = False) -> Collected:
@@ -170,7 +136,7 @@ class _Collector:
                 # Others queue behind a waiting lock, so it gives up soon.
                 connection.execute(text("SET LOCAL lock_timeout = '5s'"))
                 connection.execute(text("LOCK TABLE pins, results IN ACCESS EXCLUSIVE MODE"))
-            pause = select(pins.c.sha256).where(pins.c.sha256.startswith(_PAUSE), pins.c.until > database.now)
+            pause = select(pins.c.sha256).where(pins.c.sha256.startswith(PAUSE), pins.c.until > database.now)
             if pausable and connection.scalar(pause):
                 raise _PausedError
             yield connection

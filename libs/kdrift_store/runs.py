@@ -11,15 +11,16 @@ from kdrift_core.plan import check_upload
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.validate import check_run
 from kdrift_core.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo, RunOrder
-from kdrift_store.collection import pin
 from kdrift_store.database import insert_if_absent
 from kdrift_store.errors import ConflictError
 from kdrift_store.labels import conditions, index_run, label_run
+from kdrift_store.pins import pin
 from kdrift_store.planning import plan_jobs
-from kdrift_store.queue import live_workers, workloads
 from kdrift_store.rows import check_owner, run_row
 from kdrift_store.store import Store
 from kdrift_store.tables import runs, tags
+from kdrift_store.workers import live_workers
+from kdrift_store.workload import workloads
 
 _TAGS = select(tags).where(tags.c.run_id.in_(bindparam("runs", expanding=True)))
 _SORTED_BY: dict[str, ColumnElement[Any]] = {
@@ -130,7 +131,8 @@ def _infos(store: Store, connection: Connection, rows: Sequence[Row[Any]]) -> li
     for run_id, tag in connection.execute(_TAGS, {"runs": ids}):
         tagged[run_id].append(tag)
     work = workloads(connection, ids)
-    workers = len(live_workers(store, connection)) if any(load.left for load in work.values()) else 0
+    busy = any(load.left for load in work.values())
+    workers = len(live_workers(store.database, connection, store.settings.lease_seconds)) if busy else 0
     return [
         RunInfo(
             **row._asdict(),

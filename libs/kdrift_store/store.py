@@ -4,11 +4,11 @@ from functools import lru_cache
 from typing import Self
 
 from kdrift_core.plan import Planner
-from kdrift_core.run.manifest import parse_manifest
-from kdrift_store.blobs import open_storage
 from kdrift_store.broker import Broker
 from kdrift_store.database import Database
 from kdrift_store.settings import Settings
+from kdrift_store.storage import open_storage
+from kdrift_store.stored import stored_manifest
 
 
 class Store:
@@ -36,4 +36,4 @@ class Store:
         self.broker.close()
 
     def _planner(self, revision: str) -> Planner:
-        return Planner(parse_manifest(self.storage.manifests.get(revision)))
+        return Planner(stored_manifest(self.storage.manifests, revision))

@@ -14,7 +14,7 @@ def stored_manifest(shelf: Shelf, revision: str) -> Manifest:
     """A manifest whose bytes match their hash."""
     data = shelf.get(revision)
     if hashlib.sha256(data).hexdigest() != revision:
-        raise InvalidRunError(f"The stored manifest {revision} is corrupt.")
+        raise InvalidRunError(f"The stored manifest {revision} is corrupt. Upload its run again.")
     return parse_manifest(data)
 
 

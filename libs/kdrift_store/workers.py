@@ -3,9 +3,11 @@
 import secrets
 import socket
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import Connection, Executable, bindparam, delete, select, update
 
+from kdrift_core.schemas import Worker
 from kdrift_store.database import Database, insert_if_absent
 from kdrift_store.tables import workers
 
@@ -39,6 +41,16 @@ class Presence:
 
     def host_is_alive(self) -> bool:
         """Whether some worker on this host is alive."""
-        alive = workers.c.seen_at >= self.database.now - self.lease_seconds
         with self.database.read() as connection:
-            return connection.scalar(select(workers.c.id).where(workers.c.host == self.host, alive)) is not None
+            return self.host in {worker.host for worker in live_workers(self.database, connection, self.lease_seconds)}
+
+
+def live_workers(database: Database, connection: Connection, lease_seconds: float) -> list[Worker]:
+    """The workers that are alive, by host."""
+    return [Worker(**row) for row in connection.execute(_alive(database), {"lease": lease_seconds}).mappings()]
+
+
+@lru_cache(maxsize=1)
+def _alive(database: Database) -> Executable:
+    alive = workers.c.seen_at > database.now - bindparam("lease")
+    return select(workers).where(alive).order_by(workers.c.host, workers.c.started_at)

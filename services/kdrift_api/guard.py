@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kdrift_api.problems import problem
 from kdrift_core.errors import KdriftError
-from kdrift_core.run.manifest import MAX_MANIFEST_BYTES
+from kdrift_core.limits import MAX_MANIFEST_BYTES
 from kdrift_core.schemas import API_PREFIX, Identity
 from kdrift_core.sessions import presented_secret
 from kdrift_store.store import Store

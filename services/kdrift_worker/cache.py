@@ -8,7 +8,8 @@ from pathlib import Path
 
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.files import atomic_file
-from kdrift_store.blobs import FolderShelf, Shelf
+from kdrift_store.blobs import Shelf
+from kdrift_store.folder_shelf import FolderShelf
 
 
 class LocalBlobs:

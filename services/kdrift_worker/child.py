@@ -13,11 +13,10 @@ from multiprocessing.connection import Connection
 from kdrift_core.errors import KdriftError
 from kdrift_core.logs import log_as_json
 from kdrift_core.results import NOT_APPLICABLE, Result, dump_result
-from kdrift_core.run.manifest import parse_manifest
-from kdrift_store.blobs import open_storage
 from kdrift_store.errors import NotFoundError, UnavailableError
 from kdrift_store.settings import Settings
-from kdrift_store.stored import stored_result
+from kdrift_store.storage import open_storage
+from kdrift_store.stored import stored_manifest, stored_result
 from kdrift_worker.cache import LocalBlobs
 from kdrift_worker.messages import Order, Report
 
@@ -42,7 +41,7 @@ def serve(pipe: Connection, settings: Settings) -> None:
 
     @lru_cache(maxsize=OPEN_RUNS)
     def load(revision: str) -> Run:
-        return Run(parse_manifest(storage.manifests.get(revision)), blobs.locate)
+        return Run(stored_manifest(storage.manifests, revision), blobs.locate)
 
     def fetch(key: str) -> Result:
         try:

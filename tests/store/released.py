@@ -11,10 +11,10 @@ from sqlalchemy import MetaData, insert, select
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.schemas import Identity, RunFilter
 from kdrift_store import leases, tables
-from kdrift_store.blobs import open_storage
 from kdrift_store.database import Database
 from kdrift_store.runs import get_run, list_runs
 from kdrift_store.settings import Settings
+from kdrift_store.storage import open_storage
 from kdrift_store.store import Store
 from kdrift_store.tokens import authenticate
 from tests.store.driver import finish, finish_all, register

@@ -14,11 +14,11 @@ from kdrift_store import backup as backups
 from kdrift_store import leases
 from kdrift_store.archive import Archive, DamagedError, Index
 from kdrift_store.backup import backup, restore
-from kdrift_store.blobs import open_storage
 from kdrift_store.collection import collect
 from kdrift_store.errors import ConflictError
 from kdrift_store.runs import delete_run, edit_run, get_run, list_runs
 from kdrift_store.settings import Settings
+from kdrift_store.storage import open_storage
 from kdrift_store.store import Store
 from kdrift_store.tables import metadata
 from kdrift_store.tokens import authenticate, create_token, install_admin_token

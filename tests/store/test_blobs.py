@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from kdrift_store.blobs import open_storage
 from kdrift_store.errors import NotFoundError, UnavailableError
 from kdrift_store.settings import Settings
+from kdrift_store.storage import open_storage
 
 DATA = bytes(range(256)) * 10_000
 NAME = hashlib.sha256(DATA).hexdigest()
@@ -40,6 +40,19 @@ def test_a_write_that_fails_leaves_nothing(tmp_path):
     with pytest.raises(UnavailableError, match="No space left"):
         shelf.put_file(NAME, Failing(DATA), len(DATA))
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_a_folder_that_does_not_work_is_an_outage_and_no_loss(tmp_path):
+    (tmp_path / "store").write_text("a file in its place")
+    shelf = open_storage(Settings.embedded(tmp_path)).blobs
+    for ask in (shelf.size, shelf.get):
+        with pytest.raises(UnavailableError, match="does not work"):
+            ask(NAME)
+
+
+def test_an_object_of_several_parts_comes_back_whole(store):
+    store.storage.blobs.put(NAME, DATA * 7)
+    assert store.storage.blobs.get(NAME) == DATA * 7
 
 
 def test_objects_are_listed_and_deleted_by_kind(store):

@@ -8,8 +8,9 @@ import pytest
 from sqlalchemy import select, update
 
 from kdrift_store import collection, leases, planning
-from kdrift_store.collection import collect, paused, pin
+from kdrift_store.collection import collect
 from kdrift_store.errors import UnavailableError
+from kdrift_store.pins import paused, pin
 from kdrift_store.runs import delete_run, run_revision
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kdrift_core.errors import InvalidRunError
 from kdrift_core.results import load_result
 from kdrift_core.schemas import JobRequest
 from kdrift_store.collection import collect
@@ -22,6 +23,14 @@ def test_uploading_a_run_again_mends_its_manifest(store, folders):
             collect(store)
         register(store, folders[0])
         assert manifests.get(revision) == good
+
+
+def test_a_garbled_manifest_that_still_parses_is_not_used(store, folders):
+    revision = run_revision(store, register(store, folders[0]))
+    store.storage.manifests.put(revision, store.storage.manifests.get(revision).replace(b'"T1"', b'"T0"'))
+    store.planner.cache_clear()
+    with pytest.raises(InvalidRunError, match="corrupt"):
+        store.planner(revision)
 
 
 def test_an_unreadable_result_is_computed_again(store, folders):

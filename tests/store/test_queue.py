@@ -3,9 +3,10 @@ from sqlalchemy import insert, update
 
 from kdrift_store import leases
 from kdrift_store.jobs import get_job
-from kdrift_store.queue import Workload, get_queue
+from kdrift_store.queue import get_queue
 from kdrift_store.runs import get_run
 from kdrift_store.tables import jobs, workers
+from kdrift_store.workload import Workload
 from tests.store.driver import finish, finish_all, register
 
 

@@ -15,7 +15,7 @@ from kdrift_api.parameters import TheStore
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.run.manifest import Sha256
 from kdrift_core.schemas import BlobList
-from kdrift_store.collection import pin
+from kdrift_store.pins import pin
 from kdrift_store.store import Store
 
 BYTES = "application/octet-stream"

@@ -1,0 +1,43 @@
+"""The three shelves of a server."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import urllib3
+from minio import Minio
+
+from kdrift_store.blobs import KINDS, Shelf
+from kdrift_store.folder_shelf import FolderShelf
+from kdrift_store.s3_shelf import S3Shelf
+from kdrift_store.settings import Settings
+
+
+@dataclass(frozen=True)
+class Storage:
+    """What users uploaded, the manifests that name it, and what was computed from it."""
+
+    blobs: Shelf
+    manifests: Shelf
+    results: Shelf
+
+    def __iter__(self) -> Iterator[Shelf]:
+        return iter((self.blobs, self.manifests, self.results))
+
+
+def open_storage(settings: Settings) -> Storage:
+    """The folder or the bucket that the settings name."""
+    if settings.blob_dir is not None:
+        return Storage(*(FolderShelf(kind, settings.blob_dir) for kind in KINDS))
+    assert settings.s3_url and settings.s3_secret_key
+    client = Minio(
+        endpoint=f"{settings.s3_url.host}:{settings.s3_url.port}",
+        access_key=settings.s3_access_key,
+        secret_key=settings.s3_secret_key.get_secret_value(),
+        secure=settings.s3_url.scheme == "https",
+        http_client=urllib3.PoolManager(
+            maxsize=16,
+            timeout=urllib3.Timeout(connect=5, read=60),
+            retries=urllib3.Retry(total=3, backoff_factor=0.2, status_forcelist=[500, 502, 503, 504]),
+        ),
+    )
+    return Storage(*(S3Shelf(kind, client, settings.s3_bucket) for kind in KINDS))
