@@ -9,6 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 _SEED = re.compile(r"(.*[._-])?seed", re.IGNORECASE)
+_OUTPUT = re.compile(
+    r"(.*\.)?(out|(out|output|log|logging|save|results?|run|work)[_-]?(dir|folder|path)|run[_-]?name)", re.IGNORECASE
+)
+"""Where a run was written, which says nothing of how it was trained."""
 
 
 class Described(Protocol):
@@ -23,7 +27,7 @@ class Described(Protocol):
 
 @dataclass(frozen=True)
 class Experiment:
-    """Runs whose configurations differ in nothing but a seed."""
+    """Runs whose configurations differ in nothing but a seed, and where they were written."""
 
     label: str
     settings: dict[str, Any]
@@ -68,20 +72,30 @@ def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def experiments(runs: Sequence[Described]) -> list[Experiment]:
     """Group runs by their configuration without its seeds. A run whose configuration is only that goes by its name."""
-    groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
-    for place, run in enumerate(runs):
-        seeds = seeds_of(run.config)
-        settings = {key: value for key, value in flattened(run.config).items() if key not in seeds}
-        # Without a seed in the configuration nothing says that two runs repeat each other.
-        apart = place if not seeds else "" if settings else run.name
-        groups.setdefault(json.dumps([settings, apart], sort_keys=True), (settings, []))[1].append(place)
-    named = [(_name([runs[place] for place in members]), settings, members) for settings, members in groups.values()]
+    groups = []
+    for settings, members in _grouped(runs, range(len(runs)), outputs=False):
+        seeds = {json.dumps(seeds_of(runs[place].config), sort_keys=True) for place in members}
+        # Runs with one seed and other folders differ in something that their configurations do not hold.
+        groups += [(settings, members)] if len(seeds) == len(members) else _grouped(runs, members, outputs=True)
+    named = [(_name([runs[place] for place in members]), settings, members) for settings, members in groups]
     found = []
     for name, settings, members in named:
         telling = differing([other for same, other, _ in named if same == name])
         details = ", ".join(f"{key}={settings[key]}" for key in telling if key in settings)
         found.append(Experiment(f"{name} ({details})" if details else name, settings, members))
     return found
+
+
+def _grouped(runs: Sequence[Described], places: Iterable[int], outputs: bool) -> list[tuple[dict[str, Any], list[int]]]:
+    groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
+    for place in places:
+        config, seeds = flattened(runs[place].config), seeds_of(runs[place].config)
+        written = [key for key, value in config.items() if isinstance(value, str) and _OUTPUT.fullmatch(key)]
+        settings = {key: value for key, value in config.items() if key not in seeds and (outputs or key not in written)}
+        # Without a seed in the configuration nothing says that two runs repeat each other.
+        apart = place if not seeds else "" if settings else runs[place].name
+        groups.setdefault(json.dumps([settings, apart], sort_keys=True), (settings, []))[1].append(place)
+    return list(groups.values())
 
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float, float]:

@@ -92,31 +92,35 @@ def _evidence(recovery: Result) -> list[str]:
         if np.isnan(recovery[name]):
             return []
         share = (recovery[name] - recovery["after"]) / drop
-        amount = "all of the loss" if share >= 1 else f"{share:.0%} of the loss" if share > 0 else "nothing"
+        amount = "all of the drop" if share >= 1 else f"{share:.0%} of the drop" if share > 0 else "nothing"
         return [f"{subject} {recovery[name]:.1%}, which brings back {amount}."]
 
     statistics = [
         *gives("The old normalisation statistics give", "old_statistics"),
         *gives("Statistics re-estimated on the task give", "reestimated_statistics"),
     ]
-    refitted = "A refitted head gives" if np.isnan(recovery["given_task"]) else "Given the task, a refitted head gives"
-    head, refit, features = gives("The task's old head gives", "old_head"), gives(refitted, "probe"), []
-    if refit:
+    head, probe = (
+        gives("The task's old head gives", "old_head"),
+        gives("A refitted head (a linear probe) gives", "probe"),
+    )
+    if probe:
         now, before, random = (recovery[name] for name in ("probe", "probe_before", "probe_random"))
-        features = [f"A linear probe scores {now:.1%}, against {before:.1%} before and {random:.1%} on random weights."]
-        if (share := recovery["features_lost"]) > 0:
-            features.append(f"So the features have lost {min(share, 1):.0%} of what they learned.")
+        if not np.isnan(recovery["given_task"]):
+            # It chooses among the task's own classes, so even a coin would bring back much of the drop.
+            probe = [f"A linear probe, which is given the task, scores {now:.1%}."]
+        lost = f", so {min(share, 1):.0%} of its lead is lost" if (share := recovery["features_lost"]) > 0 else ""
+        probe.append(f"The probe scored {before:.1%} before, and scores {random:.1%} on random weights{lost}.")
     given = (
         f"Given the task, it still scores {recovery['given_task']:.1%}, against {recovery['given_task_before']:.1%} "
         f"before and {recovery['chance']:.1%} by chance."
     )
     return {
         "statistics": statistics,
-        "task_confusion": [given, *features],
-        "head": [*head, *features],
-        "features": [*features, *refit],
-        "misalignment": [*refit, *features],
-    }.get(cause, [*statistics, *head, *refit, *features])
+        "task_confusion": [given, *probe],
+        "head": [*head, *probe],
+        "features": probe,
+        "misalignment": probe,
+    }.get(cause, [*statistics, *head, *probe])
 
 
 def _where(manifest: Manifest, task: int, blame: Result) -> tuple[list[str], list[str]]:
@@ -132,7 +136,8 @@ def _where(manifest: Manifest, task: int, blame: Result) -> tuple[list[str], lis
     ]
     if layers:
         named = (f"{'layer ' * layer[0].isdigit()}{layer} ({shares[layer]:.0%})" for layer in layers)
-        sentences.append(f"Blame for the rise in loss: {', '.join(named)}.")
+        offset = "; other changes offset some of it" if sum(map(shares.__getitem__, layers)) > 1.05 else ""
+        sentences.append(f"Blame for the rise in loss: {', '.join(named)}{offset}.")
     if blame["new_classes"] >= 0.05 * rise:
         sentences.append(
             f"Admitting the {admitted(manifest)} accounts for {blame['new_classes'] / rise:.0%} of the rise."
@@ -140,14 +145,15 @@ def _where(manifest: Manifest, task: int, blame: Result) -> tuple[list[str], lis
     # The share that is reported is fixed beforehand, so that it is no choice made on test data.
     place = blame["fractions"].tolist().index(0.02)
     curve, count = blame["restoration"][0], blame["reranked"][place].sum()
+    restoring = f"Restoring {count} of {np.isfinite(blame['blame']).sum():,} filters"
     if count and curve[place, task] <= curve[0, task]:
-        sentences.append("Restoring 2% of the filters brings nothing back.")
+        sentences.append(f"{restoring} brings nothing back.")
     elif count:
         changes = np.nan_to_num(curve[place] - curve[0])
-        worst, filters = changes.argmin(), np.isfinite(blame["blame"]).sum()
+        worst = changes.argmin()
         cost = f", and costs {manifest.tasks[worst].name} {-100 * changes[worst]:.1f} points" * bool(changes[worst] < 0)
         sentences.append(
-            f"Restoring {count} of {filters:,} filters moves {manifest.tasks[task].name} from "
+            f"{restoring} moves {manifest.tasks[task].name} from "
             f"{curve[0, task]:.1%} to {curve[place, task]:.1%} on {len(blame['test_sample'])} test samples{cost}."
         )
     return layers, sentences
