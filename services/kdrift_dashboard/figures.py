@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from dash import dcc
 from dash import html as tags
 from dash.development.base_component import Component
 
+from kdrift_dashboard.margins import margins
 from kdrift_dashboard.theme import FONT, Theme
 from kdrift_dashboard.wording import percent, shorten
 
@@ -30,10 +31,15 @@ def hover(*texts: str) -> Trace:
     return {"hovertext": [plain(text).replace("\n", "<br>") for text in texts], "hoverinfo": "text"}
 
 
+def csv_column(names: Iterable[str], places: np.ndarray) -> dict[str, Any]:
+    """An entry of a trace's `meta["columns"]`: in the CSV file, each mark has the name at its place."""
+    return {"names": [plain(name) for name in names], "places": places}
+
+
 def axis(theme: Theme, title: str = "", /, **overrides: Any) -> dict[str, Any]:
-    """A quiet axis."""
+    """A quiet axis. Without a title, a `heading` names its column in the figure's CSV file."""
     return {
-        "title": {"text": plain(title), "standoff": 6, "font": {"size": 11}},
+        "title": {"text": plain(title), "standoff": 6, "font": {"size": 11}} if title else None,
         "gridcolor": theme.grid,
         "linecolor": theme.line,
         "zeroline": False,
@@ -121,14 +127,23 @@ def as_shape(ring: Trace) -> dict[str, Any]:
 
 
 def graph(
-    name: str, theme: Theme, traces: list[Trace], revision: object, tools: Sequence[str] = (), **layout: Any
+    name: str,
+    theme: Theme,
+    traces: list[Trace],
+    revision: object,
+    tools: Sequence[str] = (),
+    key: Mapping[str, str] | None = None,
+    **layout: Any,
 ) -> Component:
-    """A figure that fills its place. Its zoom lasts for as long as `revision` stays the same."""
+    """A figure that fills its place. Its zoom lasts for as long as `revision` stays the same.
+
+    `key` has the colours, by meaning, that the panel explains beside it. Its SVG file gets them as a legend.
+    """
     defaults = {
         "font": {"family": FONT, "size": 11, "color": theme.muted},
         "paper_bgcolor": theme.panel,
         "plot_bgcolor": theme.panel,
-        "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
+        "margin": margins(traces, layout),
         "showlegend": False,
         "hovermode": "closest",
         "hoverlabel": {
@@ -139,12 +154,15 @@ def graph(
         },
         "modebar": {"bgcolor": theme.panel, "color": theme.missing, "activecolor": theme.accent},
         "uirevision": repr(revision),
+        "meta": {"key": [(plain(text), colour) for text, colour in (key or {}).items()]},
     }
     config: Any = {
         "displaylogo": False,
         "displayModeBar": "hover" if tools else False,
         "modeBarButtons": [list(tools)],
         "showTips": False,
+        # Plotly takes any two quick clicks for a double one, which must then leave a figure without zoom as it is.
+        "doubleClick": "reset",
     }
     figure = {"data": traces, "layout": defaults | layout}
     return dcc.Graph(id=f"graph-{name}", figure=figure, config=config)

@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.widgets import filter_tag
+from kdrift_dashboard.widgets import filter_tag, swatch
 
 Filter = tuple[str, int]
 """A layer and a channel."""
@@ -38,6 +38,17 @@ def followed(scene: Scene) -> int | None:
 def predicted_name(scene: Scene, label: int) -> str:
     """A class's name, where -1 is what a diverged stage predicts."""
     return scene.class_names[label] if label >= 0 else "no prediction"
+
+
+def mistake(scene: Scene, sample: int) -> tuple[Component, str]:
+    """A sample's number, its true class and what the chosen stage takes it for: as a caption, and as one line."""
+    drift, lines, names = scene.result("label_drift"), [], []
+    for lead, label in ((None, drift["label"][sample]), ("→ ", drift["predicted"][scene.stage, sample])):
+        names.append(predicted_name(scene, label))
+        lines.append(
+            html.Div([lead, swatch(scene.class_colour(label) if label >= 0 else scene.theme.missing), names[-1]])
+        )
+    return html.Figcaption([html.Div(f"#{sample}", className="muted"), *lines]), " → ".join(names)
 
 
 def cluster_name(cluster: int) -> str:

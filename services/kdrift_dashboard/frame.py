@@ -19,7 +19,9 @@ KEYS = {
     ("T", "Shift T"): "Next or previous task",
     ("S", "Shift S"): "Next or previous stage",
     ("L", "Shift L"): "Next or previous layer",
+    ("F", "Shift F"): "Next or previous filter",
     ("P", "Shift P"): "Next or previous page",
+    ("V", "Shift V"): "Next or previous view",
     ("Tab", "Shift Tab"): "Next or previous control",
     ("↓", "↑"): "Move within a list",
     ("Enter",): "Choose what has the focus",
@@ -77,7 +79,7 @@ def _keys() -> Component:
 
 def signed_in(user: Identity) -> list[Component]:
     """The bar's user and role."""
-    return [html.Strong(user.name), html.Span(user.role, className="tag")]
+    return [html.Strong(user.name), *([html.Span(user.role, className="tag")] if user.role != user.name else [])]
 
 
 def context(scene: Scene) -> list[Component]:

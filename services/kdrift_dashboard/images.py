@@ -13,8 +13,10 @@ BLUR = 1 / 32
 MAP_SIDE = 96
 LOSSY: dict[str, Any] = {"format": "jpeg", "quality": 85}
 """For maps, which are smooth anyway. It takes a fifth of the bytes."""
-HEAT = {"black": "#1b0c41", "mid": "#e8562a", "white": "#fcf6a4"}
-"""The same in both themes, since it lies on the picture."""
+_RAMP = Image.frombytes("L", (256, 1), bytes(range(256)))
+HEAT = ImageOps.colorize(_RAMP, black="#1b0c41", mid="#e8562a", white="#fcf6a4").tobytes()
+"""A palette. It is the same in both themes, since it lies on the picture."""
+DIMMED, COVER = ([round(share * level) for level in range(256)] for share in (0.6, 0.9))
 
 
 def picture_url(picture: np.ndarray) -> str:
@@ -32,11 +34,12 @@ def map_url(attribution: np.ndarray, picture: np.ndarray | None) -> str:
     strength = strength.resize(size, Image.Resampling.BOX).filter(ImageFilter.GaussianBlur(BLUR * MAP_SIDE))
     smooth = np.asarray(strength, float)
     strength = Image.fromarray((255 * smooth / max(smooth.max(), 1)).astype(np.uint8))
-    heat = ImageOps.colorize(strength, HEAT["black"], HEAT["white"], HEAT["mid"])
+    heat = strength.copy()
+    heat.putpalette(HEAT)
     if picture is None:
-        return _url(heat, **LOSSY)
-    ground = _image(picture).convert("L").resize(size, Image.Resampling.NEAREST).point(lambda grey: 0.6 * grey)
-    return _url(Image.composite(heat, ground.convert("RGB"), strength.point(lambda level: 0.9 * level)), **LOSSY)
+        return _url(heat.convert("RGB"), **LOSSY)
+    ground = _image(picture).convert("L").point(DIMMED).resize(size, Image.Resampling.NEAREST)
+    return _url(Image.composite(heat.convert("RGB"), ground.convert("RGB"), strength.point(COVER)), **LOSSY)
 
 
 def _image(picture: np.ndarray) -> Image.Image:

@@ -12,7 +12,7 @@ from kdrift_dashboard.following import lit_filters, lit_marks
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.stage_window import WINDOW, StageWindow
 from kdrift_dashboard.theme import scale
-from kdrift_dashboard.widgets import caption, swatch
+from kdrift_dashboard.widgets import caption, swatches
 from kdrift_dashboard.wording import count, number
 
 STANDARD_ERRORS = 2
@@ -102,6 +102,6 @@ def colour_key(scene: Scene, result: Result, filters: np.ndarray) -> Component:
     }
     return caption(
         count(len(filters), "filter"),
-        *([swatch(colour), text] for text, colour in entries.items()),
+        *swatches(entries),
         f"A filter holds at most {number(result['ceiling'], '.2f')} bits",
     )

@@ -114,11 +114,12 @@ def _controls(view: View, scene: Scene) -> list[Component | None]:
         for key, title in MEASURES.items()
         if view.key in MEASURES
     ]
+    named: dict[str, Any] = {"aria-label": f"{label} {view.title}"}
     rerun = None if None in _subject(view, scene) else rerun_button(view, scene)
     return [
         *switch,
         rerun,
-        choice("", {"panel": None if maximised else view.key}, f"icon {label.lower()}", title=label),
+        choice("", {"panel": None if maximised else view.key}, f"icon {label.lower()}", title=label, **named),
     ]
 
 

@@ -141,7 +141,7 @@ class Screen:
         if not lineup.entries:
             return self._set("page", _digest("compare", lineup.deleted), compare.nothing_left, lineup)
         chosen, jobs, scene = lineup.selection, compare.all_jobs(lineup), compare.leading(lineup)
-        self.shown.search, self.active = chosen.search, jobs.active > 0
+        self.shown.search, self.active = chosen.search, lineup.request_verdicts() or jobs.active > 0
         versions = [entry.source.version for entry in lineup.entries]
         self._set("context", _digest(versions, chosen.task, chosen.stage), compare.context, lineup)
         self._set("status", _digest(jobs), job_status, jobs, None)

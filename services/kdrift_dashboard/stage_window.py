@@ -7,7 +7,7 @@ from dash.development.base_component import Component
 
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.view import Changes
-from kdrift_dashboard.widgets import choice, menu
+from kdrift_dashboard.widgets import arrows, menu
 
 WINDOW = 11
 
@@ -44,10 +44,9 @@ class StageWindow:
         if self.whole:
             return None
         names, later, stages = self.scene.stage_names, self.scene.stages[1:], self.stages
-        steps = []
-        for sign, title, step in (("‹", "Earlier stages", -WINDOW), ("›", "Later stages", WINDOW)):
-            moved = self._from(stages.start - later.start + step)
-            steps.append(choice(sign, {"window": names[moved[0]]}, title=title, disabled=moved == stages))
+        moved = (self._from(stages.start - later.start + step) for step in (-WINDOW, WINDOW))
+        back, forward = (None if to == stages else {"window": names[to[0]]} for to in moved)
+        steps = arrows(back, forward, "Earlier stages", "Later stages")
         starts = menu("window", names[later.start : later.stop - WINDOW + 1], names[stages[0]])
         extent = html.Span(f"{WINDOW} of {len(later)} stages", className="muted")
         return html.Span([starts, extent, *steps], className="pager window")

@@ -1,7 +1,7 @@
 """Small controls. Each says in a data attribute what it does; assets/events.js sends that to the server."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dash import dcc, html
@@ -45,13 +45,24 @@ def link(children: Any, selection: Selection, **props: Any) -> Component:
     return dcc.Link(children, href=f"/{selection.search}", **props)
 
 
+def arrows(back: Mapping[str, Any] | None, forward: Mapping[str, Any] | None, *titles: str) -> list[Component]:
+    """Buttons that step either way with these changes. At an end there is none, and the button is disabled."""
+    return [
+        choice(sign, changes or {}, title=title, disabled=changes is None)
+        for sign, changes, title in zip("‹›", (back, forward), titles, strict=True)
+    ]
+
+
+def stepper(key: str, values: Sequence[Any], place: int, label: str = "", **kept: Any) -> Component:
+    """`arrows` that set a key of the selection to the value before or after `values[place]`."""
+    back, forward = ({key: values[to]} | kept if 0 <= to < len(values) else None for to in (place - 1, place + 1))
+    buttons = arrows(back, forward, f"Previous {key}", f"Next {key}")
+    return html.Span([html.Span(label, className="muted") if label else None, *buttons], className="pager")
+
+
 def pager(page: int, pages: int) -> Component | None:
     """Buttons that turn the page, if there are several."""
-    if pages == 1:
-        return None
-    back = choice("‹", {"page": page - 1}, title="Previous page", disabled=page == 1)
-    forward = choice("›", {"page": page + 1}, title="Next page", disabled=page == pages)
-    return html.Span([html.Span(f"Page {page} of {pages}", className="muted"), back, forward], className="pager")
+    return stepper("page", range(1, pages + 1), page - 1, f"Page {page} of {pages}") if pages > 1 else None
 
 
 def menu(key: str, names: Iterable[str], chosen: str | None) -> Component:
@@ -65,6 +76,16 @@ def menu(key: str, names: Iterable[str], chosen: str | None) -> Component:
 def swatch(colour: str) -> Component:
     """A dot of colour."""
     return html.Span(className="swatch", style={"background": colour})
+
+
+def swatches(key: Mapping[str, str]) -> list[list[Component | str]]:
+    """Colours by meaning, as the sentences of a `caption`."""
+    return [[swatch(colour), text] for text, colour in key.items()]
+
+
+def class_key(scene: Scene) -> dict[str, str]:
+    """The colours of the chosen task's classes, by name."""
+    return {scene.class_names[label]: scene.class_colour(label) for label in scene.manifest.tasks[scene.task].classes}
 
 
 def class_chips(scene: Scene) -> Component:

@@ -26,6 +26,12 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
+def api(lab):
+    with lab.client() as client:
+        yield client
+
+
+@pytest.fixture(scope="package")
 def lab_url(lab):
     return serve_dashboard(lab)
 

@@ -10,7 +10,11 @@ from sqlalchemy import update
 from torch import nn
 
 from kdrift_core.comparison import merged
+from kdrift_dashboard.access import Viewer
+from kdrift_dashboard.compare.lineup import Lineup
 from kdrift_dashboard.run_list import PAGE_SIZE
+from kdrift_dashboard.selection import Selection
+from kdrift_dashboard.source import Caches, Source
 from kdrift_dashboard.theme import LIGHT
 from kdrift_store.store import Store
 from kdrift_store.tables import jobs
@@ -166,6 +170,11 @@ def test_samples_that_one_run_forgets_and_another_keeps_lead_into_the_run(tab, c
     compare(tab, runs["gentle"], runs["tiny"], forgets=runs["tiny"], **worst)
     panel = tab.panel("compare-samples")
     expect(panel.locator(".card .muted")).to_have_text([f"#{sample}" for sample in expected[:24]])
+    learned = (one["predicted"][own] == one["label"]) & (other["predicted"][own] == one["label"])
+    both = (one["forgotten"][later] & other["forgotten"][later]).sum()
+    expect(panel).to_contain_text(
+        f"Of {learned.sum()} test samples that both had learned, tiny forgets {len(expected) + both}"
+    )
     picture = client.result(runs["tiny"], "pictures", task)["picture"][expected[0]]
     assert (pixels(panel.locator("img").first) == picture).all()
     panel.get_by_role("button", name="The other way round").click()
@@ -218,6 +227,18 @@ def test_one_click_computes_for_all_runs_and_a_viewer_has_none(new_tab, tab, ser
     for run in ids:
         assert [job.state for job in client.jobs(run, analysis="recovery", **at)] == ["succeeded"]
         client.delete(run)
+
+
+def test_the_causes_that_a_comparison_opens_on_are_asked_for(client, runs, monkeypatch):
+    asked, viewer = [], Viewer(client.me(), client)
+    known = Source.job
+    monkeypatch.setattr(Source, "job", lambda self, name, *at: None if name == "recovery" else known(self, name, *at))
+    monkeypatch.setattr(Source, "request", lambda self, *address: asked.append((self.info.id, *address)))
+    selection = Selection(section="compare", runs=f"{runs['tiny']},{runs['twin']}")
+    lineup = Lineup(viewer, Caches(), selection, LIGHT)
+    assert lineup.request_verdicts()
+    assert not Lineup(viewer, Caches(), lineup.selection, LIGHT).request_verdicts()
+    assert asked == [(runs["tiny"], "recovery", lineup.selection.task, lineup.selection.stage)]
 
 
 def test_what_is_in_sight_goes_first_and_a_failure_is_retried(new_tab, lab, lab_url, tiny_folder):

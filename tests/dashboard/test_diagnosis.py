@@ -73,7 +73,9 @@ def test_restoration_shows_every_ranking_and_every_task(tab, client, tiny, worst
     for other in ended:
         assert tab.traces("tasks", f"T{other + 1}")[0]["y"] == pytest.approx(curves[0, :, other])
     place = int(np.abs(curves[0, :, ended[-1]] - curves[0, :, task]).argmax())
-    tab.click("tasks", (0, 1, 2, 5, 10)[place], curves[0, place, ended[-1]])
+    shares = tab.traces("rankings", "Blame")[0]["x"]
+    assert shares == [0, 10, 10, 10, 10], "one filter of ten"
+    tab.click("tasks", shares[place], curves[0, place, ended[-1]])
     expect(tab.panel("verdict").locator(".subject")).not_to_contain_text(worst["task"])
     tab.expect_selection(stage=worst["stage"])
 

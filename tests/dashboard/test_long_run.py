@@ -15,12 +15,6 @@ from tests.support.long_run import RESNET50, SMALL, long_run
 
 
 @pytest.fixture(scope="module")
-def api(lab):
-    with lab.client() as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
 def run(lab, api):
     return long_run(lab.settings, api, subnetworks=True)
 
@@ -42,6 +36,11 @@ def test_many_tasks_and_layers_are_grouped_and_a_cause_is_one_click_away(new_tab
     assert names == ["35 others", *(f"T{task + 1}" for task in np.argsort(cost)[-4:]), "T1"]
     stages = ["M1", *(f"M{stage}" for stage in range(30, 41))]
     expect(tab.panel("model").locator("tbody td:first-child")).to_have_text(stages)
+    drift, cells = api.result(run, "model_drift", "T1"), tab.panel("model").locator("tr.chosen td").all_inner_texts()
+    losses = [drift[name][split, -1] for split in (0, 1) for name in ("true_loss", "plane_loss")]
+    wanted = [drift["distance"][-1], drift["off_plane"][-1], *losses, drift["new_classes"][1, -1]]
+    assert [float(cell) for cell in cells[1:]] == pytest.approx(wanted, abs=6e-4)
+    expect(tab.panel("labels")).to_contain_text("The dashes stand for 28 stages")
     expect(tab.panel("impressions").locator(".sets button")).to_have_count(39)
 
     tab.point("forgetting", 9, 29)

@@ -64,7 +64,7 @@ def test_markup_in_names_stays_text(tab, many_classes):
 def test_feature_vectors_get_everything_but_pictures(tab, features):
     tab.open(run=features, task="T1", stage="M2")
     gallery = tab.panel("gallery")
-    expect(gallery.locator(".card").first).to_contain_text("pred.")
+    expect(gallery.locator(".card").first).to_contain_text("→")
     expect(gallery.locator(".notice.inapplicable").first).to_contain_text("Pictures: Not applicable")
     expect(gallery.locator("img.picture")).to_have_count(0)
     assert len(tab.traces("embedding", "samples")[0]["x"]) == gallery.locator(".card").count()

@@ -15,12 +15,6 @@ PAINTED = """(plot, [x, y]) => {
 
 
 @pytest.fixture(scope="module")
-def api(lab):
-    with lab.client() as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
 def run(lab, api):
     return long_run(lab.settings, api, SIZE)
 

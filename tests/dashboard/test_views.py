@@ -78,8 +78,8 @@ def test_model_drift_shows_the_plane_and_each_checkpoint(tab, client, tiny):
         assert 10 ** np.array(contour["z"]) == pytest.approx(drift["loss"][split], abs=2e-4, rel=1e-4)
     assert split == 1
     cells = tab.panel("model").locator("tr.chosen td").all_inner_texts()
-    losses = [drift[name][split, 2] for split in (0, 1) for name in ("true_loss", "plane_loss")]
-    wanted = [drift["distance"][2], drift["off_plane"][2], *losses]
+    assert drift["plane_loss"] == pytest.approx(drift["true_loss"], abs=5e-4), "three checkpoints lie in a plane"
+    wanted = [drift["distance"][2], *drift["true_loss"][:, 2]]
     assert [float(cell) for cell in cells[1:]] == pytest.approx(wanted, abs=6e-4)
     expect(tab.panel("model")).to_contain_text(f"Interpolation error {drift['error']:.1%}")
     tab.click("model", *drift["position"][1], ("xaxis2", "yaxis2"))
@@ -125,7 +125,7 @@ def test_a_lasso_shows_exactly_its_samples(tab, client, tiny, worst):
     assert (np.array(tab.traces("embedding", "samples")[0]["marker"]["opacity"]) > 0.5).tolist() == list(x < edge)
 
     card, place = tab.panel("gallery").locator(".card").first, np.argmax(x < edge)
-    expect(card).to_contain_text(f"true{saliency['label'][place]}pred.{saliency['predicted'][place]}")
+    expect(card).to_contain_text(f"#{caught[0]}{saliency['label'][place]}→ {saliency['predicted'][place]}")
     expect(card.locator("img.map")).to_be_visible()
     picture = pixels(card.locator("img.picture"))
     assert np.array_equal(picture, client.result(tiny, "pictures", worst["task"])["picture"][caught[0]])
@@ -186,6 +186,18 @@ def test_zoom_survives_a_change_of_stage(tab, client, tiny):
     tab.panel("model").get_by_role("cell", name="M2").click()
     expect(tab.panel("model").locator("tr.chosen")).to_contain_text("M2")
     assert np.ptp(tab.plot("model").evaluate(span)) == pytest.approx(np.ptp(whole) / 2, rel=0.05)
+
+
+def test_a_double_click_resets_the_zoom_to_the_figure_on_show(tab, client, tiny):
+    tab.open(run=tiny, task="T1", stage="M3", layer="conv1")
+    span = "plot => plot._fullLayout.xaxis.range"
+    assert tab.plot("filters").evaluate(span) == [-0.5, 3.5]
+    tab.page.locator("select[data-key=layer]").select_option("conv2")
+    expect(tab.plot("filters").locator("g.xtick").last).to_have_text("5")
+    tab.plot("filters").evaluate("plot => Plotly.relayout(plot, {'xaxis.range': [1.5, 2.5]})")
+    tab.page.mouse.dblclick(*tab.point("filters", 2, 1))
+    expect(tab.plot("filters").locator("g.xtick")).to_have_text(list("012345"))
+    assert tab.plot("filters").evaluate(span) == [-0.5, 5.5]
 
 
 def test_maximise_copy_link_and_dark(tab, tiny):

@@ -1,8 +1,8 @@
-// Paints a scatter trace with `meta: "dots"` on a canvas, since thousands of SVG marks are slow and Plotly's WebGL
+// Paints a scatter trace with `meta.canvas` on a canvas, since thousands of SVG marks are slow and Plotly's WebGL
 // compiles code from strings, which the Content-Security-Policy forbids. Plotly draws one mark of such a trace
 // (`maxdisplayed`), and keeps hover, click, lasso and zoom for all of them.
 (() => {
-  const dots = ({ data }) => data?.find(({ meta }) => meta === "dots");
+  const dots = ({ data }) => data?.find(({ meta }) => meta?.canvas);
 
   function paint(plot) {
     plot.querySelector("canvas.dots")?.remove();

@@ -1,6 +1,7 @@
 // Every figure as an SVG file, and what it draws as a CSV file. Both are made here, so a report has them too.
 (() => {
   const NUMBERS = ["x", "y", "z", "base", "lowerfence", "q1", "median", "q3", "upperfence"];
+  const LEGEND_PIXELS = 22;
   const LONGEST_NAME = 60;
 
   // The inverse of figures.plain and figures.hover.
@@ -25,7 +26,7 @@
         }),
       );
     }
-    return Array.from(trace.x ?? trace.y ?? [], (_, index) => (values) => {
+    return Array.from(trace.x ?? trace.y ?? Object.values(trace.meta?.columns ?? {})[0]?.places ?? [], (_, index) => (values) => {
       const list = typeof values === "string" ? trace[values] : values;
       return Array.isArray(list) ? list[index] : undefined;
     });
@@ -34,7 +35,7 @@
   // A row for each mark. An axis gives its column a title and, through named_ticks, names in place of positions.
   function rows(trace, layout) {
     const axis = (side) => layout[(trace[`${side}axis`] ?? side).replace(side, `${side}axis`)] ?? {};
-    const heading = (side) => axis(side).title?.text || layout[axis(side).matches?.replace(side, `${side}axis`)]?.title?.text;
+    const heading = (side) => axis(side).title?.text || axis(side).heading || layout[axis(side).matches?.replace(side, `${side}axis`)]?.title?.text;
     const titles = { x: heading("x"), y: heading("y"), z: trace.meta?.z ?? trace.colorbar?.title?.text };
     const tips = trace.hovertemplate?.replace(/<extra>.*/, "");
     return marks(trace).map((at) => {
@@ -43,6 +44,8 @@
       for (const name of NUMBERS.slice(2)) values[name] = at(trace[name]);
       for (const side of ["x", "y"]) if (typeof values[side] === "number") values[side] = axis(side).names?.[values[side]] ?? values[side];
       for (const name of NUMBERS) row[titles[name] || name] = values[name];
+      if (trace.meta?.customdata) row[trace.meta.customdata] = values.customdata;
+      for (const [name, { names, places }] of Object.entries(trace.meta?.columns ?? {})) row[name] = names?.[at(places)] ?? at(places);
       for (const bars of [trace.error_x, trace.error_y].filter(Boolean)) {
         Object.assign(row, { "error below": at(bars.arrayminus ?? bars.array), "error above": at(bars.array) });
       }
@@ -53,7 +56,7 @@
 
   function csv({ data, layout }) {
     // Rings and ribbons only point at what other traces hold.
-    const all = data.filter((trace) => trace.name !== "selected" && trace.fill !== "toself").flatMap((trace) => rows(trace, layout));
+    const all = data.filter((trace) => trace.name !== "selected" && trace.fill !== "toself" && trace.meta?.csv !== false).flatMap((trace) => rows(trace, layout));
     const used = new Set();
     for (const row of all) for (const name in row) if (row[name] != null) used.add(name);
     const columns = [...used].sort((one, other) => (one === "tooltip") - (other === "tooltip"));
@@ -63,11 +66,21 @@
     return new Blob(["\ufeff", lines.map((line) => `${line.map(written).join(",")}\n`).join("")], { type: "text/csv" });
   }
 
+  // On the page the key to the colours stands beside the figure.
+  function withLegend(data, layout) {
+    if (!layout.meta.key.length) return { data, layout };
+    const entries = layout.meta.key.map(([name, color]) => ({ name, x: [null], y: [null], mode: "markers", marker: { color, symbol: "square", size: 9 } }));
+    const own = data.map((trace) => (layout.showlegend ? trace : { ...trace, showlegend: false }));
+    const legend = { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top" };
+    const margin = { ...layout.margin, t: layout.margin.t + LEGEND_PIXELS };
+    return { data: [...own, ...entries], layout: { ...layout, showlegend: true, legend, margin } };
+  }
+
   async function svg({ data, layout }) {
     // The marks that dots.js paints on a canvas are Plotly's own here.
     const whole = data.map((trace) => (trace.marker ? { ...trace, marker: { ...trace.marker, maxdisplayed: 0 } } : trace));
     const { width, height } = layout;
-    const image = await window.Plotly.toImage({ data: whole, layout }, { format: "svg", width, height, imageDataOnly: true });
+    const image = await window.Plotly.toImage(withLegend(whole, layout), { format: "svg", width, height, imageDataOnly: true });
     return new Blob([image], { type: "image/svg+xml" });
   }
 

@@ -19,10 +19,16 @@
     figure.data = figure.data.map((trace, index) => (traces[index] === state.traces?.[index] ? state.plot.data[index] : trace));
     state.traces = traces;
     Object.assign(figure.layout, { width: state.width, height: state.height });
+    const whole = Object.entries(figure.layout).flatMap(([name, axis]) => (/^[xy]axis/.test(name) ? [[name, structuredClone(axis)]] : []));
     holder.dispatchEvent(new CustomEvent("kdrift:drawing", { bubbles: true, detail: figure }));
     state.busy = true;
     window.Plotly.react(state.plot, figure).finally(() => {
       state.busy = false;
+      // Plotly would reset a zoom to the ranges of the first figure that it drew here, such as another task's.
+      for (const [name, { range, autorange }] of whole) {
+        const [_rangeInitial0, _rangeInitial1] = range ?? [];
+        Object.assign(state.plot._fullLayout?.[name] ?? {}, { _rangeInitial0, _rangeInitial1, _autorangeInitial: autorange });
+      }
       if (!due(holder)) holder.removeAttribute("aria-busy");
       holder.dispatchEvent(new CustomEvent("kdrift:drawn", { bubbles: true, detail: state.plot }));
     });

@@ -1,17 +1,25 @@
 // The keyboard. frame.KEYS lists these keys for the viewer.
 (() => {
   const MENUS = { t: "task", s: "stage", l: "layer" };
+  const PAGERS = { p: "page", f: "filter" };
   const ARROWS = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 };
-  const LISTS = "tbody:has(> [data-event]), .chips";
+  const LISTS = "tbody:has(> [data-event]), .cards, .clusters, .chips:not(.clusters *)";
   const LONG_LIST = 8;
   const press = (selector) => [...document.querySelectorAll(selector)].find((button) => button.offsetParent)?.click();
-  const items = (list) => [...list.children].filter((item) => item.matches("[data-event]:not(:disabled)"));
+  const items = (list) => [...list.querySelectorAll("[data-event]:not(:disabled, tr *)")];
 
   function step(name, by) {
     const menu = document.querySelector(`select[data-key=${name}]`);
     if (!menu?.options[menu.selectedIndex + by]) return;
     menu.selectedIndex += by;
     menu.dispatchEvent(new Event("change", { bubbles: true }));
+  }
+
+  function jump(by) {
+    const panels = [...document.querySelectorAll(".panel")].filter((panel) => panel.offsetParent);
+    const panel = panels[panels.indexOf(document.activeElement.closest(".panel")) + by];
+    panel?.scrollIntoView({ block: "nearest" });
+    panel?.querySelector(".maximise, .restore")?.focus();
   }
 
   document.addEventListener("keydown", (event) => {
@@ -21,12 +29,13 @@
     if (target.matches("input, textarea, select")) return;
     const [letter, by] = [key.toLowerCase(), event.shiftKey ? -1 : 1];
     if (letter in MENUS) step(MENUS[letter], by);
-    else if (letter === "p") press(`.pager [title="${by > 0 ? "Next" : "Previous"} page"]`);
+    else if (letter in PAGERS) press(`.pager [title="${by > 0 ? "Next" : "Previous"} ${PAGERS[letter]}"]`);
+    else if (letter === "v") jump(by);
     else if (letter === "d") press("#switch-theme");
     else if (key === "?") press("#show-keys");
     else if ((key === "Enter" || key === " ") && target.matches("[data-event]:not(button)")) target.click();
-    else if (key in ARROWS && target.parentElement?.matches(LISTS)) {
-      const all = items(target.parentElement);
+    else if (key in ARROWS && target.closest(LISTS)) {
+      const all = items(target.closest(LISTS));
       all[all.indexOf(target) + ARROWS[key]]?.focus();
     } else return;
     event.preventDefault();

@@ -6,6 +6,7 @@
   let place = opened.get("at");
 
   const key = (holder) => holder.dataset.graph.replace("graph-", "zoom.");
+  const edge = () => document.querySelector(".bar").getBoundingClientRect().bottom;
   const ranges = (text) => [...(text ?? "").matchAll(/([xy]axis\d*),([-+.e\d]+),([-+.e\d]+)/g)];
 
   // A link's zoom lasts as a zoom by hand does: until the figure's revision changes, or the viewer zooms anew.
@@ -22,18 +23,17 @@
 
   document.addEventListener("kdrift:painted", ({ detail }) => {
     search = detail.search;
-    if (place) document.getElementById(`panel-${place}`)?.scrollIntoView();
+    const [view, pixels] = place?.split(",") ?? [];
+    const panel = document.getElementById(`panel-${view}`);
+    if (panel) scrollBy(0, panel.getBoundingClientRect().top - edge() + (+pixels || 0));
     place = null;
   }, { capture: true });
 
   function link() {
     const more = new URLSearchParams();
-    const edge = document.querySelector(".bar").getBoundingClientRect().bottom;
-    const top = [...document.querySelectorAll(".panel")].find((panel) => {
-      const { top, height } = panel.getBoundingClientRect();
-      return height && top + height / 2 > edge;
-    });
-    if (scrollY && top) more.set("at", top.dataset.view);
+    const top = [...document.querySelectorAll(".panel")].find((panel) => panel.getBoundingClientRect().bottom > edge());
+    // Counted from a panel, since those above it may be of another height for another viewer or later on.
+    if (scrollY && top) more.set("at", `${top.dataset.view},${Math.round(edge() - top.getBoundingClientRect().top)}`);
     for (const holder of document.querySelectorAll("[data-graph]")) {
       const { linked, moved } = zooms.get(key(holder)) ?? {};
       if (!linked && !moved) continue;

@@ -3,6 +3,7 @@
   const BAR_PIXELS = 42;
   const held = new Map();
   const away = new Set();
+  let told;
   const set = (id, data) => window.dash_clientside.set_props(id, { data });
   const sight = () => ({ away: [...away], height: innerHeight });
 
@@ -12,11 +13,10 @@
       if (isIntersecting || !boundingClientRect.height) away.delete(target.id);
       else away.add(target.id);
     }
-    set("sight", sight());
+    if (told !== (told = JSON.stringify(sight()))) set("sight", sight());
   }, { rootMargin: `-${BAR_PIXELS}px 0px 0px` });
 
   function start() {
-    document.querySelectorAll(".panel").forEach((panel) => watcher.observe(panel));
     return [window.kdrift.theme(), sight()];
   }
 
@@ -32,6 +32,9 @@
       element.ariaBusy = (element.id ? behind.includes(element.id) : behind.length) ? "true" : null;
       element.classList.toggle("maximised", element.querySelector(".restore") !== null);
     }
+    // A panel that appears out of sight crosses no edge, so it is reported only if it is watched anew.
+    watcher.disconnect();
+    document.querySelectorAll(".panel").forEach((panel) => watcher.observe(panel));
     document.dispatchEvent(new CustomEvent("kdrift:painted", { detail: shown }));
     return [{ ...shown, stamps: Object.fromEntries(held) }, behind.length > 0];
   }

@@ -35,12 +35,12 @@ def _by_layer(scene: Scene) -> dict[str, float]:
 
 
 def _worst_layer(curves: Curves, layers: list[str]) -> str:
-    """Among the layers that the most runs have, the one that lost the most."""
+    """Among the layers that the most runs have, the one that changed the most."""
     losses: dict[str, list[float]] = defaultdict(list)
     for _, seeds in curves.measured():
         for name, values in seeds.items():
             losses[name] += filter(np.isfinite, values)
-    return max(layers, key=lambda name: (len(losses[name]), fmean(losses[name] or [0])))
+    return max(layers, key=lambda name: (len(losses[name]), abs(fmean(losses[name] or [0]))))
 
 
 def _filters(scene: Scene, layer: str) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 
 from kdrift_core.comparison import experiments, merged, seeds_of
 from kdrift_core.errors import ServerError
+from kdrift_core.plan import EAGER_TASKS
 from kdrift_dashboard.access import Viewer
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import Selection
@@ -86,6 +87,7 @@ class Lineup:
         for entry in self.entries:
             _point(entry.scene, stage=stage if stage in entry.scene.stages_on_offer else None)
         self.selection = replace(asked, task=task, stage=stage)
+        self._by_default = asked.task is None and asked.stage is None
 
     def _worst(self, names: Callable[[Scene], list[str]], drop: Callable[[Scene, str], float]) -> str | None:
         """Among the names that the most runs have, the one with the largest mean drop."""
@@ -106,6 +108,16 @@ class Lineup:
             if entry.scene.address(analysis) and not entry.scene.job(analysis)
             if analysis not in ("recovery", "blame") or not accuracy_kept(entry.scene)
         ]
+
+    def request_verdicts(self) -> bool:
+        """Ask for the causes on show as the comparison opens, since each run has only those of its own worst stages."""
+        if not self._by_default or not all(entry.scene.optional("performance") for entry in self.entries):
+            return False
+        shown = [group.shown for group in self.groups if group.shown.source.may_request]
+        wanted = [e for e in self.lacking("recovery") if e in shown and len(e.scene.ended) <= EAGER_TASKS]
+        for entry in reversed(wanted):
+            entry.source.request("recovery", self.selection.task, self.selection.stage)
+        return bool(wanted)
 
     def request(self, analysis: str) -> None:
         """Ask for an analysis in every run that lacks it. The latest request is served first."""

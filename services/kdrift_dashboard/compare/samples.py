@@ -9,6 +9,7 @@ from dash.development.base_component import Component
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited
 from kdrift_dashboard.compare.lineup import Entry, Lineup
+from kdrift_dashboard.following import mistake
 from kdrift_dashboard.images import picture_url
 from kdrift_dashboard.states import job_notice, nothing_to_compare, notice
 from kdrift_dashboard.widgets import caption, choice, link, pager, swatch, toggle
@@ -21,10 +22,9 @@ def _forgotten(entry: Entry) -> np.ndarray:
     return entry.scene.result("label_drift")["forgotten"][entry.scene.stage]
 
 
-def _kept(entry: Entry) -> np.ndarray:
-    """Right at the task's own stage and at the chosen one. What was never learned is not kept."""
-    drift, scene = entry.scene.result("label_drift"), entry.scene
-    return (drift["predicted"][[scene.stages[0], scene.stage or 0]] == drift["label"]).all(axis=0)
+def _learned(entry: Entry) -> np.ndarray:
+    drift = entry.scene.result("label_drift")
+    return drift["predicted"][entry.scene.stages[0]] == drift["label"]
 
 
 def _same_samples(one: Entry, other: Entry) -> bool:
@@ -81,11 +81,13 @@ def _chooser(ready: list[Entry], pair: dict[str, Entry], key: str) -> list[Compo
 
 
 def _gallery(lineup: Lineup, forgets: Entry, keeps: Entry) -> list[Component | None]:
-    lost, also = _forgotten(forgets), _forgotten(keeps)
-    samples, reverse = np.flatnonzero(lost & _kept(keeps)), int((also & _kept(forgets)).sum())
+    # What one run never learned, it neither forgets nor keeps.
+    learned = _learned(forgets) & _learned(keeps)
+    lost, also = _forgotten(forgets) & learned, _forgotten(keeps) & learned
+    samples, reverse = np.flatnonzero(lost & ~also), int((also & ~lost).sum())
     swap = choice(f"The other way round: {reverse:,}", {"forgets": keeps.id, "keeps": forgets.id})
     overlap = caption(
-        f"Of {count(len(lost), 'test sample')}, {forgets.label} forgets {lost.sum():,}",
+        f"Of {count(learned.sum(), 'test sample')} that both had learned, {forgets.label} forgets {lost.sum():,}",
         f"{keeps.label} forgets {also.sum():,}",
         f"Both forget {(lost & also).sum():,}",
     )
@@ -106,29 +108,18 @@ def _gallery(lineup: Lineup, forgets: Entry, keeps: Entry) -> list[Component | N
 
 
 def _card(forgets: Entry, keeps: Entry, sample: int) -> Component:
-    scene, drift = forgets.scene, forgets.scene.result("label_drift")
+    scene = forgets.scene
     pictures = scene.optional("pictures") or keeps.scene.optional("pictures")
     image = html.Img(src=picture_url(pictures["picture"][sample]), alt=f"Sample {sample}") if pictures else None
-    true, said = (
-        scene.class_names[label] for label in (drift["label"][sample], drift["predicted"][scene.stage, sample])
-    )
-    lines = [
-        html.Div(f"#{sample}", className="muted"),
-        html.Div([swatch(keeps.colour), true]),
-        html.Div([swatch(forgets.colour), said], className="harm"),
-    ]
-    title = f"Truly {true}. {forgets.label} predicts {said}."
-    return link(
-        html.Figure([image, html.Figcaption(lines)], className="card"),
-        forgets.page(samples=[sample], sample=sample),
-        title=title,
-    )
+    legend, words = mistake(scene, sample)
+    card = html.Figure([image, legend], className="card")
+    return link(card, forgets.page(samples=[sample], sample=sample), title=f"{words} in {forgets.label}")
 
 
 SAMPLES = Aspect(
     "samples",
     "Forgotten by one, kept by another",
-    "Both runs had learned these. Beside each: its true class, and the wrong prediction. Click one to follow it.",
+    "Both runs had learned these. Beside each: true class → wrong prediction. Click one to follow it.",
     draw,
     ("label_drift", "pictures"),
     follows=("forgets", "keeps", "page", "layer"),

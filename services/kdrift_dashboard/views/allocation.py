@@ -8,7 +8,7 @@ from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.subnetworks import entries, has_masks
 from kdrift_dashboard.view import View
-from kdrift_dashboard.widgets import caption, swatch
+from kdrift_dashboard.widgets import caption, swatches
 from kdrift_dashboard.wording import count, percent
 
 
@@ -24,17 +24,19 @@ def draw(scene: Scene) -> list[Component | None]:
         "reserved": ("Other tasks'", theme.missing),
         "free": ("Free", theme.line),
     }
+    key = dict(parts.values())
     figure = graph(
         "allocation",
         theme,
         [_bars(scene, layers, part, *style) for part, style in parts.items()],
         (scene.selection.run, scene.task),
+        key=key,
         barmode="stack",
         xaxis=axis(theme, "Share of the layer (%)", range=[0, 100], showgrid=False, fixedrange=True),
-        yaxis=axis(theme, range=[len(layers) - 0.5, -0.5], showgrid=False, fixedrange=True)
+        yaxis=axis(theme, heading="Layer", range=[len(layers) - 0.5, -0.5], showgrid=False, fixedrange=True)
         | named_ticks([result["layers"][layer] for layer in layers], 12, 20),
     )
-    return [figure, caption(*([swatch(colour), title] for title, colour in parts.values()), _since(scene))]
+    return [figure, caption(*swatches(key), _since(scene))]
 
 
 def _bars(scene: Scene, layers: np.ndarray, part: str, title: str, colour: str) -> Trace:

@@ -16,7 +16,7 @@ from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import ROUNDING, nothing_to_compare, unchanged, weights_kept
 from kdrift_dashboard.theme import scale
 from kdrift_dashboard.view import Changes, Point, View
-from kdrift_dashboard.widgets import caption, filter_tag, swatch
+from kdrift_dashboard.widgets import caption, filter_tag, swatches
 from kdrift_dashboard.wording import number
 
 SMALLEST_LIMIT = 0.005
@@ -52,7 +52,7 @@ def draw(scene: Scene) -> list[Component | None]:
         (scene.selection.run, scene.task, columns.span),
         xaxis=axis(theme, "Blame of the layer (loss)", domain=[0, 0.24], zeroline=True, fixedrange=True, nticks=5),
         xaxis2=columns.axis() | {"domain": [0.27, 1]},
-        yaxis=axis(theme, range=[len(rows) - 0.5, -0.5], showgrid=False, fixedrange=True)
+        yaxis=axis(theme, heading="Layer", range=[len(rows) - 0.5, -0.5], showgrid=False, fixedrange=True)
         | named_ticks([name for name, _ in rows], 28, 26),
         shapes=[*_extents(scene, sizes), *_outlines(scene, blame, columns, channel)],
     )
@@ -62,7 +62,7 @@ def draw(scene: Scene) -> list[Component | None]:
     key = caption(
         f"The training loss changed by {number(blame['loss_rise'], '+.3f')}, "
         f"of which {number(blame['remainder'], 'z.3f')} is not accounted for",
-        *([swatch(colour), text] for text, colour in colours.items()),
+        *swatches(colours),
     )
     tools = [columns.controls(), html.Div(tags, className="chips blamed") if worst else None]
     return [html.Div(tools, className="tools"), lit_tags(scene), figure, key]

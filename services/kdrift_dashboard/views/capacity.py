@@ -52,8 +52,9 @@ def _heat_map(scene: Scene, largest: np.ndarray) -> Component:
         theme,
         [cells],
         scene.selection.run,
-        xaxis=named_cells(theme, scene.stage_names, length=8) | {"fixedrange": True},
-        yaxis=named_cells(theme, result["layers"], length=20) | {"fixedrange": True, "autorange": "reversed"},
+        xaxis=named_cells(theme, scene.stage_names, length=8) | {"fixedrange": True, "heading": "Stage"},
+        yaxis=named_cells(theme, result["layers"], length=20)
+        | {"fixedrange": True, "autorange": "reversed", "heading": "Layer"},
         shapes=[] if scene.stage is None else [level(scene.stage, theme.accent, "y") | {"layer": "above"}],
     )
 
@@ -65,7 +66,7 @@ def _lines(scene: Scene, largest: np.ndarray) -> Component:
         theme,
         [_line(scene, layer, size) for layer, size in enumerate(largest)],
         scene.selection.run,
-        xaxis=axis(theme, range=[-0.4, len(scene.stage_names) - 0.6], showgrid=False, fixedrange=True)
+        xaxis=axis(theme, heading="Stage", range=[-0.4, len(scene.stage_names) - 0.6], showgrid=False, fixedrange=True)
         | named_ticks(scene.stage_names, 8, 8),
         yaxis=axis(theme, "In use (%)", range=[0, 104], fixedrange=True),
         shapes=stage_band(theme, scene.stage),

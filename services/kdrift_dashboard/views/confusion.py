@@ -13,12 +13,12 @@ from kdrift_dashboard.following import UNSEEN, of_chosen_classes
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import scale
 from kdrift_dashboard.view import Changes, Point, View
-from kdrift_dashboard.widgets import caption, choice, swatch
+from kdrift_dashboard.widgets import caption, stepper, swatches
 from kdrift_dashboard.wording import number, percent, points, shorten
 
 MAX_CLASSES = 20
-MAX_WRITTEN = 6
-"""The most columns that leave room for a number in each cell."""
+MAX_WRITTEN = 8
+"""The most columns that leave room for a number in each cell, unless the panel is maximised."""
 OWN, CHOSEN, CHANGE = range(3)
 GAP = 0.025
 
@@ -70,6 +70,7 @@ def draw(scene: Scene) -> list[Component | None]:
         for place in range(len(titles))
     }
     heading = {"xref": "paper", "yref": "paper", "y": 1, "yanchor": "bottom", "xanchor": "center", "showarrow": False}
+    key = {"0%": theme.loss[0], "100% of a class": theme.loss[-1], "worse": theme.change[-1], "better": theme.change[0]}
     figure = graph(
         "confusion",
         theme,
@@ -81,16 +82,12 @@ def draw(scene: Scene) -> list[Component | None]:
             for place, title in enumerate(titles)
         ],
         shapes=_outlines(scene, tables, min(CHOSEN, len(titles) - 1)),
-        margin={"l": 8, "r": 8, "t": 20, "b": 8},
+        key=key,
         hoverdistance=-1,
         **layout,
     )
-    key = caption(
-        "Percent of each true class; change in percentage points",
-        [swatch(theme.change[-1]), "worse"],
-        [swatch(theme.change[0]), "better"],
-    )
-    return [figure, html.Div([key, _steps(scene)], className="tools")]
+    steps = stepper("stage", scene.stages_on_offer, scene.stages.index(scene.stage or 0))
+    return [figure, html.Div([caption(*swatches(key), "Change is in percentage points"), steps], className="tools")]
 
 
 def _matrix(scene: Scene, tables: Tables, place: int, title: str) -> list[Trace]:
@@ -108,10 +105,10 @@ def _matrix(scene: Scene, tables: Tables, place: int, title: str) -> list[Trace]
     else:
         cells |= {"z": (100 * share).round(2), "zmin": 0, "zmax": 100, "colorscale": scale(theme.loss)}
         cells["meta"] = {"z": "Share of the true class (%)"}
-    if len(tables.columns) <= MAX_WRITTEN and len(tables.rows) <= 2 * MAX_WRITTEN:
+    if len(tables.columns) <= MAX_WRITTEN or scene.selection.panel == VIEW.key:
         form = "+z.0f" if place == CHANGE else ".0f"
         written = [[number(100 * value, form) if abs(value) > 0.005 else "0" for value in row] for row in share]
-        cells |= {"text": written, "texttemplate": "%{text}", "textfont": {"size": 11}}
+        cells |= {"text": written, "texttemplate": "%{text}", "textfont": {"size": 10}}
     # Unseen marks take the pointer, since a click on a heat map does not tell which of the three it was.
     rows, columns = np.indices(share.shape).reshape(2, -1)
     texts = (
@@ -134,15 +131,6 @@ def _outlines(scene: Scene, tables: Tables, place: int) -> list[dict[str, Any]]:
     path = "".join(f"M{x - 0.5},{y - 0.5}H{x + 0.5}V{y + 0.5}H{x - 0.5}Z" for y, x in np.argwhere(held).tolist())
     line = {"color": scene.theme.accent, "width": 1.5}
     return [{"type": "path", "xref": "x2" if place else "x", "path": path, "line": line}] if path else []
-
-
-def _steps(scene: Scene) -> Component:
-    names, place = scene.stages_on_offer, scene.stages.index(scene.stage or 0)
-    back = choice("‹", {"stage": names[max(0, place - 1)]}, title="Previous stage", disabled=place == 0)
-    last = place == len(names) - 1
-    return html.Span(
-        [back, choice("›", {"stage": names[place + (not last)]}, title="Next stage", disabled=last)], className="pager"
-    )
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:

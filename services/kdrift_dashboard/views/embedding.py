@@ -7,19 +7,19 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
-from kdrift_dashboard.figures import FADED, Trace, graph, hover, plain
+from kdrift_dashboard.figures import FADED, Trace, csv_column, graph, hover, plain
 from kdrift_dashboard.following import cluster_name, top_filters
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgotten_samples
 from kdrift_dashboard.theme import scale, translucent
 from kdrift_dashboard.view import Changes, Point, View
-from kdrift_dashboard.widgets import caption, class_chips, filter_tag, toggle
+from kdrift_dashboard.widgets import caption, class_chips, class_key, filter_tag, toggle
 from kdrift_dashboard.wording import count, number
 
 FILTERS_NAMED = 3
 """Of a cluster that is not chosen."""
-MAX_SVG_DOTS = 1500
-"""More are painted on a canvas by assets/dots.js."""
+MAX_TOOLTIPS = 1500
+"""More dots get shorter ones."""
 
 
 def draw(scene: Scene) -> list[Component | None]:
@@ -32,6 +32,7 @@ def draw(scene: Scene) -> list[Component | None]:
         [_dots(scene, saliency)],
         (scene.selection.run, scene.task, scene.stage),
         ("lasso2d", "zoom2d", "pan2d", "resetScale2d"),
+        key=class_key(scene),
         xaxis={"visible": False},
         yaxis={"visible": False},
         dragmode="lasso",
@@ -57,17 +58,29 @@ def _dots(scene: Scene, saliency: Result) -> Trace:
         "cmax": len(labels),
         "opacity": 0.9 if chosen.all() else np.where(chosen, 0.9, FADED),
         "size": float(np.clip(110 / np.sqrt(len(sample)), 3, 9)),
-        "line": {"width": 0.5 if len(sample) < 1000 else 0, "color": scene.theme.panel},
     }
     x, y = saliency["embedding"].astype(float).T
-    dots = {"name": "samples", "x": x, "y": y, "customdata": sample, "mode": "markers", "marker": marker}
-    if len(sample) <= MAX_SVG_DOTS:
+    taken, which = np.unique(saliency["predicted"], return_inverse=True)
+    columns = {
+        "Cluster": csv_column(map(cluster_name, range(len(saliency["cluster_filters"]))), saliency["cluster"]),
+        "True class": csv_column(map(names.__getitem__, labels), colour),
+        "Predicted as": csv_column(map(names.__getitem__, taken), which),
+    }
+    meta = {"canvas": True, "customdata": "Sample", "columns": columns}
+    dots = {
+        "name": "samples",
+        "meta": meta,
+        "x": x,
+        "y": y,
+        "customdata": sample,
+        "mode": "markers",
+        "marker": marker,
+    }
+    if len(sample) <= MAX_TOOLTIPS:
         facts = zip(sample, saliency["cluster"], label, saliency["predicted"], strict=True)
         texts = (f"Sample {n}, cluster {cluster_name(c)}\n{names[true]} → {names[now]}" for n, c, true, now in facts)
         return dots | hover(*texts)
-    taken, which = np.unique(saliency["predicted"], return_inverse=True)
     return dots | {
-        "meta": "dots",
         "x": x.round(2),
         "y": y.round(2),
         "hovertext": np.array([plain(names[now]) for now in taken], object)[which].tolist(),

@@ -5,11 +5,12 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.filters import layer_sizes
+from kdrift_dashboard.filter_columns import FilterColumns
 from kdrift_dashboard.images import picture_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import information_kept, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View
-from kdrift_dashboard.widgets import swatch
+from kdrift_dashboard.widgets import choice, stepper, swatch
 from kdrift_dashboard.wording import number
 
 
@@ -23,7 +24,20 @@ def instead(scene: Scene) -> Component | None:
         return state
     if information_kept(scene):
         return notice("good", "No filter to inspect", f"Each tells as much about {scene.selection.task} as it did.")
-    return notice("empty", "No filter chosen", "Click a cell of the heat map.")
+    return notice("empty", "No filter chosen", "Click a cell of the heat map.", _worst(scene))
+
+
+def _worst(scene: Scene) -> Component | None:
+    """The way to the filter that has lost the most, in the chosen layer if there is one."""
+    if (result := scene.optional("information")) is None:
+        return None
+    lost = np.nan_to_num(result["delta"][scene.stage], nan=-np.inf)
+    if scene.selection.layer in result["layers"]:
+        lost[result["filter_layer"] != result["layers"].index(scene.selection.layer)] = -np.inf
+    if not lost[index := lost.argmax()] > 0:
+        return None
+    changes = {"layer": result["layers"][result["filter_layer"][index]], "filter": int(result["filter_channel"][index])}
+    return choice("Take the one that lost the most", changes)
 
 
 def _moments(scene: Scene) -> dict[str, Scene]:
@@ -39,12 +53,16 @@ def asks(scene: Scene) -> list[tuple[str, Scene]]:
 
 def draw(scene: Scene) -> list[Component | None]:
     """The two sets of samples, the strongest first."""
-    name = f"Filter {scene.selection.filter} of {scene.selection.layer}"
+    layer, channel = scene.selection.layer or "", scene.selection.filter or 0
+    name, sized = f"Filter {channel} of {layer}", scene.optional("excitation") or scene.optional("information")
+    channels = range(layer_sizes(sized).get(layer, 0) if sized else 0)
+    span = FilterColumns(scene, len(channels)).span
     parts: list[Component | None] = []
     for title, moment in _moments(scene).items():
         parts += [html.H3(f"{title}, at {moment.selection.stage}", className="moment"), _samples(moment)]
+    heading = html.Div(name, className="filter-name", title=name)
     return [
-        html.Div(name, className="filter-name", title=name),
+        html.Div([heading, stepper("filter", channels, channel, span=span)], className="tools"),
         html.Div(parts, className="scroll"),
         job_notice(scene, "pictures", "Pictures"),
     ]
@@ -83,7 +101,7 @@ VIEW = View(
     needs=("label_drift",),
     asks=asks,
     watches=lambda scene: [scene.job("information")],
-    follows=("layer", "filter"),
+    follows=("layer", "filter", "span"),
     about="stage",
     instead=instead,
 )

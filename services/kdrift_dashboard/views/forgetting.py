@@ -3,7 +3,19 @@
 import numpy as np
 from dash.development.base_component import Component
 
-from kdrift_dashboard.figures import MANY, Trace, axis, colour_bar, graph, hover, level, named_cells, named_ticks, ring
+from kdrift_dashboard.figures import (
+    MANY,
+    Trace,
+    axis,
+    colour_bar,
+    csv_column,
+    graph,
+    hover,
+    level,
+    named_cells,
+    named_ticks,
+    ring,
+)
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgetting_yet, notice
 from kdrift_dashboard.theme import scale
@@ -76,7 +88,7 @@ def _dot_plot(scene: Scene, lost: np.ndarray) -> Component:
         theme,
         traces,
         scene.selection.run,
-        xaxis=axis(theme, range=[-0.5, len(scene.ended) - 0.5], **named_ticks(scene.ended, 10)),
+        xaxis=axis(theme, heading="Task", range=[-0.5, len(scene.ended) - 0.5], **named_ticks(scene.ended, 10)),
         yaxis=axis(theme, "Accuracy lost (pp)", zeroline=True, fixedrange=True, autorangeoptions=extent),
     )
 
@@ -102,6 +114,7 @@ def _dots(scene: Scene, lost: np.ndarray) -> Trace:
         "line": {"width": 0.5, "color": scene.theme.panel},
     }
     dots = {"name": "dots", "x": tasks, "y": lost[stages, tasks], "mode": "markers", "marker": marker}
+    dots["meta"] = {"columns": {"Stage": csv_column(names, stages)}}
     return dots | {"customdata": np.column_stack([tasks, stages]), "cliponaxis": False} | hover(*texts)
 
 
@@ -115,7 +128,7 @@ VIEW = View(
     key="forgetting",
     letter="A",
     title="Forgetting by stage",
-    hint="A dot or cell is a task's loss at one stage; dots of the last stage are joined.",
+    hint="Each mark is the accuracy that a task has lost at one stage.",
     usage="Click one.",
     draw=draw,
     size=(5, 300),

@@ -8,12 +8,12 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_core.schemas import Job
-from kdrift_dashboard.following import followed, on_show, predicted_name
+from kdrift_dashboard.following import followed, mistake, on_show
 from kdrift_dashboard.images import map_url, picture_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View
-from kdrift_dashboard.widgets import choice, pager, swatch, toggle
+from kdrift_dashboard.widgets import choice, pager, toggle
 from kdrift_dashboard.wording import count
 
 PAGE_SIZE = 24
@@ -83,14 +83,9 @@ def _card(scene: Scene, sample: int, maps: Result | None, page: int) -> Componen
             if len(found)
             else html.Span("no map", className="no-map", title=why)
         )
-    lines = []
-    for role, label in (("true", drift["label"][sample]), ("pred.", drift["predicted"][scene.stage, sample])):
-        name, colour = predicted_name(scene, label), scene.class_colour(label) if label >= 0 else scene.theme.missing
-        lines.append(html.Div([html.Span(role, className="role"), swatch(colour), name]))
-    legend = html.Figcaption([html.Div(f"#{sample}", className="muted"), *lines])
-    chosen, mistake = sample == scene.selection.sample, " → ".join(line.children[-1] for line in lines)
+    (legend, words), chosen = mistake(scene, sample), sample == scene.selection.sample
     changes = {"sample": None if chosen else sample, "page": page if page > 1 else None}
-    follow = toggle("", changes, "follow", chosen, title=f"Follow sample {sample}: {mistake}")
+    follow = toggle("", changes, "follow", chosen, title=f"Follow sample {sample}: {words}")
     return html.Figure([*parts, legend, follow], className="card", key=str(sample))
 
 
@@ -98,7 +93,7 @@ VIEW = View(
     key="gallery",
     letter="E",
     title="Images and maps",
-    hint="Maps mark pixels tied to the upset filters, smoothed and clipped: a hint, not a cause.",
+    hint="True class → prediction. Maps mark pixels tied to the upset filters: a hint, not a cause.",
     draw=draw,
     size=(6, 420),
     needs=("label_drift",),

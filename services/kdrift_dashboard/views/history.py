@@ -13,7 +13,7 @@ from kdrift_dashboard.images import picture_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, job_notice
 from kdrift_dashboard.view import Changes, Point, View
-from kdrift_dashboard.widgets import caption, choice, facts, swatch
+from kdrift_dashboard.widgets import caption, choice, facts, swatches
 from kdrift_dashboard.wording import percent
 
 MAX_TICKS = 7
@@ -55,7 +55,8 @@ def draw(scene: Scene) -> list[Component | None]:
         theme,
         [shared | trace for trace in (path, *_probabilities(scene, confidence, stages, sample, size - 3))],
         (scene.selection.run, scene.task),
-        xaxis=axis(theme, range=[stages[0] - 0.5, stages[-1] + 0.5], showgrid=False, **fixed, **ticks)
+        key=_key(scene, confidence),
+        xaxis=axis(theme, heading="Stage", range=[stages[0] - 0.5, stages[-1] + 0.5], showgrid=False, **fixed, **ticks)
         | {"anchor": "y2" if confidence else "y"},
         yaxis=axis(theme, "Predicted as", domain=[0.5 if confidence else 0, 1], range=[len(rows) - 0.5, -0.5], **fixed)
         | named_ticks([name for name, _ in rows], MAX_TICKS, 18),
@@ -106,13 +107,16 @@ def _portrait(scene: Scene, sample: int) -> Component:
     return html.Div([picture, facts(lines), release], className="scroll portrait")
 
 
+def _key(scene: Scene, confidence: Result | None) -> dict[str, str]:
+    theme = scene.theme
+    lines = {"true class": theme.accent, "predicted class": theme.missing} if confidence else {}
+    return {"right": theme.good, "wrong": theme.harm} | lines
+
+
 def _footer(scene: Scene, confidence: Result | None) -> Component | None:
     if confidence is None and scene.job("confidence"):
         return job_notice(scene, "confidence", "Confidence")
-    theme = scene.theme
-    colours = {"right": theme.good, "wrong": theme.harm}
-    colours |= {"true class": theme.accent, "predicted class": theme.missing} if confidence else {}
-    key = caption(*([swatch(colour), text] for text, colour in colours.items()))
+    key = caption(*swatches(_key(scene, confidence)))
     more = None if confidence else html.Span(compute(scene, "Show confidence", "confidence"), className="pager")
     return html.Div([key, more], className="tools")
 

@@ -77,14 +77,15 @@ def _boxes(scene: Scene, changes: dict[str, np.ndarray], layer: str) -> Componen
     spread = np.array([_quartiles(values) for values in changes.values()])
     traces: list[Trace] = []
     width = min(0.45, 0.05 * len(names))
-    for colour, wanted in ((theme.harm, spread[:, 2] > 0), (theme.gain, spread[:, 2] <= 0)):
+    key = {"median lost": theme.harm, "median gained": theme.gain}
+    for (series, colour), wanted in zip(key.items(), (spread[:, 2] > 0, spread[:, 2] <= 0), strict=True):
         box = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), spread[wanted].T, strict=True))
         style = {
             "line": {"color": colour, "width": 1.2},
             "fillcolor": translucent(colour, 0.2),
             "width": width,
         }
-        traces.append(box | style | {"type": "box", "x": np.flatnonzero(wanted), "hoverinfo": "skip"})
+        traces.append(box | style | {"type": "box", "name": series, "x": np.flatnonzero(wanted), "hoverinfo": "skip"})
     texts = (
         f"{name}\nMedian {number(median)} bits\nQuartiles {number(low)} to {number(high)}"
         for name, (_, low, median, high, _) in zip(names, spread, strict=True)
@@ -92,7 +93,9 @@ def _boxes(scene: Scene, changes: dict[str, np.ndarray], layer: str) -> Componen
     # Unseen columns take the pointer, so that a flat box is as easy to click as a tall one.
     places = np.arange(len(names))
     columns = {"type": "bar", "name": "layers", "x": places, "y": np.ones(len(names)), "customdata": places}
-    traces.append(columns | {"yaxis": "y2", "width": 1, "marker": {"opacity": 0}} | hover(*texts))
+    traces.append(
+        columns | {"yaxis": "y2", "meta": {"csv": False}, "width": 1, "marker": {"opacity": 0}} | hover(*texts)
+    )
     lit = sorted({names.index(name) for name, _ in lit_filters(scene) if name in changes})
     traces += [lit_marks(scene, lit, [0.97] * len(lit), yaxis="y2")] if lit else []
     band = {"type": "rect", "x0": names.index(layer) - 0.5, "x1": names.index(layer) + 0.5, "y0": 0, "y1": 1}
@@ -101,7 +104,8 @@ def _boxes(scene: Scene, changes: dict[str, np.ndarray], layer: str) -> Componen
         theme,
         traces,
         (scene.selection.run, scene.task),
-        xaxis=axis(theme, range=[-0.5, len(names) - 0.5], showgrid=False, autotickangles=[0, -25])
+        key=key,
+        xaxis=axis(theme, heading="Layer", range=[-0.5, len(names) - 0.5], showgrid=False, autotickangles=[0, -25])
         | named_ticks(names, 26, 24),
         yaxis=axis(theme, "Lost (bits)", zeroline=True, fixedrange=True),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
@@ -125,7 +129,8 @@ VIEW = View(
     key="information",
     letter="F",
     title="Information drift",
-    hint="What filters have lost about the task's labels. A box spans a layer's stages in sight: click one.",
+    hint="What filters have lost about the task's labels. A box spans a layer's stages in sight; red is a median loss.",
+    usage="Click one.",
     draw=draw,
     size=(9, 580),
     needs=("information",),

@@ -8,7 +8,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_dashboard.class_rows import Row, class_rows, row_of
-from kdrift_dashboard.figures import FADED, Trace, axis, graph, hover, named_ticks, plain, stage_band
+from kdrift_dashboard.figures import FADED, Trace, axis, csv_column, graph, hover, level, named_ticks, plain, stage_band
 from kdrift_dashboard.flows import NODE_WIDTH, Flow, Sankey
 from kdrift_dashboard.following import UNSEEN, followed, of_chosen_classes
 from kdrift_dashboard.scene import Scene
@@ -16,7 +16,7 @@ from kdrift_dashboard.stage_window import StageWindow
 from kdrift_dashboard.states import no_later_stage, notice
 from kdrift_dashboard.theme import translucent
 from kdrift_dashboard.view import Changes, Point, View
-from kdrift_dashboard.widgets import caption, class_chips
+from kdrift_dashboard.widgets import caption, class_chips, class_key
 from kdrift_dashboard.wording import count, shorten
 
 MAX_FLOWS = 400
@@ -57,18 +57,24 @@ def draw(scene: Scene) -> list[Component | None]:
     names = [scene.stage_names[stage] for stage in paths.stages]
     bands = stage_band(theme, paths.stages.index(scene.stage) if scene.stage in paths.stages else None)
     bars, fixed = _bars(scene, paths), {"fixedrange": True, "showgrid": False}
-    route = _route(scene, paths, sankey)
+    route, skipped = _route(scene, paths, sankey), paths.stages[1] - paths.stages[0] - 1
     figure = graph(
         "labels",
         theme,
-        [bars, _flow_tips(scene, paths, flows, sankey.height / LANES), _nodes(scene, paths, sankey)],
+        [
+            bars,
+            _flow_tips(scene, paths, flows, sankey.height / LANES),
+            _nodes(scene, paths, sankey),
+            _table(scene, paths, sankey),
+        ],
         (scene.selection.run, scene.task),
-        xaxis=axis(theme, range=[-0.4, len(names) - 0.6], **fixed, **named_ticks(names, length=10)),
+        key=class_key(scene),
+        xaxis=axis(theme, heading="Stage", range=[-0.4, len(names) - 0.6], **fixed, **named_ticks(names, length=10)),
         yaxis=axis(theme, "Predicted as", domain=[0, 0.78], range=[sankey.height, 0], **fixed)
         | {"tickvals": sankey.centres, "ticktext": [plain(shorten(name, 22)) for name, _ in paths.rows]},
         yaxis2=axis(theme, "Forgotten", domain=[0.81, 1], range=[0, 1.4 * max(1, *bars["y"])], **fixed)
         | {"zeroline": True, "showticklabels": False},
-        shapes=[*bands, *_ribbons(scene, flows), *route],
+        shapes=[*bands, *_ribbons(scene, flows), *route, *([level(0.5, theme.text, "y")] if skipped else [])],
         barmode="overlay",
         hoverdistance=40,
     )
@@ -79,6 +85,7 @@ def draw(scene: Scene) -> list[Component | None]:
         caption(
             f"{len(paths.sample):,} of {count(len(drift['label']), 'test sample')} forgotten at some stage",
             "Flows are coloured by true class",
+            f"The dashes stand for {count(skipped, 'stage')}" if skipped else None,
             f"The line is #{scene.selection.sample}" if route else None,
             f"{count(thin, 'thin flow')} left out" if thin else None,
         ),
@@ -153,7 +160,24 @@ def _flow_tips(scene: Scene, paths: Paths, flows: list[Flow], spacing: float) ->
     x, y = np.array([spot for _, spot in marked]).round(2).T
     custom = [[flow.column + 1, flow.target, flow.source, flow.kind // 2] for flow, _ in marked]
     tips = {"name": "flow tips", "x": x, "y": y, "mode": "markers", "marker": UNSEEN, "customdata": custom}
-    return tips | hover(*texts)
+    return tips | {"meta": {"csv": False}} | hover(*texts)
+
+
+def _table(scene: Scene, paths: Paths, sankey: Sankey) -> Trace:
+    """Every flow, for the CSV file alone."""
+    column, source, target, kind, size = np.array([flow[:5] for flow in sankey.flows]).T
+    stages, rows = [scene.stage_names[stage] for stage in paths.stages], [name for name, _ in paths.rows]
+    labels, true = np.unique(kind // 2, return_inverse=True)
+    columns = {
+        "From stage": csv_column(stages, column),
+        "Stage": csv_column(stages[1:], column),
+        "True class": csv_column(map(scene.class_names.__getitem__, labels), true),
+        "From class": csv_column(rows, source),
+        "To class": csv_column(rows, target),
+        "Selected": csv_column(("yes", "no"), kind % 2),
+        "Samples": {"places": size},
+    }
+    return {"name": "flows", "visible": False, "meta": {"columns": columns}}
 
 
 def _nodes(scene: Scene, paths: Paths, sankey: Sankey) -> Trace:
@@ -170,6 +194,7 @@ def _nodes(scene: Scene, paths: Paths, sankey: Sankey) -> Trace:
     return {
         "type": "bar",
         "name": "nodes",
+        "meta": {"csv": False},
         "x": columns,
         "base": sankey.tops[columns, rows],
         "y": sankey.sizes[columns, rows],

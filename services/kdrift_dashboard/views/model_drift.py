@@ -17,6 +17,9 @@ from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, sends
 from kdrift_dashboard.wording import count, number, percent
 
+SHOWN = 5e-4
+"""Less is 0.000 in the table."""
+
 
 def draw(scene: Scene) -> list[Component | None]:
     """A plane is drawn as contours, a line as a curve, and a point as the checkpoints' losses alone."""
@@ -27,7 +30,7 @@ def draw(scene: Scene) -> list[Component | None]:
         loss = number(drift["true_loss"][1, -1])
         counted = f"No weight that {scene.selection.task} uses has moved: its test loss stays at {loss}."
         return [unchanged("No drift", counted)]
-    layout: dict[str, Any] = {"annotations": [], "margin": {"l": 8, "r": 8, "t": 22, "b": 8}}
+    layout: dict[str, Any] = {"annotations": []}
     for place, split in enumerate(splits):
         suffix, width = str(place + 1) if place else "", 1 / len(splits)
         domain = [place * (width + 0.01), 1 - (len(splits) - 1 - place) * (width + 0.01)]
@@ -51,11 +54,12 @@ def draw(scene: Scene) -> list[Component | None]:
 
 
 def _table(scene: Scene, drift: Result, splits: list[int]) -> Component:
-    columns = {"Distance": drift["distance"], "Off plane": drift["off_plane"]}
+    apart = (np.abs(drift["true_loss"] - drift["plane_loss"]) > SHOWN).any() or (drift["off_plane"] > SHOWN).any()
+    columns = {"Distance": drift["distance"]} | ({"Off plane": drift["off_plane"]} if apart else {})
     for split in splits:
-        columns[f"{SPLITS[split]} true"] = drift["true_loss"][split]
-        columns[f"{SPLITS[split]} plane"] = drift["plane_loss"][split]
-    if (np.abs(drift["new_classes"][1]) > 1e-6).any():
+        for kind, losses in ({"true": "true_loss", "plane": "plane_loss"} if apart else {"loss": "true_loss"}).items():
+            columns[f"{SPLITS[split]} {kind}"] = drift[losses][split]
+    if (np.abs(drift["new_classes"][1]) > SHOWN).any():
         columns[admitted(scene.manifest).capitalize()] = drift["new_classes"][1]
     listed = scene.stages if len(scene.stages) <= MANY else (scene.stages[0], *StageWindow(scene).stages)
     rows = [
@@ -99,7 +103,7 @@ VIEW = View(
     key="model",
     letter="C",
     title="Model drift",
-    hint="The star is the task's own stage. A path across the contours is forgetting; along them, it is not.",
+    hint="The star is the task's own stage. A path up the loss is forgetting; along a contour, it is not.",
     draw=draw,
     size=(6, 470),
     needs=("model_drift",),

@@ -13,7 +13,7 @@ from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import accuracy_kept, nothing_to_compare, notice
 from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.view import View
-from kdrift_dashboard.widgets import caption, swatch
+from kdrift_dashboard.widgets import caption, swatches
 from kdrift_dashboard.wording import number, percent, points
 
 YARDSTICKS = ("before", "given_task_before", "probe_before", "probe_random")
@@ -37,12 +37,17 @@ def draw(scene: Scene) -> list[Component | None]:
         figures.append(titled("Blocks reset to the task's own stage", _resets(theme, recovery, revision), 1.15))
     if recovery["layers"]:
         figures.append(titled("How alike each layer's outputs stayed", _alignment(theme, recovery, revision)))
-    key = [[swatch(colour), f"{name} {percent(recovery[name])}"] for name, colour in _levels(theme).items()]
-    return [html.Div(figures, className="columns"), caption("Dashed lines:", *key, *recovery["notes"])]
+    key = swatches(_key(theme, recovery))
+    given = "The probes and chance are given the task" if scene.manifest.scenario == "class" else None
+    return [html.Div(figures, className="columns"), caption("Dashed lines:", *key, given, *recovery["notes"])]
 
 
 def _levels(theme: Theme) -> dict[str, str]:
     return {"before": theme.text, "after": theme.harm, "chance": theme.missing}
+
+
+def _key(theme: Theme, recovery: Result) -> dict[str, str]:
+    return {f"{name} {percent(recovery[name])}": colour for name, colour in _levels(theme).items()}
 
 
 def _span(*accuracies: Any) -> list[float]:
@@ -62,16 +67,18 @@ def _interventions(theme: Theme, recovery: Result, revision: object) -> Componen
         traces.append(dots | {"marker": {"size": 8, "color": colour}} | hover(*(_tip(recovery, row) for row in own)))
     # Plotly draws the axis that lists the values only if a trace uses it.
     traces.append({"x": [], "y": [], "yaxis": "y2"})
+    titles = [INTERVENTIONS[name] for name in names]
     side = {"range": [len(names) - 0.5, -0.5], "tickvals": rows, "fixedrange": True, "tickfont": {"color": theme.text}}
     return graph(
         "interventions",
         theme,
         traces,
         revision,
+        key=_key(theme, recovery),
         xaxis=axis(
             theme, "Test accuracy (%)", range=_span(interval, recovery["chance"]), showgrid=False, fixedrange=True
         ),
-        yaxis=axis(theme, ticktext=[INTERVENTIONS[name] for name in names], **side),
+        yaxis=axis(theme, heading="Intervention", ticktext=titles, names=titles, **side),
         yaxis2=axis(
             theme, ticktext=[percent(value) for value in accuracy], side="right", overlaying="y", showgrid=False, **side
         ),
@@ -104,6 +111,7 @@ def _resets(theme: Theme, recovery: Result, revision: object) -> Component:
         theme,
         traces,
         revision,
+        key=_key(theme, recovery),
         xaxis=_depth(theme, blocks),
         yaxis=axis(theme, "Test accuracy (%)", range=span, fixedrange=True),
         shapes=[level(100 * recovery[name], colour) for name, colour in _levels(theme).items()],
@@ -123,7 +131,7 @@ def _alignment(theme: Theme, recovery: Result, revision: object) -> Component:
 
 def _depth(theme: Theme, names: list[str]) -> dict[str, Any]:
     across = axis(theme, range=[-0.5, len(names) - 0.5], showgrid=False, fixedrange=True, autotickangles=[0, -30])
-    return across | named_ticks(names, 7, 20) | {"ticklabeloverflow": "allow"}
+    return across | named_ticks(names, 7, 20) | {"ticklabeloverflow": "allow", "heading": "Layers"}
 
 
 VIEW = View(

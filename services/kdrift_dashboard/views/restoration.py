@@ -6,6 +6,7 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results import Result
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, plain, titled
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import accuracy_kept, nothing_to_compare, notice
@@ -24,6 +25,8 @@ RANKINGS = {
 """Each one's title, dash and symbol."""
 MAX_LINES = 10
 COSTLIEST = 4
+DASHES = ("solid", "12px,3px", "6px,3px", "2px,2px", "8px,2px,2px,2px")
+"""Among many tasks, colours come round."""
 
 
 def instead(scene: Scene) -> Component | None:
@@ -68,15 +71,16 @@ def _tasks(scene: Scene) -> list[Trace]:
     """Of many tasks, the chosen one and those that restoring costs the most have a line; the rest are dots."""
     blame = scene.result("blame")
     curves, tasks = blame["restoration"][0], np.arange(blame["restoration"].shape[2])
-    named = tasks
+    named, dashes = tasks, ("solid",) * len(tasks)
     if len(tasks) > MAX_LINES:
         costly = np.argsort(curves[-1] - curves[0], kind="stable")
         named = np.array([scene.task, *costly[costly != scene.task][:COSTLIEST]])
+        dashes = DASHES
     traces = [
         _curve(scene, scene.manifest.tasks[task].name, 0, task)
-        | {"line": {"color": scene.task_colour(task), "width": 2.5 if task == scene.task else 1.3}}
+        | {"line": {"color": scene.task_colour(task), "width": 2.5 if task == scene.task else 1.3, "dash": dash}}
         | {"customdata": [task] * len(curves)}
-        for task in named.tolist()
+        for task, dash in zip(named.tolist(), dashes, strict=False)
     ]
     if others := [
         _curve(scene, scene.manifest.tasks[task].name, 0, task) for task in np.setdiff1d(tasks, named).tolist()
@@ -93,12 +97,17 @@ def _curve(scene: Scene, name: str, ranking: int, task: int) -> Trace:
     accuracy = blame["restoration"][ranking, :, task]
     counts = blame["counts"] if ranking else blame["reranked"].sum(axis=1)
     texts = (f"{name}\n{percent(a)} with {count(n, 'filter')} restored" for a, n in zip(accuracy, counts, strict=True))
-    line = {"name": plain(shorten(name, 18)), "x": 100 * blame["fractions"], "y": 100 * accuracy}
+    line = {"name": plain(shorten(name, 18)), "x": _shares(blame), "y": 100 * accuracy}
     return line | {"mode": "lines+markers", "cliponaxis": False} | hover(*texts)
 
 
+def _shares(blame: Result) -> np.ndarray:
+    """In percent. Counts are rounded up, so in a small network these are well above the `fractions` asked for."""
+    return (100 * blame["counts"] / max(1, np.isfinite(blame["blame"]).sum())).round(1)
+
+
 def _graph(scene: Scene, name: str, traces: list[Trace], include: float, **layout: Any) -> Component:
-    theme, ticks = scene.theme, 100 * scene.result("blame")["fractions"]
+    theme, ticks = scene.theme, np.unique(_shares(scene.result("blame")))
     return graph(
         name,
         theme,

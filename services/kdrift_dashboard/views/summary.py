@@ -39,7 +39,7 @@ def _written(name: str, value: float) -> str:
 
 
 def _headlines(scene: Scene, performance: Result) -> Component:
-    numbers = [("Mean accuracy", percent(performance["final_accuracy"]), "")]
+    numbers = [(METRICS["final_accuracy"].title, percent(performance["final_accuracy"]), "")]
     if scene.manifest.scenario == "class" and scene.ended:
         given = performance["accuracy_given_task"][scene.manifest.task_ends[-1], : len(scene.ended)]
         numbers.append(("Given the task", percent(float(np.mean(given))), ""))

@@ -9,7 +9,7 @@ from kdrift_dashboard.figures import accuracy_axis, accuracy_line, axis, graph, 
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.view import Changes, Point, View
-from kdrift_dashboard.widgets import caption, class_chips, swatch, toggle
+from kdrift_dashboard.widgets import caption, class_chips, swatches, toggle
 
 
 def draw(scene: Scene) -> list[Component | None]:
@@ -51,16 +51,19 @@ def _accuracy(scene: Scene, performance: Result) -> list[Component | None]:
     if scene.stage is not None and np.isfinite(accuracy[scene.stage]):
         traces.append(ring(theme, scene.stage, 100 * accuracy[scene.stage], 14))
     span = [-0.4, len(accuracy) - 0.6]
+    key = {trace["name"]: trace["line"]["color"] for trace in traces if both and "line" in trace}
     figure = graph(
         "accuracy",
         theme,
         traces,
         (scene.selection.run, scene.task),
-        xaxis=axis(theme, range=span, showgrid=False, fixedrange=True, **named_ticks(scene.stage_names, 6, 8)),
+        key=key,
+        xaxis=axis(
+            theme, heading="Stage", range=span, showgrid=False, fixedrange=True, **named_ticks(scene.stage_names, 6, 8)
+        ),
         yaxis=accuracy_axis(theme),
     )
-    key = caption(*([swatch(trace["line"]["color"]), trace["name"]] for trace in traces if "line" in trace))
-    return [figure, key if both else None]
+    return [figure, caption(*swatches(key)) if key else None]
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
