@@ -210,6 +210,7 @@ X, Y = task_data(0, 20)
         ({"test": (X, Y), "train": None, "class_names": ["cat"]}, "one name for each class"),
         ({"test": (X, Y * 5), "train": None}, "column order"),
         ({"test": (X[:, :2], Y), "train": None}, "The model fails on the test inputs of T1"),
+        ({"test": (X.to(torch.uint8), Y), "train": None}, "as the model takes them, after their transforms"),
     ],
 )
 def test_wrong_calls_name_their_remedy(tmp_path, arguments, message):

@@ -139,7 +139,8 @@ class StageWriter:
             except Exception as error:
                 raise UsageError(
                     f"The model fails on the test inputs of {self.manifest.tasks[task].name} ({error!r}). "
-                    "If it needs more than `model(x)`, give `forward=lambda model, x, task: ...`."
+                    "Give the inputs as the model takes them, after their transforms. If it needs more than "
+                    "`model(x)`, give `forward=lambda model, x, task: ...`, with all three arguments."
                 ) from error
             return output_logits(output, self.manifest.scenario, task, samples, len(self._allowed(task)))
 
