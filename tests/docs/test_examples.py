@@ -4,8 +4,9 @@ import json
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -15,8 +16,10 @@ from torch.utils.data import DataLoader, TensorDataset, default_collate
 from typer.testing import CliRunner
 
 from kdrift_cli.main import app
-from kdrift_core import Recorder, open_run
+from kdrift_core import Recorder, analyze, open_run
+from kdrift_core.catalog import ANALYSES, Spec
 from kdrift_core.run.folder import RunFolder
+from kdrift_train.registry import METHODS
 from tests.cli.command import User
 from tests.support.runs import TinyNet, fit, record_tiny, task_data
 
@@ -129,6 +132,29 @@ def test_a_python_example_runs(server, page, block):
     runs = [open_run(manifest.parent) for manifest in Path().glob("runs/*/manifest.json")]
     assert all(run.manifest.task_ends for run in runs)
     assert runs or names.keys() - given - {"__builtins__"} or "load_state_dict" in block
+
+
+def example_file(name):
+    (block,) = (block for _, block in blocks("python") if block.startswith(f"# {name}.py"))
+    module = ModuleType(name)
+    exec(block, vars(module))
+    return module
+
+
+def test_the_example_of_an_analysis_needs_only_its_entry(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "kdrift_core.analyses.margin", example_file("margin"))
+    monkeypatch.setitem(ANALYSES, "margin", Spec("later pair", planned="when needed"))
+    run = open_run(server.run)
+    found, drift = analyze(run, "margin", "T1", "M2"), analyze(run, "label_drift", "T1")
+    right = drift["predicted"][1] == run.test(0).labels
+    assert (found["margin"] > 0).tolist() == right[found["sample"]].tolist()
+
+
+def test_the_example_of_a_method_needs_only_its_entry(monkeypatch):
+    monkeypatch.setitem(METHODS, "smoothing", example_file("smoothing").Smoothing)
+    line = "train smoothing -o smoothing=0.2 --benchmark split-mnist-5k --tasks 1 --epochs 1 --out run"
+    assert CliRunner().invoke(app, line.split(), catch_exceptions=False).exit_code == 0
+    assert open_run("run").manifest.config["smoothing"] == 0.2
 
 
 COMMANDS = [(page, lines) for page, block in blocks("sh") if (lines := re.findall("^kdrift (.*)", block, re.M))]
