@@ -50,7 +50,7 @@ def collect(
 
     Workers do this every hour.
     """
-    from kdrift_store import collection
+    from kdrift_store import collection, pins
     from kdrift_store.blobs import KINDS
 
     with open_store() as store:
@@ -64,7 +64,7 @@ def collect(
     if found.paused:
         say("A backup or a restore is running, so the rest waits until it ends.")
     else:
-        say(f"What an upload has used in the last {collection.PIN_SECONDS // 3600} hours is spared.")
+        say(f"What an upload has used in the last {pins.PIN_SECONDS // 3600} hours is spared.")
 
 
 def _report(verb: str, index: "Index", as_json: bool) -> None:
