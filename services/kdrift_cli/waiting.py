@@ -13,20 +13,17 @@ if TYPE_CHECKING:
 FAILURES_SHOWN = 10
 
 
-def wait_with_progress(client: "Client", run_ids: Sequence[str]) -> list["RunInfo"]:
-    """Return once none of the runs' jobs is queued or running. Each run has a bar."""
-    runs = [client.run(run_id) for run_id in run_ids]
+def wait_with_progress(client: "Client", run_id: str) -> "RunInfo":
+    """Return once none of the run's jobs is queued or running."""
     with progress_bars() as bars:
-        bar_of = {run.id: bars.add_task("") for run in runs}
+        bar = bars.add_task("", total=None)
 
         def show(run: "RunInfo") -> None:
             done, total = run.jobs.total - run.jobs.active, run.jobs.total
             title = printable(f"{run.name}: {done} of {total} jobs{time_left(run.seconds_left)}")
-            bars.update(bar_of[run.id], completed=done, total=total, description=title)
+            bars.update(bar, completed=done, total=total, description=title)
 
-        for run in runs:
-            show(run)
-        return [client.wait(run.id, show) for run in runs]
+        return client.wait(run_id, show)
 
 
 def report_failures(client: "Client", runs: Sequence["RunInfo"]) -> bool:

@@ -51,7 +51,7 @@ def demo(
         say("All runs are up.")
         if len(ids) > 1:
             say(f"Side by side: {server.url}/?section=compare&runs={','.join(ids)}")
-        if not report_failures(client, wait_with_progress(client, ids)):
+        if not report_failures(client, [wait_with_progress(client, run_id) for run_id in ids]):
             say("All jobs are done.")
         say(f"Still serving at {server.url}, with the data in {home()}. Ctrl-C stops it.")
         server.serve_until_stopped()

@@ -21,7 +21,7 @@ StageName = Annotated[str | None, typer.Option(help="Such as M3.")]
 def wait(run_id: RunId, as_json: AsJson = False) -> None:
     """Wait for a run's jobs. The exit status is 0 only if every one succeeded."""
     with connect() as client:
-        (run,) = wait_with_progress(client, [run_id])
+        run = wait_with_progress(client, run_id)
         if as_json:
             print_json(run_as_json(client, run))
         if report_failures(client, [run]):

@@ -46,7 +46,7 @@ def upload(
                 print(client.link(info.id), flush=True)
             sent.append(info)
         if wait:
-            sent = wait_with_progress(client, [info.id for info in sent])
+            sent = [wait_with_progress(client, info.id) for info in sent]
         for info in sent if as_json else ():
             print_json(run_as_json(client, info))
         if wait and report_failures(client, sent):
