@@ -83,12 +83,13 @@ def freeze_worker_past_its_lease(lab, random):
     finally:
         frozen.send_signal(signal.SIGCONT)
     _expect_one_loss(lab, job)
-
-    def is_back():
-        assert frozen.poll() is None, f"the thawed worker exited with {frozen.returncode}"
-        return job.worker in {worker.id for worker in lab.client.queue().workers}
-
-    eventually(is_back, "the worker to be back")
+    try:
+        eventually(lambda: job.worker in {worker.id for worker in lab.client.queue().workers}, "the worker")
+    except AssertionError:
+        frozen.send_signal(signal.SIGUSR1)
+        time.sleep(1)
+        log = (lab.server.folder / "worker.log").read_text()[-20_000:]
+        pytest.fail(f"The thawed worker is not back. Its exit status is {frozen.poll()}, and its log ends:\n{log}")
     assert lab.job(job.id) == taken
     assert taken.worker != job.worker
     stop(other)

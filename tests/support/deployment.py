@@ -17,7 +17,10 @@ from tests.support.servers import free_port, stop, team_servers, wait_until_up
 
 PROFILES = ("embedded", "team")
 
-_PRELUDE = "import logging; logging.basicConfig(level='INFO'); from kdrift_store.settings import Settings\n"
+_PRELUDE = """
+import faulthandler, logging, signal; from kdrift_store.settings import Settings
+faulthandler.enable(); faulthandler.register(signal.SIGUSR1); logging.basicConfig(level="INFO")
+"""
 _API = """
 import uvicorn; from kdrift_api.app import create_app
 uvicorn.run(create_app(Settings()), host="127.0.0.1", port={port}, access_log=False)
@@ -37,7 +40,7 @@ class Deployment:
     token: str
     settings: Settings
     folder: Path
-    """Holds `api.log` and `worker.log`."""
+    """Holds `api.log` and `worker.log`, to which SIGUSR1 adds the stack of each thread."""
     stack: ExitStack = field(repr=False)
     api: subprocess.Popen | None = None
     worker: subprocess.Popen | None = None
