@@ -11,6 +11,9 @@ from kdrift_core.run.manifest import Manifest
 NAMED_LAYERS = 3
 NO_LOSS = "No forgetting"
 """The title where there is not even a loss to put down to noise."""
+UNSURE = "Too few test samples to tell"
+SMALL_DROP = 0.05
+"""A loss that is put down to noise is good news only if its interval ends below this."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Verdict:
     where: list[str] = field(default_factory=list)
     """Sentences on those layers, and on what restoring filters brings back."""
     advice: str = ""
+    is_good_news: bool = False
+    """Whether the task was learned, and is known to have lost little or nothing."""
 
 
 def worst_stages(manifest: Manifest, performance: Result) -> list[tuple[int, int]]:
@@ -66,11 +71,19 @@ def verdict(
     if after >= before:
         gain = f"It gets {100 * (after - before):.1f} points more of its test set right than when it was learned."
         evidence = [gain if after > before else "It gets exactly as many test samples right as when it was learned."]
-        return Verdict(name, names[stage], before, after, loss, "none", NO_LOSS, evidence)
+        learned = before > _chance(manifest, task)
+        evidence += [] if learned else ["But it never did better than guessing."]
+        return Verdict(name, names[stage], before, after, loss, "none", NO_LOSS, evidence, is_good_news=learned)
     if recovery is None:
         return Verdict(name, names[stage], before, after, loss)
     cause = CAUSES[recovery["cause"]]
-    layers, where = ([], []) if blame is None or recovery["cause"] == "none" else _where(manifest, task, blame)
+    if recovery["cause"] == "none":
+        low, high = recovery["gain_interval"][recovery["interventions"].index("before")]
+        interval = f"95% interval: {100 * low:.1f} to {100 * high:.1f} points"
+        evidence = [f"The test set shows no loss beyond sampling noise ({interval}).", *recovery["notes"]]
+        title = cause.title if (small := bool(high <= SMALL_DROP)) else UNSURE
+        return Verdict(name, names[stage], before, after, loss, "none", title, evidence, is_good_news=small)
+    layers, where = ([], []) if blame is None else _where(manifest, task, blame)
     evidence = [*_evidence(recovery), *recovery["notes"]]
     return Verdict(
         name, names[stage], before, after, loss, recovery["cause"], cause.title, evidence, layers, where, cause.advice
@@ -82,11 +95,15 @@ def admitted(manifest: Manifest) -> str:
     return "new units and masks" if manifest.scenario == "task" else "new classes"
 
 
+def _chance(manifest: Manifest, task: int) -> float:
+    """The accuracy of guessing at the task's own stage; 0 where there is only one class to choose."""
+    tasks = manifest.tasks[0 if manifest.scenario == "class" else task : task + 1]
+    classes = len({label for record in tasks for label in record.classes})
+    return 1 / classes if classes > 1 else 0
+
+
 def _evidence(recovery: Result) -> list[str]:
     cause, drop = recovery["cause"], recovery["before"] - recovery["after"]
-    if cause == "none":
-        low, high = 100 * recovery["gain_interval"][recovery["interventions"].index("before")]
-        return [f"The test set shows no loss beyond sampling noise (95% interval: {low:.1f} to {high:.1f} points)."]
 
     def gives(subject: str, name: str) -> list[str]:
         if np.isnan(recovery[name]):
@@ -113,6 +130,8 @@ def _evidence(recovery: Result) -> list[str]:
     given = (
         f"Given the task, it still scores {recovery['given_task']:.1%}, against {recovery['given_task_before']:.1%} "
         f"before and {recovery['chance']:.1%} by chance."
+        if recovery["chance"] < 1
+        else "The task has one class, so every mistake is a class of another task."
     )
     return {
         "statistics": statistics,

@@ -8,6 +8,7 @@ from kdrift_core.plan import EAGER_TASKS
 from kdrift_store import leases
 from kdrift_store.store import Store
 from kdrift_store.tables import jobs
+from tests.dashboard.lab import upload_copy
 from tests.dashboard.odd_runs import MARKUP, record, unchanged
 from tests.support.browser import serve_dashboard
 from tests.support.deployment import deployment
@@ -88,10 +89,14 @@ def test_a_long_run_computes_on_request_and_what_is_on_screen_goes_first(tab, id
     assert client.queue().next[0].id == wanted.id
 
 
-def test_a_result_of_an_earlier_release_is_replaced(new_tab, server, dashboard_url, tiny):
+def test_a_result_of_an_earlier_release_is_replaced(new_tab, server, dashboard_url, client, tiny, tiny_folder):
+    run = client.wait(upload_copy(client, tiny_folder)).id
     with Store(server.settings) as store, store.database.write() as connection:
-        old = update(jobs).where(jobs.c.run_id == tiny, jobs.c.analysis == "pictures", jobs.c.task == "T1")
+        old = update(jobs).where(jobs.c.run_id == run, jobs.c.analysis == "pictures", jobs.c.task == "T1")
         connection.execute(old.values(key="0" * 64))
     tab = new_tab(dashboard_url, server.token)
-    tab.open(run=tiny, task="T1")
+    tab.open(run=run, task="T1")
     expect(tab.panel("gallery").locator("img.picture").first).to_be_visible()
+    ours, theirs = (client.jobs(each, analysis="pictures", task="T1") for each in (run, tiny))
+    assert [job.key for job in ours] == [theirs[0].key]
+    client.delete(run)

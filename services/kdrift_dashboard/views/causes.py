@@ -44,7 +44,7 @@ def draw(scene: Scene) -> list[Component | None]:
     table = html.Div(html.Table([html.Thead(html.Tr(head)), html.Tbody(rows)]), className="scroll listing")
     if performance["diverged"].any():
         return [notice("inapplicable", "Training diverged", "What was lost there cannot be measured."), table]
-    if all(one.cause == "none" or one.after >= one.before for one in found):
+    if all(one.is_good_news for one in found):
         noise = any(one.after < one.before for one in found)
         detail = "No loss beyond sampling noise." if noise else "No task lost accuracy."
         return [notice("good", "Nothing forgotten", detail), table]
@@ -53,7 +53,8 @@ def draw(scene: Scene) -> list[Component | None]:
 
 def _row(scene: Scene, task: int, found: Verdict, job: Job | None) -> Component:
     cause, changes = found.title or _pending(job), {"task": found.task, "stage": found.stage}
-    style, chosen = {None: "muted", "none": "fine"}.get(found.cause, ""), found.task == scene.selection.task
+    style = "muted" if found.cause is None else "fine" * found.is_good_news
+    chosen = found.task == scene.selection.task
     content: Component | str = cause
     if job is None and not found.title and scene.source.may_request:
         event = sends(kind="compute", target="recovery", changes=changes, params=DEFAULTS)

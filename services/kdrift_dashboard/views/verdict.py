@@ -26,7 +26,7 @@ def draw(scene: Scene) -> list[Component | None]:
         for entry in (html.Dt(name), html.Dd(content, className="advice" if name == "Try" else None))
     ]
     parts = [
-        html.H3(found.title, className="harm" if forgotten else "fine") if found.cause else None,
+        html.H3(found.title, className="harm" if forgotten else "fine" * found.is_good_news) if found.cause else None,
         html.P(found.loss, className="loss"),
         html.Dl(entries, className="findings"),
     ]
