@@ -84,13 +84,13 @@ def _weight_change(units: list[Units], start: Network, later: Network) -> np.nda
 def _paper_scores(context: Context, axis: Result) -> dict[str, np.ndarray]:
     """The mean profile of the forgotten samples, and the information lost, where they apply.
 
-    They are there for comparison, and no verdict reads them. So a diagnosis does without the extra that they need.
+    They are there for comparison, and no verdict reads them. So a diagnosis does without the extra that `saliency` needs.
     """
     scores = {}
     with suppress(NotApplicableError, MissingExtraError):
         if len(profile := context.need("saliency", context.stage)["profile"]):
             scores["saliency"] = profile.mean(axis=0)
-    with suppress(NotApplicableError, MissingExtraError):
+    with suppress(NotApplicableError):
         before, after = (context.need("filter_information", stage) for stage in (context.own_stage, context.stage))
         scores["information"] = (align_filters(before, "information", axis) - after["information"]).mean(axis=0)
     return scores

@@ -234,16 +234,13 @@ def test_excitation_lists_the_samples_with_each_filters_largest_output(tmp_path)
     np.testing.assert_allclose(result["excitation"], expected.values, atol=1e-5)
 
 
-def test_without_the_analysis_extra_blame_lacks_only_the_papers_rankings(tmp_path, monkeypatch):
+def test_without_the_analysis_extra_blame_lacks_only_the_saliency_ranking(tmp_path, monkeypatch):
     path = record_tiny(tmp_path, scenario="class")
     whole = analyze(open_run(path), "blame", 0, 2)
     assert np.isfinite(whole["restoration"][:, :, 0]).all()
-    for name in ("umap", "numba"):
-        monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.delitem(sys.modules, "kdrift_core.numerics.tridiagonal")
+    monkeypatch.setitem(sys.modules, "umap", None)
     run = open_run(path)
-    for name, stage in (("saliency", 2), ("information", None)):
-        with pytest.raises(MissingExtraError, match=r"pip install .+\[analysis\]"):
-            analyze(run, name, 0, stage)
-    whole["restoration"][np.isin(whole["rankings"], ["saliency", "information"])] = np.nan
+    with pytest.raises(MissingExtraError, match=r"pip install .+\[analysis\]"):
+        analyze(run, "saliency", 0, 2)
+    whole["restoration"][whole["rankings"].index("saliency")] = np.nan
     np.testing.assert_equal(analyze(run, "blame", 0, 2), whole)

@@ -116,7 +116,9 @@ def test_wide_layers_in_float32_equal_the_float64_route(uses):
 
 
 @pytest.mark.parametrize("features", [1, 3, 500])
-def test_the_entropy_without_eigenvalues_is_that_of_eigvalsh(features):
+@pytest.mark.parametrize("numba", [True, False])
+def test_the_entropy_is_the_literal_one_with_and_without_numba(monkeypatch, features, numba):
+    monkeypatch.setattr(entropy, "_HAS_NUMBA", numba)
     outputs, labels = torch.randn(40, 100, features).relu(), torch.arange(100) % 3
     outputs[0, 1:] = 0
     quick = entropy.mutual_information(outputs, [entropy.class_blocks(labels)], 1.0, 2.0)
