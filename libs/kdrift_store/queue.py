@@ -1,6 +1,5 @@
 """What the whole server is doing."""
 
-
 from sqlalchemy import ColumnElement, func, select
 
 from kdrift_core.schemas import JobCounts, Queue, QueuedJob

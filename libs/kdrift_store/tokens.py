@@ -16,6 +16,8 @@ from kdrift_store.users import checked_handle, put_user
 
 ADMIN = "admin"
 MAX_TOKENS = 100
+MAX_SESSIONS = 100
+"""Of one token. One more ends the oldest."""
 
 _HOLDERS = select(users.c.name, users.c.role).join_from(tokens, users)
 _BY_TOKEN = _HOLDERS.where(tokens.c.digest == bindparam("digest"))
@@ -69,6 +71,9 @@ def open_session(store: Store, token: str) -> str:
         parent = select(tokens.c.digest).where(tokens.c.digest == _digest(token)).with_for_update()
         if connection.scalar(parent) is None:
             raise ConflictError("A session cannot open another. Sign in with a token.")
+        older = select(sessions.c.digest).where(sessions.c.token == _digest(token))
+        older = older.order_by(sessions.c.expires_at.desc()).offset(MAX_SESSIONS - 1)
+        connection.execute(delete(sessions).where(sessions.c.digest.in_(older)))
         expiry = store.database.now + SESSION_SECONDS
         connection.execute(insert(sessions).values(digest=_digest(secret), token=_digest(token), expires_at=expiry))
     return secret

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from sqlalchemy import select, update
 
@@ -50,3 +52,11 @@ def test_a_new_admin_token_replaces_the_old(store):
         install_admin_token(store, secret)
     assert authenticate(store, "old") is None
     assert dict(authenticate(store, "new")) == {"name": "admin", "role": "admin"}
+
+
+def test_a_token_keeps_only_its_latest_sessions(store, monkeypatch):
+    monkeypatch.setattr("kdrift_store.tokens.MAX_SESSIONS", 2)
+    ada = set_user(store, "ada")
+    laptop, desk = (create_token(store, "ada", name) for name in ("laptop", "desk"))
+    opened = [time.sleep(0.002) or open_session(store, token) for token in (desk, laptop, laptop, laptop)]
+    assert [authenticate(store, secret) for secret in opened] == [ada, None, ada, ada]
