@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import plotly
 from a2wsgi import WSGIMiddleware
@@ -11,13 +11,14 @@ from dash import Dash
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.responses import FileResponse, JSONResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 from kdrift_dashboard.access import Guard, Viewers
 from kdrift_dashboard.callbacks import connect
-from kdrift_dashboard.documents import SecurityHeaders, document
+from kdrift_dashboard.documents import ASSETS, SecurityHeaders, document, joined, script_hash
 from kdrift_dashboard.downloads import download_route
 from kdrift_dashboard.frame import layout
 from kdrift_dashboard.signin import signin_routes
@@ -28,20 +29,30 @@ PLOTLY_URL = f"/plotly-{plotly.__version__}.js"
 YEAR_SECONDS = 365 * 24 * 3600
 
 
+def _plotly(_: Request) -> Response:
+    # With this hint Chromium compiles it in the background, and not while the page waits.
+    script = b"//# allFunctionsCalledOnLoad\n" + PLOTLY.read_bytes()
+    return Response(script, headers={"Cache-Control": f"max-age={YEAR_SECONDS}"}, media_type="text/javascript")
+
+
 def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
     """The dashboard of the API at `api_url`, answering to these host names (without ports)."""
+    style, script = (joined(sorted(ASSETS.glob(pattern))) for pattern in ("*.css", "*.js"))
+    hooks: Any = {
+        # Dash calls this when a callback is answered with 401; reloading leads to the sign-in page.
+        "request_refresh_jwt": "async () => { location.reload(); await new Promise(() => {}); }",
+        "request_pre": "window.kdrift.loadPlotly",
+    }
     dash = Dash(
         __name__,
         title="KnowledgeDrift",
         update_title=None,
-        index_string=document("index.html", plotly=PLOTLY_URL),
-        # Dash calls this when a callback is answered with 401; reloading leads to the sign-in page.
-        hooks={"request_refresh_jwt": "async () => { location.reload(); await new Promise(() => {}); }"},
+        index_string=document("index.html", plotly=PLOTLY_URL, style=style, script=script),
+        include_assets_files=False,
+        hooks=hooks,
         add_log_handler=False,
         enable_mcp=False,
     )
-    # The address of each script and style sheet holds its version, so a browser need never ask for it twice.
-    dash.server.config["SEND_FILE_MAX_AGE_DEFAULT"] = YEAR_SECONDS
     dash.layout = layout()
     viewers, caches = Viewers(api_url), Caches()
     connect(dash, caches)
@@ -50,13 +61,13 @@ def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
     return Starlette(
         routes=[
             Route("/healthz", lambda _: JSONResponse({"status": "ok"})),
-            Route(PLOTLY_URL, lambda _: FileResponse(PLOTLY, headers={"Cache-Control": f"max-age={YEAR_SECONDS}"})),
+            Route(PLOTLY_URL, _plotly),
             *signin_routes(viewers),
             download_route(caches),
             Mount("/", cast(ASGIApp, WSGIMiddleware(dash.server))),
         ],
         middleware=[
-            Middleware(SecurityHeaders, dash.csp_hashes()),
+            Middleware(SecurityHeaders, [*dash.csp_hashes(), script_hash(script)]),
             Middleware(TrustedHostMiddleware, allowed_hosts, www_redirect=False),
             Middleware(Guard, viewers),
         ],

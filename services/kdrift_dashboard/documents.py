@@ -2,7 +2,7 @@
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from string import Template
 from urllib.parse import quote
@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from kdrift_dashboard.theme import stylesheet
 
 PAGES = Path(__file__).parent / "pages"
+ASSETS = PAGES.parent / "assets"
 SIGNIN_SCRIPT = (PAGES / "signin.js").read_text("utf-8")
 
 
@@ -25,6 +26,11 @@ def document(name: str, /, **fields: str) -> str:
         f'<style>{stylesheet()}:root{{--logo:url("{logo}")}}{(PAGES / "base.css").read_text("utf-8")}</style>'
     )
     return Template((PAGES / name).read_text("utf-8")).substitute(head=head, **fields)
+
+
+def joined(paths: Iterable[Path]) -> str:
+    """Scripts or style sheets as one, for the page itself. Each file apart would cost a request and its check."""
+    return "".join(path.read_text("utf-8") for path in paths)
 
 
 def script_hash(script: str) -> str:

@@ -14,7 +14,7 @@ from kdrift_core.run.manifest import Manifest
 from kdrift_core.schemas import Job
 from kdrift_core.verdict import worst_stages
 from kdrift_dashboard import panel
-from kdrift_dashboard.documents import PAGES, document, script_hash
+from kdrift_dashboard.documents import ASSETS, PAGES, document, joined, script_hash
 from kdrift_dashboard.frame import theme_switch
 from kdrift_dashboard.markup import markup
 from kdrift_dashboard.scene import Scene
@@ -49,7 +49,6 @@ FIGURES = (
 """Those of each forgotten task, with their sizes."""
 FIGURE_NEEDS = tuple(name for view, _ in FIGURES for name in view.needs)
 """What those figures need."""
-ASSETS = PAGES.parent / "assets"
 STYLES = (*(ASSETS / f"{name}.css" for name in ("frame", "widgets", "views", "samples")), PAGES / "report.css")
 SCRIPTS = (*(ASSETS / f"{name}.js" for name in ("theme", "morph", "exports", "figures")), PAGES / "report.js")
 
@@ -91,12 +90,12 @@ def render_report(manifest: Manifest, results: Mapping[Address, Result]) -> str:
     """
     scenes = (Scene(Computed(manifest, results), Selection(), theme, Selection()) for theme in (LIGHT, DARK))
     light, dark = (markup(list(_panels(scene)), live=False) for scene in scenes)
-    scripts = [get_plotlyjs(), "".join(path.read_text("utf-8") for path in SCRIPTS)]
+    scripts = [get_plotlyjs(), joined(SCRIPTS)]
     return document(
         "report.html",
         name=escape(manifest.name),
         hashes=" ".join(map(script_hash, scripts)),
-        style="".join(path.read_text("utf-8") for path in STYLES),
+        style=joined(STYLES),
         switch=markup(theme_switch()),
         content=light,
         dark=dark,

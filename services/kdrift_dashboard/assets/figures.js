@@ -73,7 +73,12 @@
   }
 
   document.addEventListener("kdrift:painted", refresh);
-  document.getElementById("plotly")?.addEventListener("load", refresh);
+  // Plotly holds the page for half a second as it starts. So it waits until the server has its first question.
+  let library;
+  (window.kdrift ??= {}).loadPlotly = () => {
+    const { href } = document.getElementById("plotly");
+    library ??= document.head.appendChild(Object.assign(document.createElement("script"), { src: href, onload: refresh }));
+  };
   addEventListener("scroll", () => document.querySelector(".graph[aria-busy]") && refresh(), { passive: true });
   addEventListener("beforeprint", () => [...drawn.keys()].filter(due).forEach(draw));
 })();
