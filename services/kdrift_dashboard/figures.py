@@ -154,7 +154,8 @@ def graph(
         },
         "modebar": {"bgcolor": theme.panel, "color": theme.missing, "activecolor": theme.accent},
         "uirevision": repr(revision),
-        "meta": {"key": [(plain(text), colour) for text, colour in (key or {}).items()]},
+        # Plotly passes over this. Under `meta`, it would draw the whole figure again each time.
+        "key": [(plain(text), colour) for text, colour in (key or {}).items()],
     }
     config: Any = {
         "displaylogo": False,

@@ -109,6 +109,8 @@ def information_kept(scene: Scene) -> bool:
     if (result := scene.optional("information")) is None or len(scene.stages) < 2:
         return False
     delta = result["delta"][scene.stages[0] :]
+    if (np.abs(delta[-1]) >= ROUNDING).any():
+        return False
     known = np.isfinite(delta)
     return bool(known.any() and (known == known[0]).all() and (np.abs(delta[known]) < ROUNDING).all())
 

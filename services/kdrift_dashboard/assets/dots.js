@@ -2,6 +2,8 @@
 // compiles code from strings, which the Content-Security-Policy forbids. Plotly draws one mark of such a trace
 // (`maxdisplayed`), and keeps hover, click, lasso and zoom for all of them.
 (() => {
+  // So small a dot may as well be a square, which is quicker to paint.
+  const SQUARE_PIXELS = 3;
   const dots = ({ data }) => data?.find(({ meta }) => meta?.canvas);
 
   function paint(plot) {
@@ -23,8 +25,13 @@
     for (const index of [...trace.x.keys()].sort((a, b) => strength(a) - strength(b))) {
       pen.globalAlpha = strength(index);
       pen.fillStyle = colorscale[color[index]][1];
+      const [x, y] = [xaxis.l2p(trace.x[index]), yaxis.l2p(trace.y[index])];
+      if (size <= SQUARE_PIXELS) {
+        pen.fillRect(x - size / 2, y - size / 2, size, size);
+        continue;
+      }
       pen.beginPath();
-      pen.arc(xaxis.l2p(trace.x[index]), yaxis.l2p(trace.y[index]), size / 2, 0, 2 * Math.PI);
+      pen.arc(x, y, size / 2, 0, 2 * Math.PI);
       pen.fill();
     }
     // Above the plot's ground, and below its labels, tooltip and lasso.

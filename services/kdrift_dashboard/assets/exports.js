@@ -68,8 +68,8 @@
 
   // On the page the key to the colours stands beside the figure.
   function withLegend(data, layout) {
-    if (!layout.meta.key.length) return { data, layout };
-    const entries = layout.meta.key.map(([name, color]) => ({ name, x: [null], y: [null], mode: "markers", marker: { color, symbol: "square", size: 9 } }));
+    if (!layout.key.length) return { data, layout };
+    const entries = layout.key.map(([name, color]) => ({ name, x: [null], y: [null], mode: "markers", marker: { color, symbol: "square", size: 9 } }));
     const own = data.map((trace) => (layout.showlegend ? trace : { ...trace, showlegend: false }));
     const legend = { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top" };
     const margin = { ...layout.margin, t: layout.margin.t + LEGEND_PIXELS };
