@@ -76,6 +76,12 @@ def landscape(scene: Scene, drift: Result, split: int, beside: Sequence[Result] 
     return [contour]
 
 
+def _inwards(x: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Labels that stay inside the plane, and in its middle do not lean on one another."""
+    fifths = np.linspace(across[0], across[-1], 6)
+    return np.array(["top right", "top center", "top left"])[np.digitize(x, fifths[[1, 4]])]
+
+
 def checkpoints(scene: Scene, drift: Result, split: int) -> list[Trace]:
     """The path from the task's own stage, with a ring round the chosen one."""
     theme, dimensions, stages = scene.theme, drift["dimensions"], np.array(scene.stages)
@@ -100,7 +106,7 @@ def checkpoints(scene: Scene, drift: Result, split: int) -> list[Trace]:
         "customdata": stages,
         "mode": "lines+markers+text" if dimensions == 2 else "markers+text",
         "text": [f"\N{NO-BREAK SPACE}{name}\N{NO-BREAK SPACE}" for name in named],
-        "textposition": np.where(x < drift["x"].mean(), "top right", "top left") if dimensions == 2 else "top left",
+        "textposition": _inwards(x, drift["x"]) if dimensions == 2 else "top left",
         "textfont": {"color": theme.text},
         "line": {"color": theme.text, "width": 1},
         "marker": {

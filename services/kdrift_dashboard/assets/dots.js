@@ -19,6 +19,7 @@
     canvas.style.cssText = `left:${xaxis._offset}px;top:${yaxis._offset}px;width:${xaxis._length}px`;
     const pen = canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
+    Object.assign(pen, { strokeStyle: plot.layout.plot_bgcolor, lineWidth: 0.5 });
     const { color, colorscale, opacity, size } = trace.marker;
     const strength = (index) => opacity[index] ?? opacity;
     // What is selected lies on top.
@@ -33,6 +34,7 @@
       pen.beginPath();
       pen.arc(x, y, size / 2, 0, 2 * Math.PI);
       pen.fill();
+      pen.stroke();
     }
     // Above the plot's ground, and below its labels, tooltip and lasso.
     plot.querySelector(".main-svg").after(canvas);

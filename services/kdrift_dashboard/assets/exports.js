@@ -73,14 +73,15 @@
     const own = data.map((trace) => (layout.showlegend ? trace : { ...trace, showlegend: false }));
     const legend = { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top" };
     const margin = { ...layout.margin, t: layout.margin.t + LEGEND_PIXELS };
-    return { data: [...own, ...entries], layout: { ...layout, showlegend: true, legend, margin } };
+    return { data: [...own, ...entries], layout: { ...layout, showlegend: true, legend, margin, height: layout.height + LEGEND_PIXELS } };
   }
 
   async function svg({ data, layout }) {
     // The marks that dots.js paints on a canvas are Plotly's own here.
     const whole = data.map((trace) => (trace.marker ? { ...trace, marker: { ...trace.marker, maxdisplayed: 0 } } : trace));
-    const { width, height } = layout;
-    const image = await window.Plotly.toImage(withLegend(whole, layout), { format: "svg", width, height, imageDataOnly: true });
+    const figure = withLegend(whole, layout);
+    const { width, height } = figure.layout;
+    const image = await window.Plotly.toImage(figure, { format: "svg", width, height, imageDataOnly: true });
     return new Blob([image], { type: "image/svg+xml" });
   }
 
