@@ -17,9 +17,10 @@ RATE_WAITS = 6
 
 
 class Connection:
-    """The connections to one server, with one token."""
+    """The connections to one server, with one token. It waits out the rate limit `rate_waits` times a request."""
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+    def __init__(self, url: str | None = None, token: str | None = None, *, rate_waits: int = RATE_WAITS) -> None:
+        self._rate_waits = rate_waits
         self.url, token = resolve_login(url, token)
         self._http = httpx.Client(
             base_url=self.url + API_PREFIX,
@@ -54,7 +55,7 @@ class Connection:
             raise UsageError("That is not an id. `kdrift runs` and `kdrift jobs` list the ids.")
         address = "/".join(quote(part, safe="") for part in path)
         response = self._send(method, address, **arguments)
-        for _ in range(RATE_WAITS):
+        for _ in range(self._rate_waits):
             if response.status_code != 429 or not (wait := response.headers.get("retry-after", "")).isdecimal():
                 break
             time.sleep(min(int(wait), 60))

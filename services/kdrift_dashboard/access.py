@@ -46,7 +46,8 @@ class Viewers:
 
     def _ask(self, secret: str) -> Viewer | None:
         known = self._clients.get(secret)
-        client = known or Client(self._api_url, secret)
+        # To wait out one user's rate limit would hold threads that all viewers share.
+        client = known or Client(self._api_url, secret, rate_waits=0)
         try:
             return Viewer(client.me(), self._clients.put(secret, client))
         except ServerError as error:
@@ -75,7 +76,9 @@ class Guard:
             return None
         try:
             viewer = await self._viewers.identify(presented_secret(request.headers))
-        except ServerError:
+        except ServerError as error:
+            if error.status == 429:
+                return PlainTextResponse(str(error), 429)
             return PlainTextResponse("The API does not answer, so nobody can be let in. Try again soon.", 503)
         if viewer:
             request.scope[VIEWER] = viewer

@@ -169,7 +169,7 @@ class Screen:
         self.shown.stamps, self.updates = {}, {}
         if isinstance(error, OutdatedError):
             self.active, state = True, notice("queued", "Updating", str(error))
-        elif isinstance(error, ServerError) and error.status in (400, 403, 422):
+        elif isinstance(error, ServerError) and error.status in (400, 403, 422, 429):
             state = notice("failed", "The API refused this", str(error), link("All runs", Selection()))
         elif isinstance(error, ServerError) and error.status != 404:
             state = notice("failed", "The API did not answer", str(error), action("Try again", "refresh"))

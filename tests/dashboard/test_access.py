@@ -10,6 +10,8 @@ from starlette.testclient import TestClient
 
 from kdrift_dashboard.app import create_app
 from tests.dashboard.lab import Person, bearer
+from tests.support.browser import serve_dashboard
+from tests.support.deployment import deployment
 from tests.support.servers import free_port
 
 
@@ -114,3 +116,11 @@ def test_a_page_that_loses_its_cookie_goes_to_the_sign_in_page(tab, tiny):
 def test_the_dashboard_loads_no_torch():
     code = "import sys, kdrift_dashboard.app as a; a.create_app('', []); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_user_over_the_rate_limit_is_refused_and_not_kept_waiting(tmp_path):
+    with deployment("embedded", tmp_path, worker=False, requests_per_second=1) as server:
+        url = serve_dashboard(server)
+        answers = [httpx.get(f"{url}/_dash-layout", headers=bearer(server.token)) for _ in range(25)]
+    assert {answer.status_code for answer in answers} == {200, 429}
+    assert all("Wait and repeat" in answer.text for answer in answers if answer.status_code == 429)

@@ -46,7 +46,10 @@ def compare(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_latex: Annotated[bool, typer.Option("--latex", help="Print a booktabs table.")] = False,
 ) -> None:
-    """Print ACC, BWT and Trans of runs, with mean and standard deviation over seeds. It needs no server."""
+    """Print ACC, BWT and Trans of runs, over their seeds.
+
+    Each comes with its mean and standard deviation. It needs no server.
+    """
     if as_json + as_csv + as_latex > 1:
         raise typer.BadParameter("choose one of --json, --csv and --latex")
     with progress_bars() as bars:

@@ -33,6 +33,10 @@ def repair(run: RunPath, out: OutFile = Path("repaired.safetensors"), as_json: A
     cells = ([name, percent(old), percent(new), f"{100 * (new - old):+z.2f}"] for name, old, new in rows)
     print_table(["Test accuracy, %", "before", "after", "change"], cells, numbers=[1, 2, 3])
     if files:
-        print(printable(f"\nRestored {count} of {len(result['source'])} filters: {', '.join(map(str, files))}"))
+        print(
+            printable(
+                f"\nRestored {count} of {len(result['source'])} filters and head rows: {', '.join(map(str, files))}"
+            )
+        )
     else:
         print("\nNothing helps: no filters were found that raise the mean training accuracy beyond noise.")

@@ -8,7 +8,7 @@ from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, no_forgetting_yet, notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import caption, swatch
-from kdrift_dashboard.wording import count, number, percent
+from kdrift_dashboard.wording import number, percent
 
 
 def instead(scene: Scene) -> Component | None:
@@ -42,7 +42,7 @@ def draw(scene: Scene) -> list[Component | None]:
         for task, name in enumerate(scene.ended)
         if f"head.{task}" in repair
     ]
-    restored = f"{(repair['source'] >= 0).sum():,} of {count(len(repair['source']), 'filter')} restored"
+    restored = f"{(repair['source'] >= 0).sum():,} of {len(repair['source']):,} filters and head rows restored"
     return [
         html.Div(table, className="scroll listing"),
         html.Div(links, className="chips downloads"),
