@@ -12,7 +12,8 @@ _SEED = re.compile(r"(.*[._-])?seed", re.IGNORECASE)
 _OUTPUT = re.compile(
     r"(.*\.)?(out|(out|output|log|logging|save|results?|run|work)[_-]?(dir|folder|path)|run[_-]?name)", re.IGNORECASE
 )
-"""Where a run was written, which says nothing of how it was trained."""
+"""Where a run was written. That tells experiments apart only by its words: `sgd-0` is `sgd_seed1`, but not `ewc-1`."""
+_NO_WORD = re.compile(r"seed|[\W\d_]", re.IGNORECASE)
 
 
 class Described(Protocol):
@@ -92,9 +93,11 @@ def _grouped(runs: Sequence[Described], places: Iterable[int], outputs: bool) ->
         config, seeds = flattened(runs[place].config), seeds_of(runs[place].config)
         written = [key for key, value in config.items() if isinstance(value, str) and _OUTPUT.fullmatch(key)]
         settings = {key: value for key, value in config.items() if key not in seeds and (outputs or key not in written)}
+        words = {key: _NO_WORD.sub("", config[key]) for key in written}
         # Without a seed in the configuration nothing says that two runs repeat each other.
-        apart = place if not seeds else "" if settings else runs[place].name
-        groups.setdefault(json.dumps([settings, apart], sort_keys=True), (settings, []))[1].append(place)
+        apart = place if not seeds else words if settings or words else runs[place].name
+        shown = {key: re.sub(r"\d+", "*", config[key]) for key in written} | settings
+        groups.setdefault(json.dumps([settings, apart], sort_keys=True), (shown, []))[1].append(place)
     return list(groups.values())
 
 

@@ -84,7 +84,7 @@ def _weight_change(units: list[Units], start: Network, later: Network) -> np.nda
 def _paper_scores(context: Context, axis: Result) -> dict[str, np.ndarray]:
     """The mean profile of the forgotten samples, and the information lost, where they apply.
 
-    They are there for comparison, and no verdict reads them. So a diagnosis does without the extra that `saliency` needs.
+    No verdict reads these rankings, so a diagnosis does without the extra that `saliency` needs.
     """
     scores = {}
     with suppress(NotApplicableError, MissingExtraError):

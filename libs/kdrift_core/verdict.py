@@ -71,7 +71,7 @@ def verdict(
     if after >= before:
         gain = f"It gets {100 * (after - before):.1f} points more of its test set right than when it was learned."
         evidence = [gain if after > before else "It gets exactly as many test samples right as when it was learned."]
-        learned = before > _chance(manifest, task)
+        learned = after > _chance(manifest, task)
         evidence += [] if learned else ["But it never did better than guessing."]
         return Verdict(name, names[stage], before, after, loss, "none", NO_LOSS, evidence, is_good_news=learned)
     if recovery is None:
@@ -82,7 +82,8 @@ def verdict(
         interval = f"95% interval: {100 * low:.1f} to {100 * high:.1f} points"
         evidence = [f"The test set shows no loss beyond sampling noise ({interval}).", *recovery["notes"]]
         title = cause.title if (small := bool(high <= SMALL_DROP)) else UNSURE
-        return Verdict(name, names[stage], before, after, loss, "none", title, evidence, is_good_news=small)
+        good = small and before > _chance(manifest, task)
+        return Verdict(name, names[stage], before, after, loss, "none", title, evidence, is_good_news=good)
     layers, where = ([], []) if blame is None else _where(manifest, task, blame)
     evidence = [*_evidence(recovery), *recovery["notes"]]
     return Verdict(

@@ -35,6 +35,11 @@ def followed(scene: Scene) -> int | None:
     return sample if sample is not None and sample < len(scene.result("label_drift")["label"]) else None
 
 
+def has_diverged(scene: Scene) -> bool:
+    """Whether the task's own stage or the chosen one predicts nothing, so that nothing counts as forgotten."""
+    return bool((scene.result("label_drift")["predicted"][[scene.stages[0], scene.stage]] < 0).all(axis=1).any())
+
+
 def predicted_name(scene: Scene, label: int) -> str:
     """A class's name, where -1 is what a diverged stage predicts."""
     return scene.class_names[label] if label >= 0 else "no prediction"

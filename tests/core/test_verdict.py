@@ -18,15 +18,15 @@ def found(before, after, scenario="task", **recovery):
     return verdict(manifest, {"accuracy": np.array([[before], [after]])}, 0, 1, recovery or None, None)
 
 
-@pytest.mark.parametrize(("high", "good"), [(0.03, True), (0.48, False)])
-def test_a_loss_within_noise_is_good_news_only_if_it_cannot_be_large(high, good):
-    said = found(0.9, 0.89, cause="none", gain_interval=np.array([[-0.01, high]]))
-    assert (said.cause, said.is_good_news, said.title == UNSURE) == ("none", good, not good)
+@pytest.mark.parametrize(("before", "high", "good"), [(0.9, 0.03, True), (0.9, 0.48, False), (0.5, 0.03, False)])
+def test_a_loss_within_noise_is_good_news_only_if_it_cannot_be_large(before, high, good):
+    said = found(before, before - 0.01, cause="none", gain_interval=np.array([[-0.01, high]]))
+    assert (said.cause, said.is_good_news, said.title == UNSURE) == ("none", good, high > 0.05)
 
 
-@pytest.mark.parametrize(("accuracy", "good"), [(0.9, True), (0.5, False)])
-def test_keeping_what_was_never_learned_is_no_good_news(accuracy, good):
-    said = found(accuracy, accuracy)
+@pytest.mark.parametrize(("before", "after", "good"), [(0.9, 0.9, True), (0.5, 0.5, False), (0.5, 0.9, True)])
+def test_keeping_what_was_never_learned_is_no_good_news(before, after, good):
+    said = found(before, after)
     assert (said.is_good_news, "guessing" in said.evidence[-1]) == (good, not good)
 
 

@@ -12,6 +12,8 @@ from torch import nn
 from kdrift_core.comparison import merged
 from kdrift_dashboard.access import Viewer
 from kdrift_dashboard.compare.lineup import Lineup
+from kdrift_dashboard.compare.samples import SAMPLES
+from kdrift_dashboard.markup import markup
 from kdrift_dashboard.run_list import PAGE_SIZE
 from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.source import Caches, Source
@@ -186,6 +188,23 @@ def test_samples_that_one_run_forgets_and_another_keeps_lead_into_the_run(tab, c
     tab.expect_selection(run=runs["tiny"], section=None, samples=",".join(map(str, expected)), **worst)
     expect(tab.panel("gallery").locator(".card").first).to_contain_text(f"#{expected[0]}")
     expect(panel).to_be_hidden()
+
+
+def test_a_diverged_run_keeps_no_sample(client, runs, monkeypatch):
+    stored = Source.result
+
+    def result(source, job):
+        found = stored(source, job)
+        if (job.analysis, job.run_id) != ("label_drift", runs["gentle"]):
+            return found
+        predicted = np.where(np.arange(3)[:, None] == 2, -1, found["predicted"])
+        return found | {"predicted": predicted, "forgotten": found["forgotten"] & (predicted >= 0)}
+
+    monkeypatch.setattr(Source, "result", result)
+    selection = Selection(section="compare", runs=f"{runs['tiny']},{runs['gentle']}", task="T1", stage="M3")
+    drawn = markup(SAMPLES.draw(Lineup(Viewer(client.me(), client), Caches(), selection, LIGHT)))
+    assert "Diverged, and so left out" in drawn
+    assert "Kept by" not in drawn
 
 
 def test_unlike_and_deleted_runs_say_what_cannot_be_compared(tab, runs):

@@ -9,7 +9,7 @@ from dash.development.base_component import Component
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited
 from kdrift_dashboard.compare.lineup import Entry, Lineup
-from kdrift_dashboard.following import mistake
+from kdrift_dashboard.following import has_diverged, mistake
 from kdrift_dashboard.images import picture_url
 from kdrift_dashboard.states import job_notice, nothing_to_compare, notice
 from kdrift_dashboard.widgets import caption, choice, link, pager, swatch, toggle
@@ -53,7 +53,11 @@ def draw(lineup: Lineup) -> list[Component | None]:
     if all(entry.scene.stage == entry.scene.stages[0] for entry in able):
         return [nothing_to_compare(able[0].scene)]
     lines = awaited(lineup, "label_drift", able)
-    if len(ready := [entry for entry in able if entry.scene.optional("label_drift")]) < 2:
+    computed = [entry for entry in able if entry.scene.optional("label_drift")]
+    ready = [entry for entry in computed if not has_diverged(entry.scene)]
+    if diverged := "; ".join(entry.label for entry in computed if entry not in ready):
+        lines.append(notice("inapplicable", "Diverged, and so left out", diverged))
+    if len(ready) < 2:
         return lines
     forgets, keeps = _pair(lineup, ready)
     pair = {"forgets": forgets, "keeps": keeps}

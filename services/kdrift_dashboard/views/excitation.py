@@ -56,7 +56,9 @@ def draw(scene: Scene) -> list[Component | None]:
     layer, channel = scene.selection.layer or "", scene.selection.filter or 0
     name, sized = f"Filter {channel} of {layer}", scene.optional("excitation") or scene.optional("information")
     channels = range(layer_sizes(sized).get(layer, 0) if sized else 0)
-    span = FilterColumns(scene, len(channels)).span
+    columns = FilterColumns(scene, len(channels))
+    # At the edge of the span in sight, a step shows the whole layer again.
+    span = columns.span if channel in columns.channels[1:-1] else None
     parts: list[Component | None] = []
     for title, moment in _moments(scene).items():
         parts += [html.H3(f"{title}, at {moment.selection.stage}", className="moment"), _samples(moment)]

@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_core.schemas import Job
-from kdrift_dashboard.following import followed, mistake, on_show
+from kdrift_dashboard.following import followed, has_diverged, mistake, on_show
 from kdrift_dashboard.images import map_url, picture_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, job_notice, nothing_to_compare, notice
@@ -45,7 +45,7 @@ def draw(scene: Scene) -> list[Component | None]:
 
 
 def _nothing_forgotten(scene: Scene) -> Component | None:
-    if (scene.result("label_drift")["predicted"][[scene.stages[0], scene.stage]] < 0).all(axis=1).any():
+    if has_diverged(scene):
         return notice("inapplicable", "No forgetting that can be measured", "One of the two stages diverged.")
     task, stage = scene.selection.task, scene.selection.stage
     return notice("good", "Nothing forgotten", f"{stage} keeps every sample of {task} that was learned.")

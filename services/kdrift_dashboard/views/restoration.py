@@ -7,9 +7,10 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_core.verdict import verdict
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, plain, titled
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import accuracy_kept, nothing_to_compare, notice
+from kdrift_dashboard.states import nothing_to_compare, notice
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
 from kdrift_dashboard.wording import count, percent, shorten
@@ -31,11 +32,17 @@ DASHES = ("solid", "12px,3px", "6px,3px", "2px,2px", "8px,2px,2px,2px")
 
 def instead(scene: Scene) -> Component | None:
     """Curves of a task that lost nothing would show only noise."""
-    recovery, kept = scene.optional("recovery"), accuracy_kept(scene)
-    if (state := nothing_to_compare(scene)) is not None or not (kept or (recovery and recovery["cause"] == "none")):
+    if (state := nothing_to_compare(scene)) is not None or (performance := scene.optional("performance")) is None:
         return state
-    lost = "no accuracy" if kept else "no more than sampling noise"
-    return notice("good", "Nothing to restore", f"{scene.selection.task} has lost {lost}.")
+    found = verdict(scene.manifest, performance, scene.task, scene.stage or 0, scene.optional("recovery"), None)
+    if found.cause != "none":
+        return None
+    lost = "no accuracy" if found.after >= found.before else "no more than sampling noise"
+    return notice(
+        "good" if found.is_good_news else "inapplicable",
+        "Nothing to restore",
+        f"{scene.selection.task} has lost {lost}.",
+    )
 
 
 def draw(scene: Scene) -> list[Component | None]:
