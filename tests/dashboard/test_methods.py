@@ -48,7 +48,9 @@ def test_a_method_opens_in_every_view(tab, client, analysed, trained, method, ne
         expect(tab.page.locator(".graph:not(:has(.main-svg)), .notice.failed")).to_have_count(0)
         expect(tab.page.locator(".notice.inapplicable").filter(has_not_text="No later stage")).to_have_count(0)
     if method in FROZEN:
-        expect(tab.panel("verdict").locator("h3.fine")).to_have_text("No forgetting")
+        # Some of these tiny networks never get past guessing, which earns no tick.
+        learned = client.result(run, "performance")["accuracy"][0, 0] > 0.5
+        expect(tab.panel("verdict").locator("h3.fine" if learned else "h3:not(.fine)")).to_have_text("No forgetting")
         for key in GOOD_NEWS.split():
             expect(tab.panel(key).locator(".notice.good")).to_be_visible()
             expect(tab.panel(key).locator(".graph")).to_have_count(0)

@@ -5,14 +5,13 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import numpy as np
-import psutil
 from sqlalchemy import column, delete, func, select, table, text
 
 from kdrift_core.schemas import API_PREFIX
 from kdrift_store.store import Store
 from kdrift_store.tables import jobs, pins
 from tests.support.deployment import deployment
-from tests.support.servers import eventually, own_servers
+from tests.support.servers import child_of, eventually, own_servers
 
 LEASE = 2
 MEMORY = 2**30
@@ -82,7 +81,7 @@ class Lab:
         return self.jobs(jobs.c.id == job_id)[0]
 
     def child(self):
-        return eventually(psutil.Process(self.server.worker.pid).children, "the worker's child")[0]
+        return child_of(self.server.worker)
 
     def busy(self, random):
         """Upload a run, and freeze the child in a job somewhere along it. Returns the job and the child."""

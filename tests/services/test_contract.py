@@ -13,7 +13,7 @@ from kdrift_core.errors import NotApplicableError, ServerError
 from kdrift_core.plan import Planner
 from kdrift_store.store import Store
 from tests.support.deployment import PROFILES, deployment
-from tests.support.servers import eventually
+from tests.support.servers import child_of, eventually
 
 
 @pytest.fixture(scope="module", params=PROFILES)
@@ -135,7 +135,7 @@ def test_an_analysis_that_does_not_apply_succeeds_with_the_reason(server, client
 
 def test_a_job_outlives_cancel_a_stopped_worker_and_a_killed_one(server, client, new_run):
     def freeze_child():
-        (child,) = eventually(psutil.Process(server.worker.pid).children, "the worker's child")
+        child = child_of(server.worker)
         child.suspend()
         return child
 

@@ -10,12 +10,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 import redis
 
@@ -38,6 +39,18 @@ def eventually(check, what, seconds=60):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
         time.sleep(0.05)
     return value
+
+
+def child_of(worker):
+    """The process that computes for a worker. Frozen between its fork and its exec, it would hang its parent."""
+
+    def started():
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(worker.pid).children()
+            return [child for child in children if "kdrift_worker.child" in child.cmdline()]
+
+    (child,) = eventually(started, "the worker's child")
+    return child
 
 
 def stop(process, number=signal.SIGTERM):

@@ -44,7 +44,7 @@ def draw(scene: Scene) -> list[Component | None]:
     table = html.Div(html.Table([html.Thead(html.Tr(head)), html.Tbody(rows)]), className="scroll listing")
     if performance["diverged"].any():
         return [notice("inapplicable", "Training diverged", "What was lost there cannot be measured."), table]
-    if all(one.is_good_news for one in found):
+    if all(one.is_good_news or one.after >= one.before for one in found):
         noise = any(one.after < one.before for one in found)
         detail = "No loss beyond sampling noise." if noise else "No task lost accuracy."
         return [notice("good", "Nothing forgotten", detail), table]

@@ -37,12 +37,9 @@ def instead(scene: Scene) -> Component | None:
     found = verdict(scene.manifest, performance, scene.task, scene.stage or 0, scene.optional("recovery"), None)
     if found.cause != "none":
         return None
-    lost = "no accuracy" if found.after >= found.before else "no more than sampling noise"
-    return notice(
-        "good" if found.is_good_news else "inapplicable",
-        "Nothing to restore",
-        f"{scene.selection.task} has lost {lost}.",
-    )
+    kept = found.after >= found.before
+    detail = f"{scene.selection.task} has lost {'no accuracy' if kept else 'no more than sampling noise'}."
+    return notice("good" if kept or found.is_good_news else "inapplicable", "Nothing to restore", detail)
 
 
 def draw(scene: Scene) -> list[Component | None]:
