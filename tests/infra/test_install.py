@@ -105,3 +105,6 @@ def test_all_runs_the_demo_and_the_base_records_and_uploads(tmp_path, sources, w
     assert forgetting["sgd"] > max(forgetting["agem"], forgetting["er-ring"], 0.04)
     where = call(owner.program.with_name("python"), "-I", "-c", "import kdrift_core as k; print(k.__file__)")
     assert Path(where.strip()).is_relative_to(tmp_path)
+    # Downloaded, the two environments take 12 GB, and pytest keeps the folders of three runs.
+    for user in (owner, researcher):
+        shutil.rmtree(user.program.parents[1])
