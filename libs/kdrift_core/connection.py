@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel
+from typing_extensions import Self
 
 from kdrift_core.errors import ServerError, UsageError
 from kdrift_core.login import resolve_login

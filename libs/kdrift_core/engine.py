@@ -66,7 +66,7 @@ def compute(
                 return module.compute(Context(run, unit, where, fetch, progress), unit.options)
         except NotApplicableError as error:
             return {NOT_APPLICABLE: str(error)}
-        except torch.OutOfMemoryError:
+        except torch.cuda.OutOfMemoryError:
             pass
         finally:
             memory_share.reset(token)

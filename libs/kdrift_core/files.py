@@ -1,5 +1,6 @@
-"""Writing a file so that a crash leaves the old content or the new, and nobody sees a part."""
+"""Hashing a file, and writing one so that a crash leaves the old content or the new, never a part."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -27,3 +28,11 @@ def write_atomically(path: Path, data: bytes) -> None:
     """Write a whole file in one step."""
     with atomic_file(path) as file:
         file.write(data)
+
+
+def sha256_of(file: IO[bytes]) -> str:
+    """The SHA-256 of the rest of an open file. `hashlib.file_digest` would need Python 3.11."""
+    digest = hashlib.sha256()
+    while block := file.read(2**18):
+        digest.update(block)
+    return digest.hexdigest()

@@ -15,7 +15,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from kdrift_core.errors import UsageError, first_problem
-from kdrift_core.files import write_atomically
+from kdrift_core.files import sha256_of, write_atomically
 from kdrift_core.run.manifest import Sha256
 from kdrift_store.blobs import KINDS, Kind
 from kdrift_store.errors import NotFoundError
@@ -95,7 +95,7 @@ class Archive:
         if self.shelves[kind].size(name) is None:
             return None
         with self.shelves[kind].open(name) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+            return sha256_of(file)
 
     def add(self, kind: Kind, name: str, chunks: Iterable[bytes], expected: str | None) -> str:
         """Store an object, unless its bytes lack the `expected` hash. Returns their hash."""

@@ -1,12 +1,11 @@
 """Backing a running server up, and restoring into an empty one of either profile."""
 
-import hashlib
 import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +13,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import Connection, Table, func, select, text, update
 
 from kdrift_core.errors import InvalidRunError
+from kdrift_core.files import sha256_of
 from kdrift_store.archive import Archive, Index
 from kdrift_store.blobs import CHUNK, KINDS, Kind
 from kdrift_store.database import Database, insert_if_absent, upsert
@@ -37,7 +37,7 @@ def backup(store: Store, folder: Path, progress: Progress = lambda *_: None) -> 
     archive = Archive(folder)
     with _private_files(), archive.writing(), paused(store) as renew, TemporaryDirectory() as scratch:
         earlier = archive.index().objects.get("results", {}) if archive.names() else {}
-        path, created_at = Path(scratch, "backup.db"), datetime.now(UTC)
+        path, created_at = Path(scratch, "backup.db"), datetime.now(timezone.utc)
         with closing(Database(f"sqlite:///{path}")) as copy:
             _copy_tables(store.database, copy)
             with copy.read() as connection:
@@ -145,7 +145,7 @@ def _needed(store: Store, connection: Connection, renew: Callable[[], None]) -> 
 
 def _add_file(archive: Archive, path: Path) -> str:
     with path.open("rb") as file:
-        name = hashlib.file_digest(file, "sha256").hexdigest()
+        name = sha256_of(file)
         file.seek(0)
         return archive.add("blobs", name, iter(lambda: file.read(CHUNK), b""), name)
 

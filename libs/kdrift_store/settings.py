@@ -1,11 +1,12 @@
 """How the API and the workers are configured: each field is the variable `KDRIFT_<FIELD>`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from platformdirs import user_cache_path
 from pydantic import Field, HttpUrl, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from typing_extensions import Self
 
 from kdrift_core.errors import UsageError, first_problem
 

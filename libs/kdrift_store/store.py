@@ -1,7 +1,8 @@
 """One handle on the database, the blobs and the broker. The other modules take it as their first argument."""
 
 from functools import lru_cache
-from typing import Self
+
+from typing_extensions import Self
 
 from kdrift_core.plan import Planner
 from kdrift_store.broker import Broker

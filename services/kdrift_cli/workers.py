@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kdrift_cli.output import say
+from kdrift_core.processes import module_command
 
 GRACE_SECONDS = 10
 MAX_PAUSE_SECONDS = 30
@@ -49,7 +50,7 @@ def _run_once(environment: Mapping[str, str], log: Path, stop: threading.Event) 
     with (
         log.open("ab") as output,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            module_command(__name__),
             env=environment,
             stdin=subprocess.PIPE,
             stdout=output,

@@ -4,10 +4,11 @@ import re
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 import numpy as np
+from typing_extensions import Self
 
 from kdrift_core.errors import UsageError
 from kdrift_dashboard.parameters import Parameters, readable

@@ -2,7 +2,7 @@
 
 import json
 import math
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 from pydantic import JsonValue
 
@@ -33,7 +33,7 @@ def count(amount: int, noun: str) -> str:
 
 def moment(when: datetime) -> str:
     """A time in UTC, to the minute."""
-    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M}"
+    return f"{when.astimezone(timezone.utc):%Y-%m-%d %H:%M}"
 
 
 def time_left(seconds: float | None) -> str:

@@ -1,13 +1,12 @@
 """Blobs as local files whose content matches their name."""
 
-import hashlib
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from kdrift_core.errors import InvalidRunError
-from kdrift_core.files import atomic_file
+from kdrift_core.files import atomic_file, sha256_of
 from kdrift_store.blobs import Shelf
 from kdrift_store.folder_shelf import FolderShelf
 
@@ -38,7 +37,7 @@ class LocalBlobs:
     def _matches(self, path: Path) -> bool:
         if path.name not in self._verified:
             with path.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() == path.name:
+                if sha256_of(file) == path.name:
                     self._verified.add(path.name)
         return path.name in self._verified
 

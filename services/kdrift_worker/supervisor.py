@@ -3,16 +3,16 @@
 import os
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 from multiprocessing import Pipe
 
+from kdrift_core.processes import module_command
 from kdrift_store.settings import Settings
 from kdrift_worker.memory import MemoryGuard, memory_limit
 from kdrift_worker.messages import Order, Report
 
 # A new interpreter, since CUDA cannot fork. `-P` keeps the working directory off its import path.
-COMMAND = (sys.executable, "-P", "-m", "kdrift_worker.child")
+COMMAND = tuple(module_command("kdrift_worker.child"))
 TUNING = {
     # Threads that spin while they wait crawl as soon as two workers share the cores.
     "OMP_WAIT_POLICY": "PASSIVE",

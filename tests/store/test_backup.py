@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import stat
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import pytest
 from sqlalchemy import select
@@ -204,7 +204,7 @@ def test_a_backup_with_older_tables_is_migrated(store, tmp_path):
     }
     data = (tmp_path / "old" / "kdrift.db").read_bytes()
     database = archive.add("blobs", hashlib.sha256(data).hexdigest(), [data], None)
-    now = datetime.now(UTC)
+    now = datetime.now(timezone.utc)
     archive.complete(Index(format=1, created_at=now, revision="001", runs=1, database=database, objects=objects))
     restore(store, archive.folder)
     assert_upgraded(store, before)

@@ -106,7 +106,7 @@ def _call(index: int, step: Step, values: dict[int, Any], batch: int, watch: Wat
     args = resolve(step.args, values, batch)
     try:
         result = step.function(*args, **{name: resolve(v, values, batch) for name, v in step.kwargs.items()})
-    except (torch.OutOfMemoryError, MemoryError):
+    except (torch.cuda.OutOfMemoryError, MemoryError):
         # Smaller batches may help.
         raise
     except Exception as error:

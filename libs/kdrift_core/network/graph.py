@@ -10,9 +10,10 @@ An argument is null, a boolean, a number, a string, a list, or one of
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field, JsonValue, model_validator
+from typing_extensions import Self
 
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.limits import MAX_BLOB_VALUES, MAX_GRAPH_BYTES, MAX_NODES, LimitError, read_json, require_at_most

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
+from typing_extensions import Self
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from kdrift_core.errors import InvalidRunError, UsageError
-from kdrift_core.files import write_atomically
+from kdrift_core.files import sha256_of, write_atomically
 from kdrift_core.limits import MAX_MANIFEST_BYTES, MAX_MANIFEST_VALUES, RECORD_LESS, LimitError, check_json_size
 from kdrift_core.run.manifest import Manifest, parse_manifest
 
@@ -69,6 +69,6 @@ class RunFolder:
         if not path.is_file():
             raise InvalidRunError(f"{path} is missing. Copy the whole run folder again.")
         with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            if sha256_of(file) != sha256:
                 raise InvalidRunError(f"{path} is cut off or corrupt. Copy the whole run folder again.")
         return path

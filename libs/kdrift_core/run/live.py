@@ -10,6 +10,7 @@ from pathlib import Path
 from kdrift_core.client import Client
 from kdrift_core.errors import KdriftError
 from kdrift_core.login import resolve_login
+from kdrift_core.processes import module_command
 
 EXIT_SECONDS = 30
 
@@ -20,7 +21,7 @@ class LiveUpload:
     def __init__(self, path: Path) -> None:
         self._path, (url, token) = path, resolve_login()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(path)],
+            module_command(__name__, str(path)),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,

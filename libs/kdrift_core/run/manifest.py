@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 from unicodedata import normalize
 
 from pydantic import Field, JsonValue, StringConstraints, ValidationError, model_validator
+from typing_extensions import Self
 
 from kdrift_core import limits
 from kdrift_core.errors import InvalidRunError, UsageError

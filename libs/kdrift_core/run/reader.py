@@ -133,7 +133,7 @@ class Run:
                 network = Network(program, state, constants, manifest.columns(task, stage))
                 logits = network.logits(x, manifest.batch_size).cpu()
         except Exception as error:
-            if isinstance(error, KdriftError | torch.OutOfMemoryError) and not isinstance(error, StepError):
+            if isinstance(error, KdriftError | torch.cuda.OutOfMemoryError) and not isinstance(error, StepError):
                 raise
             reason = error.reason if isinstance(error, StepError) else error
             raise InvalidRunError(

@@ -134,7 +134,7 @@ class StageWriter:
             samples = len(x)
             try:
                 output = self.forward(self.model, x, task)
-            except (KdriftError, torch.OutOfMemoryError):
+            except (KdriftError, torch.cuda.OutOfMemoryError):
                 raise
             except Exception as error:
                 raise UsageError(
