@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
+
+from kdrift_core.network.switches import full_precision
 
 TOLERANCE = 1e-3
 
@@ -13,26 +14,14 @@ TOLERANCE = 1e-3
 @contextmanager
 def strict_float32() -> Iterator[None]:
     """Switch off autocast, TF32 and bfloat16 matrix products, which would move logits by a percent."""
-    backends: Any = torch.backends
-    switches = [
-        backends.cuda.matmul,
-        backends.cudnn.conv,
-        backends.cudnn.rnn,
-        backends.mkldnn.matmul,
-        backends.mkldnn.conv,
-    ]
-    before = [switch.fp32_precision for switch in switches]
-    cuda = torch.is_autocast_enabled("cuda")
+    # `torch.autocast("cuda")` would warn on a machine without a GPU.
+    cuda_autocast = torch.is_autocast_enabled()
+    torch.set_autocast_enabled(False)
     try:
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        torch.set_autocast_enabled("cuda", False)
-        with torch.autocast("cpu", enabled=False):
+        with full_precision, torch.autocast("cpu", enabled=False):
             yield
     finally:
-        torch.set_autocast_enabled("cuda", cuda)
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision
+        torch.set_autocast_enabled(cuda_autocast)
 
 
 def narrowed(dtype: torch.dtype) -> torch.dtype:

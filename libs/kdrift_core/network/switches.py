@@ -1,0 +1,107 @@
+"""Turns off torch's TF32 and bfloat16 arithmetic for a while, and leaves its switches exactly as they were.
+
+Torch has two sets of switches. The old ones are `cudnn.allow_tf32` and the matmul precision. Since 2.9 there is also
+a tree of `fp32_precision` switches, where "none" inherits from the parent. Setting an old switch overwrites some of
+the new ones, and reading an old one raises if the new ones contradict it.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+Switch = tuple[str, str]
+"""A backend and an operation."""
+
+_ROOT = ("generic", "all")
+_PARENTS = [_ROOT, ("cuda", "all"), ("mkldnn", "all")]
+_LEAVES = [(backend, operation) for backend in ("cuda", "mkldnn") for operation in ("matmul", "conv", "rnn")]
+
+
+class _FullPrecision:
+    """The switches belong to the process, so the first block to start sets them and the last to end restores them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._blocks = 0
+        self._undo = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._blocks:
+                if hasattr(torch.backends, "fp32_precision"):
+                    self._undo.enter_context(_new_switches_off())
+                    self._undo.enter_context(_old_cudnn_switch_disconnected())
+                else:
+                    self._undo.enter_context(_replaced(torch.backends.cudnn, "allow_tf32", False))
+                self._undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+                torch.set_float32_matmul_precision("highest")
+            self._blocks += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._blocks -= 1
+            if not self._blocks:
+                self._undo.close()
+
+
+full_precision = _FullPrecision()
+
+
+@contextmanager
+def _new_switches_off() -> Iterator[None]:
+    # A switch shows its own value only while its parents have none.
+    own = {}
+    for switch in _PARENTS:
+        own[switch] = _read(switch)
+        _write(switch, "none")
+    own |= {switch: _read(switch) for switch in _LEAVES}
+    _write(_ROOT, "ieee")
+    for switch in _LEAVES:
+        # cuDNN's switches start as "TF32 unless a parent says otherwise". No setter can bring that state back.
+        if own[switch] == "tf32" and _read(switch) == "ieee":
+            del own[switch]
+    for switch in own:
+        _write(switch, "ieee")
+    try:
+        yield
+    finally:
+        for switch, precision in own.items():
+            _write(switch, precision)
+
+
+@contextmanager
+def _old_cudnn_switch_disconnected() -> Iterator[None]:
+    """Make `cudnn.allow_tf32` read False and ignore writes, also in `cudnn.flags()`.
+
+    Really setting it would overwrite the initial state of cuDNN's new switches. The kernels read only those.
+    """
+    attribute = vars(type(torch.backends.cudnn))["allow_tf32"]
+    with (
+        _replaced(attribute, "getter", lambda: False),
+        _replaced(attribute, "setter", lambda allowed: None),
+        _replaced(torch._C, "_get_cudnn_allow_tf32", attribute.getter),
+        _replaced(torch._C, "_set_cudnn_allow_tf32", attribute.setter),
+    ):
+        yield
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+# The public `mkldnn.fp32_precision` writes to the root, so these go by the functions behind it.
+def _read(switch: Switch) -> str:
+    return torch._C._get_fp32_precision_getter(*switch)
+
+
+def _write(switch: Switch, precision: str) -> None:
+    torch._C._set_fp32_precision_setter(*switch, precision)
