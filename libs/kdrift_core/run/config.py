@@ -1,6 +1,7 @@
-"""The user's settings as JSON."""
+"""The user's settings as JSON, without the credentials among them."""
 
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -9,15 +10,46 @@ from pydantic_core import to_json
 
 from kdrift_core.errors import RecordingWarning
 from kdrift_core.limits import MAX_CONFIG_BYTES
+from kdrift_core.run.secret_names import HIDDEN, is_secret
+from kdrift_core.run.secret_text import MAX_TEXT, hide_in_text
 
 MAX_DEPTH = 8
-MAX_TEXT = 2000
+_OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
+_NAME = re.compile(r"[A-Za-z]\w*[_-][\w-]+|[A-Z]\w+|password")
 
 
 def plain_config(config: Any) -> Any:
     """A mapping or a namespace. What JSON has no type for becomes its text, and nothing in it is consumed."""
-    plain = _plain(config if isinstance(config, Mapping) else getattr(config, "__dict__", config) or {}, 0)
+    settings = config if isinstance(config, Mapping) else getattr(config, "__dict__", config) or {}
+    plain = without_secrets(_plain(settings, 0))
     return _within_limit(plain) if isinstance(plain, dict) else plain
+
+
+def without_secrets(value: Any, name: str = "") -> Any:
+    """JSON data with `***` in place of each password, token and key. `name` is that of the setting which holds it."""
+    if isinstance(value, dict):
+        entries = {hide_in_text(key): item for key, item in value.items()}
+        # An environment variable as Kubernetes writes it: {"name": "HF_TOKEN", "value": ...}.
+        names = {"value": entries["name"]} if isinstance(entries.get("name"), str) else {}
+        return {key: without_secrets(item, f"{name[-200:]} {names.get(key, key)}") for key, item in entries.items()}
+    if isinstance(value, list):
+        cleaned = (without_secrets(item, name) for item in value)
+        return [HIDDEN if _follows_secret_name(value, index) else item for index, item in enumerate(cleaned)]
+    if value is None or isinstance(value, bool):
+        return value
+    if is_secret(name, value):
+        return HIDDEN
+    return hide_in_text(value) if isinstance(value, str) else value
+
+
+def _follows_secret_name(items: list[Any], index: int) -> bool:
+    """Whether the item before names this one as a secret: as an option of a command line, or the first of a pair."""
+    before = items[index - 1] if index else None
+    item = items[index]
+    if not (isinstance(before, str) and isinstance(item, str)) or item.startswith("--"):
+        return False
+    is_name = _OPTION.fullmatch(before) or (len(items) == 2 and _NAME.fullmatch(before[:100]))
+    return bool(is_name) and is_secret(before, item)
 
 
 def _within_limit(config: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +58,7 @@ def _within_limit(config: dict[str, Any]) -> dict[str, Any]:
     for size, key in sorted(((len(to_json(value)), key) for key, value in config.items()), reverse=True):
         if excess <= 0 or size <= MAX_TEXT:
             break
-        cut[key] = _text(config[key])
+        cut[key] = without_secrets(_text(config[key]), key)
         excess -= size - len(to_json(cut[key]))
     if cut:
         warnings.warn(
@@ -43,10 +75,14 @@ def _plain(value: Any, depth: int) -> Any:
         return value
     if depth < MAX_DEPTH and isinstance(value, Mapping):
         return {_text(key): _plain(item, depth + 1) for key, item in value.items()}
-    if depth < MAX_DEPTH and isinstance(value, list | tuple | set):
+    if isinstance(value, set):
+        value = sorted(value, key=str)  # Its own order differs from one process to the next.
+    if depth < MAX_DEPTH and isinstance(value, list | tuple):
         return [_plain(item, depth + 1) for item in value]
     return _text(value)
 
 
 def _text(value: Any) -> str:
-    return str(value)[:MAX_TEXT].encode(errors="backslashreplace").decode()
+    # Secrets are hidden before the cut, which could leave a part of one that no longer looks like a secret.
+    text = str(value)[: 2 * MAX_TEXT].encode(errors="backslashreplace").decode()
+    return hide_in_text(text)[:MAX_TEXT]

@@ -1,0 +1,55 @@
+"""Whether a setting is a credential, judged by its name. In machine learning most tokens and keys are not."""
+
+import re
+from functools import lru_cache
+
+HIDDEN = "***"
+
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])|[A-Z]")
+_PASSWORDS = ("password", "passwd", "passphrase", "passcode")
+_CREDENTIAL = re.compile(
+    r"(password|passwd|passphrase|passcode|secret|credential|cred|cookie|webhook|authorization|bearer|jwt)s?\b"
+    r"|(api|access|secret|private) ?keys?\b"
+)
+_ISSUER = (
+    "access|account|admin|anthropic|api|app|auth|aws|azure|bot|clearml|client|comet|db|encryption|ftp|gcp|gemini|gh|git"
+    "|github|gitlab|google|hf|hub|huggingface|kaggle|kdrift|licence|license|login|mail|master|minio|mlflow|mongo|mysql"
+    "|neptune|oauth|openai|pg|postgres|proxy|redis|refresh|root|sas|security|service|session|signing|slack|smtp|ssh"
+    "|storage|subscription|telegram|user|wandb"
+)
+_ISSUED = re.compile(rf"\b({_ISSUER}) ?(tokens?\b|(keys?|pass|pw|pwd|pat)$)|\bauth$")
+_VOCABULARY = re.compile(
+    r"\b(answer|audio|blank|bos|class|cls|delimiter|dist|distillation|domain|end|eod|eos|eot|first|global|image|img"
+    r"|init|initializer|label|last|mask|new|next|oov|pad|padding|patch|per|placeholder|pool|pooling|prefix|prompt|query"
+    r"|reg|register|sep|separator|sos|special|start|stop|suffix|target|task|text|unk|unknown|video) ?token$"
+)
+_DESCRIBES = re.compile(r" (dim|dir|enabled|env|file|len|length|method|mode|name|path|provider|size|type|var)$")
+_NO_VALUE = re.compile(r"|true|false|none|null|yes|no|\$\{[^{}]*\}|(?-i:\$[A-Z_]+)", re.IGNORECASE)
+_SPECIAL_TOKEN = re.compile(r"<[^<>]{1,30}>|\[\w{1,15}\]|-?[\d.]{1,7}|all|avg|cls|eos|first|last|max|mean|patch")
+_RANDOM = re.compile(r"(?=.*\d.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z\d]{12})[A-Za-z\d+=-]{20,}")
+_JUDGED_LENGTH = 200
+
+
+def is_secret(name: str, value: str | float) -> bool:
+    """Whether to hide this value. The name may be in any style, and starts with those of the mappings around it."""
+    words = _words(name[-_JUDGED_LENGTH:])
+    if not isinstance(value, str):
+        return words.endswith(_PASSWORDS)
+    value = value[:_JUDGED_LENGTH]
+    if _NO_VALUE.fullmatch(value) or _DESCRIBES.search(words):
+        return False
+    if _CREDENTIAL.search(words):
+        return True
+    if _SPECIAL_TOKEN.fullmatch(value) or _VOCABULARY.search(words):
+        return False
+    if _ISSUED.search(words) or words.endswith("token"):
+        return True
+    if words.endswith("pwd"):
+        return not value.startswith("/")  # The shell's working directory.
+    return bool(re.search(r"\btoken\b|(?<!cache )key$", words) and _RANDOM.fullmatch(value))
+
+
+@lru_cache(maxsize=1024)
+def _words(name: str) -> str:
+    """`hubToken`, `HUB_TOKEN_2` and `hub.token.value` all become `hub token`."""
+    return " ".join(_WORDS.findall(name)).lower().removesuffix(" value")

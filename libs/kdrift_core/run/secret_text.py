@@ -1,0 +1,91 @@
+"""Hiding the credentials inside a text: a command line, an address, a header, or the `repr` of an object.
+
+A server runs this on what users upload, so no pattern may take more than linear time.
+"""
+
+import re
+
+from kdrift_core.run.secret_names import HIDDEN, is_secret
+
+MAX_TEXT = 2000
+"""Where a recording cuts a text off."""
+
+_TOKEN_SHAPES = (
+    r"(?:hf|api_org|gh[pousr]|gsk|npm)_[A-Za-z\d]{20,}",
+    r"(?:github_pat_|glpat-|wandb_v1_|xox[a-z]-|pypi-AgE|AIza|ya29\.)[\w.-]{20,}",
+    r"sk-(?=[\w-]{0,40}[A-Za-z\d]{16})[\w-]{20,}",
+    r"(?:AKIA|ASIA)[A-Z\d]{16}",
+    r"eyJ[\w=.-]{30,}",  # A JSON web token.
+    r"kd_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])",  # Our own.
+)
+# In each, the only group is the secret.
+_PATTERNS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z))",
+        rf"(?<![\w-])({'|'.join(_TOKEN_SHAPES)})",
+        # The password of an address, which people do not escape. Digits before a slash are a port.
+        r"""://[^\s/:@'"\[]{0,200}:(?!\d+[/?,])((?:(?!://)[^\s'"@])+(?:@[^\s'"@/]+){0,9})@""",
+        r"""://[^\s/:@'"]{1,200}@[^\s/:@'"]{1,200}:([^\s'"@/]+)@""",
+        r"://([\w-]{16,})(?::\*\*\*)?@",
+        r"""(?i)[?&](?:sig|key|code|[\w-]{0,20}signature)=([^\s&'"]+)""",
+        r"(?:hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)([\w/:-]+)",
+        r"\bBearer +([\w.~+/=-]{6,})",
+        r"""(?i)\bcookie: +([^\n'"]+)""",
+        r"""(?<!\S)(?:-u|--user)[ =]['"]?[\w.@-]+:([^\s'"]+)""",
+    )
+]
+# What is left of a secret in a text that was cut off before it was searched.
+_CUT_OFF = re.compile(r"""(?:://[^\s/:@'"]{0,200}:(?!\d+/)|\b(?:hf_|gh[pousr]_|sk-|eyJ))([^\s'"@]{1,200})\Z""")
+
+_NAME = re.compile(
+    r"""(?<![\w.-])(?:
+        (?P<option>--?[A-Za-z][\w.-]*) (?:\\?['"],\ ?|\ +)(?!\\?['"]?--)    # --name value, also in a printed list
+      | (?<=\(['"]) (?P<pair>[\w.-]+) ['"],\ ?                               # ('name', value)
+      | (?P<name>[\w.-]+) (?:\\?['"])? \ ?[=:](?!//)\ *                      # name=value, "name": value
+    )""",
+    re.VERBOSE,
+)
+_VALUE = re.compile(
+    r"""b?'(?P<single>(?:\\.|[^'\\])*)
+      | b?"(?P<double>(?:\\.|[^"\\])*)
+      | \\['"](?P<escaped>[^\\]*)
+      | (?P<brackets>\w*\([^)]*\)? | \[[^]]*]? | \$?\{[^}]*}?)
+      | (?:(?i:bearer|basic|token)\ +)? (?P<bare>(?:(?![&,;][\w.-]{1,60}=|\\['"])[^\s'"])*[^\s'"\\&,;)\]}])
+    """,
+    re.VERBOSE,
+)
+_PREVIEW = 200
+
+
+def hide_in_text(text: str) -> str:
+    """The text with `***` in place of each credential."""
+    if len(text) >= MAX_TEXT:
+        text = _CUT_OFF.sub(_hide_group, text)
+    for pattern in _PATTERNS:
+        text = pattern.sub(_hide_group, text)
+    return _hide_named_values(text)
+
+
+def _hide_group(match: re.Match[str]) -> str:
+    return match.string[match.start() : match.start(1)] + HIDDEN + match.string[match.end(1) : match.end()]
+
+
+def _hide_named_values(text: str) -> str:
+    pieces = []
+    copied = 0
+    for name in _NAME.finditer(text):
+        start = name.end()
+        if name.start() < copied:
+            continue
+        preview = _VALUE.match(text, start, start + _PREVIEW)
+        if preview and is_secret(_only_group(name), _only_group(preview)):
+            value = _VALUE.match(text, start) or preview
+            first, last = value.span(value.lastindex or 0)
+            pieces += [text[copied:first], HIDDEN]
+            copied = last
+    return "".join([*pieces, text[copied:]])
+
+
+def _only_group(match: re.Match[str]) -> str:
+    return match[match.lastindex or 0]
