@@ -1,6 +1,5 @@
 """Use a model that is in the middle of training, and hand it back exactly as it was."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 from kdrift_core.network.keep import kept, own_randomness, within
 from kdrift_core.network.precision import strict_float32
-from kdrift_core.network.preconditions import named
+from kdrift_core.network.preconditions import is_written, named
+from kdrift_core.network.switches import compiler_off
 
 _HALF = (torch.float16, torch.bfloat16)
 
@@ -40,10 +40,8 @@ def borrowed(model: nn.Module) -> Iterator[None]:
     tensors = [(v, v.data, v.requires_grad) for v in candidates.values() if v.layout == torch.strided]
     guard = _Guard()
     with ExitStack() as stack:
-        for context in (own_randomness(), strict_float32(), kept(held)):
+        for context in (own_randomness(), strict_float32(), compiler_off(), kept(held)):
             stack.enter_context(context)
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
         try:
             for tensor, data, _ in tensors:
                 guard.watched.add(storage_of(data))
@@ -91,8 +89,8 @@ class _Guard(DispatchMode):
         given = named(func, args, kwargs)
         for argument in func._schema.arguments:
             # Batch normalisation updates its statistics without declaring it.
-            if argument.is_write or argument.name in ("running_mean", "running_var"):
-                for tensor in tree_leaves(given.get(argument.name)):
+            if is_written(argument) or argument.name in ("running_mean", "running_var"):
+                for tensor in tree_flatten(given.get(argument.name))[0]:
                     if isinstance(tensor, Tensor) and storage_of(tensor) in self.watched:
                         self.watched.remove(storage_of(tensor))
                         self._saved.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))

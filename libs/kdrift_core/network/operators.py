@@ -18,7 +18,8 @@ TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in D
 def aten_overloads() -> dict[str, Any]:
     """Every allowed overload by name, such as `add.Tensor`: those that are tensor kernels and write nothing."""
     found = {}
-    for name in sorted(ATEN):
+    # An older torch lacks a few, such as `rms_norm` before 2.4.
+    for name in sorted(name for name in ATEN if hasattr(torch.ops.aten, name)):
         packet = getattr(torch.ops.aten, name)
         for overload in packet.overloads():
             operator = getattr(packet, overload)

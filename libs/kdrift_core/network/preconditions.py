@@ -19,6 +19,11 @@ def named(operator: Any, args: Any, kwargs: Arguments) -> Arguments:
     return dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False)) | kwargs
 
 
+def is_written(argument: Any) -> bool:
+    """Whether an operator writes to this argument of its schema."""
+    return argument.alias_info is not None and argument.alias_info.is_write
+
+
 def wrong_constant(operator: Any, given: Arguments) -> str | None:
     """The name of an argument that torch would take on trust: a raw number for an enumeration, or no tensor."""
     for argument in operator._schema.arguments:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from kdrift_core.network.execute import Network, Watcher
 from kdrift_core.network.program import Program
@@ -51,7 +51,7 @@ def makes_choices(network: Network, x: Tensor) -> bool:
 
     def watch(step: int, args: list[Any], result: Any) -> Any:
         if isinstance(result, Tensor) and not (result.is_floating_point() or result.is_complex()):
-            choices.append(any(getattr(leaf, "requires_grad", False) for leaf in tree_leaves(args)))
+            choices.append(any(getattr(leaf, "requires_grad", False) for leaf in tree_flatten(args)[0]))
         return result
 
     with torch.enable_grad():

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from kdrift_core.network.execute import Network
 from kdrift_core.network.pace import Pace, memory_bytes
@@ -32,7 +32,7 @@ class Suffix:
             return known
 
         with torch.no_grad():
-            first = tree_leaves([value for step, value in prefix(batches[0][0]).items() if step])
+            first = tree_flatten([value for step, value in prefix(batches[0][0]).items() if step])[0]
         if len(batches) * sum(value.nbytes for value in first) > memory_bytes(network.device) // 2:
             self._steps, border = program.order, {0}
         known = pace.map(prefix, (x for x, _ in batches))

@@ -1,13 +1,14 @@
-"""Turns off torch's TF32 and bfloat16 arithmetic for a while, and leaves its switches exactly as they were.
+"""Turns off torch's reduced precision or its compiler for a while, and leaves its switches exactly as they were.
 
-Torch has two sets of switches. The old ones are `cudnn.allow_tf32` and the matmul precision. Since 2.9 there is also
+Precision has two sets of switches. The old ones are `cudnn.allow_tf32` and the matmul precision. Torch 2.9 added
 a tree of `fp32_precision` switches, where "none" inherits from the parent. Setting an old switch overwrites some of
 the new ones, and reading an old one raises if the new ones contradict it.
 """
 
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -48,6 +49,18 @@ class _FullPrecision:
 
 
 full_precision = _FullPrecision()
+
+
+def compiler_off() -> AbstractContextManager[Any]:
+    """Within the block, what `torch.compile` has wrapped runs eagerly. Its compiled code stays for later."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    if torch.__version__ >= "2.6":
+        return torch.compiler.set_stance("force_eager")
+    # A compiled function starts by installing the compiler's hook. `config.disable` would skip it for good.
+    frames = sys.modules["torch._dynamo.eval_frame"]
+    installer = "_maybe_set_eval_frame" if hasattr(frames, "_maybe_set_eval_frame") else "set_eval_frame"
+    return _replaced(frames, installer, lambda hook: None)
 
 
 @contextmanager

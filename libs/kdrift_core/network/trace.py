@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from kdrift_core.errors import CaptureError
 from kdrift_core.network.borrow import DispatchMode, storage_of, widened
 from kdrift_core.network.graph import Node
 from kdrift_core.network.operators import aten_overloads
-from kdrift_core.network.preconditions import named
+from kdrift_core.network.preconditions import is_written, named
 from kdrift_core.network.tape import Tape, Value, place_of
 
 _LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent.parent}/")
@@ -65,7 +65,7 @@ class _Tracer(DispatchMode):
 
     def read_out(self, arguments: Any) -> None:
         """Note that the values of these tensors leave PyTorch."""
-        for tensor in tree_leaves(arguments):
+        for tensor in tree_flatten(arguments)[0]:
             if isinstance(tensor, Tensor):
                 entry = self.tape.entries[self.tape.value(tensor).read()]
                 if entry.from_input or entry.from_weights:
@@ -90,7 +90,7 @@ class _Tracer(DispatchMode):
         given = named(func, args, kwargs)
         first = tape.value(args[0]) if args and isinstance(args[0], Tensor) else None
         first_place = place_of(args[0]) if first else None
-        written = [given[a.name] for a in func._schema.arguments if a.is_write and a.name in given]
+        written = [given[a.name] for a in func._schema.arguments if is_written(a) and a.name in given]
         outs = {a.name for a in func._schema.arguments if a.is_out}
         encoded = tape.encode(args) if name not in _CASTS | _COPIES else tape.encode(args[:1])
         keywords = {key: tape.encode(v) for key, v in kwargs.items() if key not in _PLACEMENT | outs}
