@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kdrift_core import analyze, open_run
+from kdrift_core.network.switches import fused_attention_off
 from tests.support import literal
 from tests.support.networks import Attention, Awkward, Looped, Reused
 from tests.support.runs import record_model, task_data
@@ -38,7 +38,7 @@ def case(request, tmp_path_factory):
     right = [m(x.double())[:, columns(stage)].argmax(dim=1) == y for stage, m in enumerate(models)]
     forgotten = (right[0] & ~right[-1]).nonzero().flatten()
     assert len(forgotten) > 0
-    with sdpa_kernel(SDPBackend.MATH):
+    with fused_attention_off():
         yield SimpleNamespace(
             run=open_run(path),
             layers=list(kind.layers),

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kdrift_core import Recorder, analyze, open_run
+from kdrift_core.network.switches import fused_attention_off
 from tests.support import literal
 from tests.support.architectures import ARCHITECTURES
 from tests.support.runs import fit, task_data
@@ -49,7 +49,7 @@ def test_every_view(tmp_path, name):
     weights = [parameters.get(f"{layer}.weight", parameters.get(f"{layer}_weight")) for layer in saliency["layers"]]
     layers = [module for module in model.modules() if isinstance(module, nn.Conv2d | nn.Linear)]
     assert len(weights) >= len(layers) - 2
-    with sdpa_kernel(SDPBackend.MATH):
+    with fused_attention_off():
         values = torch.stack(
             [literal.saliency(logits, weights, *pair, range(4)) for pair in zip(x.double(), y, strict=True)]
         )

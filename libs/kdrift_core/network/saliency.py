@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kdrift_core.errors import NotApplicableError
 from kdrift_core.network.execute import Network
 from kdrift_core.network.layers import Layer, record_calls
 from kdrift_core.network.pace import block_bytes, pace_for
+from kdrift_core.network.switches import fused_attention_off
 from kdrift_core.numerics.gradients import Use, mean_absolute_gradient
 from kdrift_core.numerics.images import as_images
 from kdrift_core.numerics.profiles import z_scores
@@ -65,7 +65,7 @@ def attribution_maps(
         return as_images(gradient[: len(batch[0])]).abs().amax(dim=1).cpu()
 
     # Fused attention has no second derivative.
-    with sdpa_kernel(SDPBackend.MATH):
+    with fused_attention_off():
         yield from pace.map(one, batches(pace.size))
 
 

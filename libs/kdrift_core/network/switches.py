@@ -1,4 +1,4 @@
-"""Turns off torch's reduced precision or its compiler for a while, and leaves its switches exactly as they were.
+"""Turns off torch's reduced precision, compiler or fused attention for a while, and leaves its switches as they were.
 
 Precision has two sets of switches. The old ones are `cudnn.allow_tf32` and the matmul precision. Torch 2.9 added
 a tree of `fp32_precision` switches, where "none" inherits from the parent. Setting an old switch overwrites some of
@@ -61,6 +61,15 @@ def compiler_off() -> AbstractContextManager[Any]:
     frames = sys.modules["torch._dynamo.eval_frame"]
     installer = "_maybe_set_eval_frame" if hasattr(frames, "_maybe_set_eval_frame") else "set_eval_frame"
     return _replaced(frames, installer, lambda hook: None)
+
+
+def fused_attention_off() -> AbstractContextManager[Any]:
+    """Within the block, attention is computed from plain operators."""
+    if torch.__version__ < "2.3":
+        return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_math=True, enable_mem_efficient=False)
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    return sdpa_kernel(SDPBackend.MATH)
 
 
 @contextmanager

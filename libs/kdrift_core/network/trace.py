@@ -75,6 +75,8 @@ class _Tracer(DispatchMode):
         args, kwargs = widened((args, kwargs or {}))
         if not hasattr(func, "_schema"):
             return self._higher_order(func, args)
+        if func is torch.ops.aten.detach.default and torch.__version__ < "2.5":
+            return _with_version_counter(args[0])
         name, tape = _pure_name(func), self.tape
         if any(str(result.type) in ("bool", "int", "float", "number") for result in func._schema.returns):
             if name in ("item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"):
@@ -198,6 +200,17 @@ class _Exits(TorchFunctionMode):
         if getattr(func, "__name__", "") in _EXITS:
             self.tracer.read_out(args)
         return func(*args, **kwargs or {})
+
+
+def _with_version_counter(tensor: Tensor) -> Tensor:
+    """The same view of the same memory, but no inference tensor.
+
+    Older torch detaches for `.data` and in every factory, such as `zeros`, and then sets the result's version counter.
+    """
+    with torch.inference_mode(False):
+        alias = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        alias.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+        return alias.conj() if tensor.is_conj() else alias
 
 
 def _item_of(tape: Tape, emit: Callable[[int | None], int], index: int, first: int | None) -> int:
