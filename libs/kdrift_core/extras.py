@@ -1,9 +1,15 @@
-"""What to say when an optional part of the installation is absent."""
+"""The versions of installed packages, and what to say when an optional one is absent or too old."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kdrift_core.errors import MissingExtraError
+
+
+def release(version: str) -> tuple[int, ...]:
+    """The numbers with which a version starts: `(2, 1, 0)` for "2.1.0+cu121"."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 @contextmanager
@@ -12,7 +18,9 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"This needs the package {error.name}, which is not installed. "
-            f'In your checkout of KnowledgeDrift, run: pip install ".[{extra}]"'
-        ) from None
+        raise missing_extra(extra, f"the package {error.name}, which is not installed") from None
+
+
+def missing_extra(extra: str, needed: str) -> MissingExtraError:
+    """The error that says what is needed, and how to install the extra that brings it."""
+    return MissingExtraError(f'This needs {needed}. In your checkout of KnowledgeDrift, run: pip install ".[{extra}]"')

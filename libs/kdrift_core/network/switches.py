@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from kdrift_core.extras import release
+
 Switch = tuple[str, str]
 """A backend and an operation."""
 
@@ -55,7 +57,7 @@ def compiler_off() -> AbstractContextManager[Any]:
     """Within the block, what `torch.compile` has wrapped runs eagerly. Its compiled code stays for later."""
     if "torch._dynamo" not in sys.modules:
         return nullcontext()
-    if torch.__version__ >= "2.6":
+    if release(torch.__version__) >= (2, 6):
         return torch.compiler.set_stance("force_eager")
     # A compiled function starts by installing the compiler's hook. `config.disable` would skip it for good.
     frames = sys.modules["torch._dynamo.eval_frame"]
@@ -65,7 +67,7 @@ def compiler_off() -> AbstractContextManager[Any]:
 
 def fused_attention_off() -> AbstractContextManager[Any]:
     """Within the block, attention is computed from plain operators."""
-    if torch.__version__ < "2.3":
+    if release(torch.__version__) < (2, 3):
         return torch.backends.cuda.sdp_kernel(enable_flash=False, enable_math=True, enable_mem_efficient=False)
     from torch.nn.attention import SDPBackend, sdpa_kernel
 

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten
 
 from kdrift_core.errors import CaptureError
+from kdrift_core.extras import release
 from kdrift_core.network.borrow import DispatchMode, storage_of, widened
 from kdrift_core.network.graph import Node
 from kdrift_core.network.operators import aten_overloads
@@ -75,7 +76,7 @@ class _Tracer(DispatchMode):
         args, kwargs = widened((args, kwargs or {}))
         if not hasattr(func, "_schema"):
             return self._higher_order(func, args)
-        if func is torch.ops.aten.detach.default and torch.__version__ < "2.5":
+        if func is torch.ops.aten.detach.default and release(torch.__version__) < (2, 5):
             return _with_version_counter(args[0])
         name, tape = _pure_name(func), self.tape
         if any(str(result.type) in ("bool", "int", "float", "number") for result in func._schema.returns):

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import torch
 
-from kdrift_core.extras import needs_extra
+from kdrift_core.extras import missing_extra, needs_extra, release
 
 UMAP_FROM = 10
 MAX_CLUSTERS = 8
@@ -24,25 +24,29 @@ def embed(profiles: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
         return points, "pca"
     threads = torch.get_num_threads()
     with needs_extra("analysis"):
-        from umap import UMAP
+        import umap
+    if release(umap.__version__) < (0, 5, 4):
+        raise missing_extra("analysis", f"a later umap-learn than {umap.__version__}")
+    # From 0.6 on, the layout of earlier versions is an option.
+    layout = {"compatibility_layout": True} if release(umap.__version__) >= (0, 6) else {}
 
     # The neighbours come from matrix products here: UMAP's own search compiles anew in each process.
     neighbours = min(15, len(distinct) - 1)
     indices, distances = _nearest(distinct, neighbours)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
-        umap = UMAP(
+        reducer = umap.UMAP(
             n_neighbors=neighbours,
             metric="cosine",
             precomputed_knn=(indices, distances),
             force_approximation_algorithm=True,
             random_state=seed,
             n_jobs=1,
-            compatibility_layout=True,
             init="pca",
             disconnection_distance=np.inf,
+            **layout,
         )
-        points = umap.fit_transform(distinct)
+        points = reducer.fit_transform(distinct)
     # UMAP leaves OpenMP, which it shares with PyTorch, set to all cores.
     torch.set_num_threads(threads)
     return points[inverse.ravel()].astype(np.float32), "umap"
