@@ -12,6 +12,7 @@ from torch.nn import functional
 from kdrift_core.network.execute import Network
 from kdrift_core.network.pace import Pace
 from kdrift_core.network.program import Program
+from kdrift_core.numerics.derivatives import gradients_or_zeros
 from kdrift_core.run.reader import Samples
 
 Output = TypeVar("Output")
@@ -64,7 +65,7 @@ class Trial:
         def part(x: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
             logits = network.finish({0: x, **leaves}, len(x), network.program.order)[: len(targets)]
             loss = functional.cross_entropy(logits.double(), targets, reduction="sum") / len(self.chosen)
-            return torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
+            return gradients_or_zeros(loss, list(leaves.values()))
 
         totals = {step: torch.zeros_like(value) for step, value in at.items()}
         for gradients in self.map(network, part, order=1) if at else ():

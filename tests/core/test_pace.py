@@ -57,7 +57,7 @@ def test_an_analysis_that_runs_out_of_memory_starts_again_smaller(tmp_path, monk
     def greedy(context, options):
         budgets.append(pace.memory_bytes(CPU))
         if budgets[-1] > limit:
-            raise torch.OutOfMemoryError
+            raise torch.cuda.OutOfMemoryError
         return compute(context, options)
 
     monkeypatch.setattr(predictions, "compute", greedy)

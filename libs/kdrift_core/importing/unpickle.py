@@ -16,12 +16,13 @@ from typing import Any
 import torch
 
 from kdrift_core.errors import UsageError
+from kdrift_core.extras import release
 
 _DTYPES = {str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": OrderedDict,
     "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
-    "torch._utils._rebuild_tensor_v3": torch._utils._rebuild_tensor_v3,
+    "torch._utils._rebuild_tensor_v3": lambda *args: torch._utils._rebuild_tensor_v3(*args),
     "torch._utils._rebuild_parameter": lambda data, *_: data,
     "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
     "torch._tensor._rebuild_from_type_v2": lambda build, kind, args, state: build(*args),
@@ -75,8 +76,9 @@ def load_inert(path: Path) -> Any:
     # `torch.load` would hand these two kinds to other loaders.
     if has_code if is_zip else tarfile.is_tarfile(path):
         raise UsageError(f"{path} is a TorchScript or tar archive. Save `model.state_dict()` in its place.")
+    mapped: dict[str, Any] = {"mmap": is_zip} if release(torch.__version__) >= (2, 1) else {}
     try:
-        return torch.load(path, map_location="cpu", pickle_module=_PICKLE, weights_only=False, mmap=is_zip)
+        return torch.load(str(path), map_location="cpu", pickle_module=_PICKLE, weights_only=False, **mapped)
     except Exception as error:
         raise UsageError(
             f"{path} is cut off, or is not a PyTorch checkpoint ({type(error).__name__}: {str(error)[:200]}). "

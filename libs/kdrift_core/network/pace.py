@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from kdrift_core.network.execute import Network
+from kdrift_core.numerics.shapes import size_in_bytes
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -91,7 +92,7 @@ def pace_for(network: Network, x: Tensor, order: int = 0, size: int | None = Non
     size = network.graph.batch or size
     if flexible := size is None:
         # Each batch reads all the weights, which a larger one repays.
-        weights = sum(tensor.nbytes for tensor in network.state.values())
+        weights = sum(map(size_in_bytes, network.state.values()))
         size = max(block_bytes(device) // max(sizes), 8 * weights // sum(sizes))
         size = max(min(size, budget // (alive * lanes), MAX_BATCH), 2)
     assert size is not None
@@ -101,11 +102,11 @@ def pace_for(network: Network, x: Tensor, order: int = 0, size: int | None = Non
 @torch.no_grad()
 def _activation_bytes(network: Network, x: Tensor) -> list[int]:
     """The size of the input, and of each new tensor, for one sample."""
-    sizes, batch = [x[0].nbytes], network.place(network.pad(x[:1]))
+    sizes, batch = [size_in_bytes(x[0])], network.place(network.pad(x[:1]))
 
     def measure(step: int, args: list[Any], result: Any) -> Any:
         if isinstance(result, Tensor) and not any(_overlap(result, arg) for arg in args):
-            sizes.append(result.nbytes // len(batch))
+            sizes.append(size_in_bytes(result) // len(batch))
         return result
 
     network(batch, measure)

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_flatten
 
 from kdrift_core.network.execute import Network, Watcher
 from kdrift_core.network.program import Program
+from kdrift_core.numerics.derivatives import gradients_or_zeros
 
 _SATURATING = frozenset(
     "relu relu6 hardtanh hardsigmoid hardswish hardshrink softshrink threshold clamp clamp_min clamp_max "
@@ -64,7 +65,7 @@ def reaches(logits: Tensor, sources: list[Tensor]) -> list[Tensor]:
     if not logits.requires_grad:
         return [torch.zeros_like(source, dtype=torch.bool) for source in sources]
     mix = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0)).to(logits.device)
-    gradients = torch.autograd.grad(logits, sources, mix, allow_unused=True, materialize_grads=True)
+    gradients = gradients_or_zeros(logits, sources, mix)
     return [gradient != 0 for gradient in gradients]
 
 

@@ -11,6 +11,7 @@ from kdrift_core.network.execute import Network
 from kdrift_core.network.layers import Layer, record_calls
 from kdrift_core.network.pace import block_bytes, pace_for
 from kdrift_core.network.switches import fused_attention_off
+from kdrift_core.numerics.derivatives import gradients_or_zeros
 from kdrift_core.numerics.gradients import Use, mean_absolute_gradient
 from kdrift_core.numerics.images import as_images
 from kdrift_core.numerics.profiles import z_scores
@@ -79,7 +80,7 @@ def _saliency(network: Network, layers: list[Layer], x: Tensor, targets: Tensor,
         scale = losses.detach().clamp(1e-30, 1)
         steps = [call.step for layer in layers for call in layer.calls]
         outputs = [recorded[step][1] for step in steps]
-        found = torch.autograd.grad(losses, outputs, 1 / scale, create_graph=x.requires_grad, materialize_grads=True)
+        found = gradients_or_zeros(losses, outputs, 1 / scale, create_graph=x.requires_grad)
     gradients, parts = dict(zip(steps, found, strict=True)), []
     with torch.set_grad_enabled(x.requires_grad):
         for layer in layers:

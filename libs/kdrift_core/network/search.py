@@ -17,6 +17,7 @@ from kdrift_core.network.execute import Network
 from kdrift_core.network.pace import memory_bytes
 from kdrift_core.network.units import State, Units, graft, restored
 from kdrift_core.network.walk import displacement, share_out
+from kdrift_core.numerics.shapes import size_in_bytes
 from kdrift_core.trial import Trial
 
 BATCH = (8, 48)
@@ -51,7 +52,7 @@ def proposals(
     """
     starts = dict(zip((u.layer.name for u in units), np.cumsum([0, *(u.layer.filters for u in units)]), strict=False))
     size, random = sum(entry.layer.filters for entry in units), np.random.default_rng(seed)
-    weights = sum(tensor.nbytes for tensor in goals[0].network.state.values())
+    weights = sum(map(size_in_bytes, goals[0].network.state.values()))
 
     @lru_cache(memory_bytes(goals[0].network.device) // (2 * weights))
     def moved(goal: int, source: int) -> dict[int, Tensor]:

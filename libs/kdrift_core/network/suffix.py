@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_flatten
 
 from kdrift_core.network.execute import Network
 from kdrift_core.network.pace import Pace, memory_bytes
+from kdrift_core.numerics.shapes import size_in_bytes
 
 
 class Suffix:
@@ -33,7 +34,7 @@ class Suffix:
 
         with torch.no_grad():
             first = tree_flatten([value for step, value in prefix(batches[0][0]).items() if step])[0]
-        if len(batches) * sum(value.nbytes for value in first) > memory_bytes(network.device) // 2:
+        if len(batches) * sum(map(size_in_bytes, first)) > memory_bytes(network.device) // 2:
             self._steps, border = program.order, {0}
         known = pace.map(prefix, (x for x, _ in batches))
         self._batches = [(values, len(x), count) for values, (x, count) in zip(known, batches, strict=True)]

@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+from kdrift_core.extras import release
+
+_ONEDNN = (
+    release(torch.__version__) >= (2, 1)
+    and torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+)
 _WORTH_A_CALL = 2**20
 """Multiplications. Below this, the call's own cost outweighs its speed."""
 

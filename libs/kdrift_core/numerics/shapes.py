@@ -1,6 +1,11 @@
-"""Tensors of a network that grows: what an earlier stage had is the leading part of each axis."""
+"""Sizes of tensors. In a network that grows, what an earlier stage had is the leading part of each axis."""
 
 from torch import Tensor
+
+
+def size_in_bytes(tensor: Tensor) -> int:
+    """`Tensor.nbytes`, which torch 2.0 lacks."""
+    return tensor.numel() * tensor.element_size()
 
 
 def corner(*tensors: Tensor) -> tuple[slice, ...]:

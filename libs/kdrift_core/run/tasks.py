@@ -129,7 +129,7 @@ def _store_split(folder: RunFolder, batches: Iterable[Batch], what: str) -> tupl
             pending.append(x)
             labels.append(y)
             positions.append(index)
-        if sum(part.nbytes for part in pending) >= CHUNK_BYTES:
+        if sum(part.numel() * part.element_size() for part in pending) >= CHUNK_BYTES:
             flush()
     flush()
     if not labels:

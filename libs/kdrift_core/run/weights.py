@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from kdrift_core.errors import RecordingWarning, UsageError
 from kdrift_core.network.precision import narrowed
 from kdrift_core.network.tape import Place, place_of
+from kdrift_core.numerics.shapes import size_in_bytes
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Manifest
 
 PACK_BYTES = 64 * 2**20
 _STORED_TYPES = frozenset(
-    {torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16, torch.float32, torch.float64}
+    vars(torch).get(name) for name in ("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64")
 )
 """The real types that the format has. Any other becomes float32, and a complex one complex64."""
 
@@ -55,7 +56,7 @@ class WeightWriter:
 
     def write(self, state: Mapping[str, Tensor]) -> tuple[dict[str, list[str]], dict[str, str]]:
         """Store a state dict, and return a stage's `weights` and `ties`."""
-        if rounded := [key for key, tensor in state.items() if _stored_type(tensor).itemsize < tensor.itemsize]:
+        if rounded := [key for key, tensor in state.items() if tensor.dtype == torch.complex128]:
             warnings.warn(
                 f"safetensors has no complex128, so these are recorded as complex64: {', '.join(rounded):.200}.",
                 RecordingWarning,
@@ -69,7 +70,7 @@ class WeightWriter:
         size = 0
         for name in new:
             pack.append(name)
-            size += state[name[0]].nbytes
+            size += size_in_bytes(state[name[0]])
             if size >= PACK_BYTES or name is new[-1]:
                 blob = self._folder.add(dump_tensors({key: state[key] for key, _ in pack}))
                 self._stored.update(dict.fromkeys(pack, blob))
