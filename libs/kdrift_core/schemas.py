@@ -18,7 +18,7 @@ RunOrder = Literal[
     "", "name", "-name", "owner", "-owner", "date", "-date", "tasks", "-tasks",
     "accuracy", "-accuracy", "forgetting", "-forgetting",
 ]  # fmt: skip
-"""A minus sorts downwards. `date` is the last upload that added something; without an order the newest run is first."""
+"""A minus sorts downwards. `date` is the last upload that changed the run; without an order the newest run is first."""
 Item = TypeVar("Item")
 
 
@@ -91,6 +91,13 @@ class BlobList(BaseModel):
     """Blobs, by SHA-256."""
 
     blobs: list[Sha256] = Field(max_length=MAX_PAGE)
+
+
+class BlobQuery(BlobList):
+    """Asks which blobs the server lacks."""
+
+    upload_bytes: int = Field(default=0, ge=0, lt=2**63)
+    """The size of all that the client is about to send. The answer is 507 if the server has no room for it."""
 
 
 class JobCounts(BaseModel):

@@ -1,7 +1,6 @@
 """Backing a running server up, and restoring into an empty one of either profile."""
 
 import logging
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -18,15 +17,19 @@ from kdrift_store.archive import Archive, Index
 from kdrift_store.blobs import CHUNK, KINDS, Kind
 from kdrift_store.database import Database, insert_if_absent, upsert
 from kdrift_store.errors import ConflictError, NotFoundError
+from kdrift_store.ownership import claim_store, renew_mark
 from kdrift_store.pins import paused
+from kdrift_store.private import private_files
+from kdrift_store.replanning import replan_outdated
 from kdrift_store.store import Store
 from kdrift_store.stored import stored_manifest
-from kdrift_store.tables import jobs, metadata, pins, results, runs, sessions, tokens, users, workers
+from kdrift_store.stored_secrets import hide_stored_secrets
+from kdrift_store.tables import jobs, metadata, pins, results, runs, server, sessions, stamps, tokens, users, workers
 
 Progress = Callable[[int, int], None]
 """Called with the objects done and the objects in all."""
 
-_KEPT = [table for table in metadata.sorted_tables if table not in (pins, sessions, workers)]
+_KEPT = [table for table in metadata.sorted_tables if table not in (pins, server, sessions, stamps, workers)]
 _ROWS = 2000
 
 log = logging.getLogger(__name__)
@@ -35,7 +38,7 @@ log = logging.getLogger(__name__)
 def backup(store: Store, folder: Path, progress: Progress = lambda *_: None) -> Index:
     """Add the server's present state to a backup folder. Objects that are there already are checked, not copied."""
     archive = Archive(folder)
-    with _private_files(), archive.writing(), paused(store) as renew, TemporaryDirectory() as scratch:
+    with private_files(), archive.writing(), paused(store) as renew, TemporaryDirectory() as scratch:
         earlier = archive.index().objects.get("results", {}) if archive.names() else {}
         path, created_at = Path(scratch, "backup.db"), datetime.now(timezone.utc)
         with closing(Database(f"sqlite:///{path}")) as copy:
@@ -78,6 +81,7 @@ def restore(store: Store, folder: Path, name: str | None = None, progress: Progr
     with store.database.read() as connection:
         _require_empty(connection)
     archive.verify("blobs", index.database, index.database)
+    own_store = claim_store(store.database, store.storage)
     with paused(store) as renew, TemporaryDirectory() as scratch:
         path = shutil.copyfile(archive.shelves["blobs"].path(index.database), Path(scratch, "backup.db"))
         with closing(Database(f"sqlite:///{path}")) as copy:
@@ -90,7 +94,10 @@ def restore(store: Store, folder: Path, name: str | None = None, progress: Progr
                 with source.open(sha256) as file:
                     shelf.put_file(sha256, file, source.size(sha256) or 0)
                 progress(done, len(needed))
+            hide_stored_secrets(copy, store.storage.manifests, own_store=own_store)
             _load_tables(copy, store.database)
+    renew_mark(store.database, store.storage)
+    replan_outdated(store)
     store.broker.wake()
     return index
 
@@ -164,12 +171,3 @@ def _blaming(run_id: str) -> Iterator[None]:
             f"No backup was made, since run {run_id} is damaged on the server: {error} "
             "Earlier backups are untouched. See docs/upkeep.md for how to mend it."
         ) from error
-
-
-@contextmanager
-def _private_files() -> Iterator[None]:
-    before = os.umask(0o077)
-    try:
-        yield
-    finally:
-        os.umask(before)

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import IO, Any, Literal
 
 from kdrift_store.errors import NotFoundError
+from kdrift_store.space import Space
 
 Kind = Literal["blobs", "manifests", "results"]
 KINDS: tuple[Kind, ...] = ("blobs", "manifests", "results")
+MARK = "owner.json"
 CHUNK = 2**20
 HASH = re.compile("[0-9a-f]{64}")
 
@@ -28,12 +30,26 @@ class Entry:
 class Shelf(ABC):
     """The objects of one kind, each named by a SHA-256."""
 
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: Kind, place: str) -> None:
         self.kind = kind
+        self.place = place
+        """How messages name the folder or the bucket, which all kinds share."""
 
     @abstractmethod
     def prepare(self) -> None:
         """Create the folder or the bucket if it is absent. It fails if the store is down."""
+
+    @abstractmethod
+    def space(self) -> Space | None:
+        """Of the disk under the store, or None if the store does not tell."""
+
+    @abstractmethod
+    def read_mark(self) -> bytes | None:
+        """The file that says which database the folder or the bucket belongs to, if there is one."""
+
+    @abstractmethod
+    def write_mark(self, data: bytes) -> None:
+        """Replace that file."""
 
     @abstractmethod
     def size(self, sha256: str) -> int | None:

@@ -5,7 +5,7 @@ has `pins` and `results` to itself, so whoever relies on an object comes wholly 
 
 - an upload or a registration pins a blob, and only then looks whether it is there;
 - planning reads `results` in the transaction that makes the job, and a worker writes only the result of a job;
-- a backup or a restore pauses collection.
+- a backup or a restore pauses collection, and a registration pauses one that disregards pins.
 """
 
 import time
@@ -19,7 +19,8 @@ from sqlalchemy import Connection, delete, select, text
 from kdrift_core.errors import InvalidRunError
 from kdrift_store.blobs import Entry, Shelf
 from kdrift_store.errors import NotFoundError, UnavailableError
-from kdrift_store.pins import PAUSE
+from kdrift_store.ownership import UNPROVEN, check_mark, claim_store
+from kdrift_store.pins import PAUSE, REGISTERING
 from kdrift_store.store import Store
 from kdrift_store.stored import stored_manifest
 from kdrift_store.tables import jobs, pins, results, runs
@@ -30,16 +31,20 @@ _BATCH = 500
 
 @dataclass
 class Collected:
-    """How many objects of each kind were deleted, and their size. `paused` if a backup or restore cut it short."""
+    """How many objects of each kind were deleted, and their size. `paused` if a pause cut it short."""
 
     objects: Counter[str] = field(default_factory=Counter)
     bytes: int = 0
     paused: bool = False
 
 
-def collect(store: Store, *, grace_seconds: float = GRACE_SECONDS, dry_run: bool = False) -> Collected:
-    """Delete what no run needs and was written over `grace_seconds` ago. Pins hold whatever the grace is."""
-    return _Collector(store, grace_seconds, dry_run).run()
+def collect(
+    store: Store, *, grace_seconds: float = GRACE_SECONDS, spare_pinned: bool = True, dry_run: bool = False
+) -> Collected:
+    """Delete what no run needs and was written over `grace_seconds` ago, if the blob store is this database's own."""
+    if not claim_store(store.database, store.storage):
+        raise UnavailableError(UNPROVEN.format(place=store.storage.blobs.place))
+    return _Collector(store, grace_seconds, spare_pinned, dry_run).run()
 
 
 class _PausedError(Exception):
@@ -47,7 +52,8 @@ class _PausedError(Exception):
 
 
 class _Collector:
-    def __init__(self, store: Store, grace_seconds: float, dry_run: bool) -> None:
+    def __init__(self, store: Store, grace_seconds: float, spare_pinned: bool, dry_run: bool) -> None:
+        self.spare_pinned = spare_pinned
         self.store, self.dry_run, self.report = store, dry_run, Collected()
         self.cutoff = time.time() - grace_seconds
         self.revisions: set[str] = set()
@@ -80,7 +86,7 @@ class _Collector:
                 with self._alone() as connection:
                     self._mark(connection.execute(select(runs.c.id, runs.c.revision)).all())
                     live = pins.c.sha256.in_([entry.sha256 for entry in batch]) & (pins.c.until > now)
-                    pinned = set(connection.scalars(select(pins.c.sha256).where(live)))
+                    pinned = set(connection.scalars(select(pins.c.sha256).where(live))) if self.spare_pinned else set()
                     self._delete(connection, shelf, [e for e in batch if e.sha256 not in needed], pinned)
 
     def _results(self) -> None:
@@ -131,13 +137,16 @@ class _Collector:
     @contextmanager
     def _alone(self, *, pausable: bool = True) -> Iterator[Connection]:
         database = self.store.database
+        check_mark(database, self.store.storage)  # Another database may have adopted the store meanwhile.
         with database.read() if self.dry_run else database.write() as connection:
             if connection.dialect.name == "postgresql" and not self.dry_run:
                 # Others queue behind a waiting lock, so it gives up soon.
                 connection.execute(text("SET LOCAL lock_timeout = '5s'"))
                 connection.execute(text("LOCK TABLE pins, results IN ACCESS EXCLUSIVE MODE"))
-            pause = select(pins.c.sha256).where(pins.c.sha256.startswith(PAUSE), pins.c.until > database.now)
-            if pausable and connection.scalar(pause):
+            pauses = pins.c.sha256.startswith(PAUSE)
+            if not self.spare_pinned:
+                pauses |= pins.c.sha256.startswith(REGISTERING)
+            if pausable and connection.scalar(select(pins.c.sha256).where(pauses, pins.c.until > database.now)):
                 raise _PausedError
             yield connection
 

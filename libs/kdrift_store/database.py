@@ -3,7 +3,7 @@
 import fcntl
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +26,14 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.sql import ColumnElement
 
-from kdrift_store.errors import UnavailableError
+from kdrift_store.errors import DiskFullError, UnavailableError
+from kdrift_store.space import Space
 
 _SCHEMA_LOCK = 0x6B647269
-_VALUES_PER_QUERY = 5000
+VALUES_PER_QUERY = 900
+"""SQLite before 3.32 takes 999 in a statement."""
+OLDEST_SQLITE = (3, 24)
+"""The first with ON CONFLICT. So statements use neither RETURNING (3.35) nor NULLS LAST (3.30)."""
 _CLOCKS = {
     "postgresql": "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS DOUBLE PRECISION)",
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
@@ -41,8 +45,10 @@ class Database:
 
     def __init__(self, url: str) -> None:
         is_file = url.startswith("sqlite:///")
-        self._engine = _sqlite(Path(url.removeprefix("sqlite:///"))) if is_file else _postgres(url)
-        self._writer = self._engine.execution_options(writes=True)
+        self._file = Path(url.removeprefix("sqlite:///")) if is_file else None
+        self._engine = _sqlite(self._file) if self._file else _postgres(url)
+        # On SQLite, a transaction that reads first cannot wait for the write lock later, so a writer takes it at once.
+        self._writer = self._engine.execution_options(begin="BEGIN IMMEDIATE")
         # Postgres shows each statement the latest state anyway, so BEGIN and COMMIT would only be two more trips.
         self._reader = self._engine if is_file else self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self.now: ColumnElement[float] = literal_column(_CLOCKS[self._engine.name], Double)
@@ -73,6 +79,10 @@ class Database:
             if not (isinstance(error, OperationalError) or error.connection_invalidated):
                 raise
             cause = str(error.orig).partition("\n")[0]
+            if "disk is full" in cause or "No space left" in cause:
+                raise DiskFullError(
+                    "The database's disk is full. Make room on it, or run `kdrift admin collect --now`."
+                ) from error
             raise UnavailableError(
                 f"The database does not work ({cause}). Check that it is up, and KDRIFT_DATABASE_URL."
             ) from error
@@ -96,6 +106,27 @@ class Database:
                     f"The database was written by a later release ({error}). Upgrade KnowledgeDrift."
                 ) from error
 
+    def space(self) -> Space | None:
+        """Of the disk under SQLite. Postgres does not tell."""
+        return Space.of(self._file.parent) if self._file else None
+
+    def checkpoint(self, *, wait: bool = False) -> None:
+        """Copy SQLite's latest changes from its `-wal` file into the main one, so that this is whole by itself.
+
+        With `wait`, it waits for other connections, and empties the `-wal` file.
+        """
+        if self._file:
+            self._outside_transaction(f"PRAGMA wal_checkpoint({'TRUNCATE' if wait else 'PASSIVE'})")
+
+    def compact(self, table: Table) -> None:
+        """Rewrite a table's file, so that no trace of its deleted and replaced rows stays in it."""
+        self._outside_transaction("VACUUM" if self._file else f"VACUUM FULL {table.name}")
+        self.checkpoint(wait=True)
+
+    def _outside_transaction(self, statement: str) -> None:
+        with self._transaction(self._reader.execution_options(begin=None)) as connection:
+            connection.exec_driver_sql(statement).close()
+
     def close(self) -> None:
         """Close the connections."""
         self._engine.dispose()
@@ -108,16 +139,16 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
 
 def insert_if_absent(connection: Connection, table: Table, **values: Any) -> bool:
     """Insert a row unless one of its unique values is taken, and say whether it was inserted."""
-    statement = upsert(connection, table).values(values).on_conflict_do_nothing().returning(*table.primary_key)
-    return connection.execute(statement).first() is not None
+    statement = upsert(connection, table).values(values).on_conflict_do_nothing()
+    return connection.execute(statement.execution_options(preserve_rowcount=True)).rowcount == 1
 
 
 def rows_with(
     connection: Connection, query: Select[Any], column: ColumnElement[Any], values: Sequence[str]
 ) -> Iterator[Row[Any]]:
     """The rows of a query whose `column` has one of these values, which may be more than one statement takes."""
-    for start in range(0, len(values), _VALUES_PER_QUERY):
-        yield from connection.execute(query.where(column.in_(values[start : start + _VALUES_PER_QUERY])))
+    for start in range(0, len(values), VALUES_PER_QUERY):
+        yield from connection.execute(query.where(column.in_(values[start : start + VALUES_PER_QUERY])))
 
 
 def avoid_sorting(connection: Connection) -> None:
@@ -149,7 +180,15 @@ def _postgres(url: str) -> Engine:
 
 
 def _sqlite(path: Path) -> Engine:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise UnavailableError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and KnowledgeDrift needs "
+            f"{OLDEST_SQLITE[0]}.{OLDEST_SQLITE[1]} or later. Use a Python with a newer one, such as conda's."
+        )
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    # SQLite gives its `-wal` and `-shm` files the permissions of this one.
+    with suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)
     engine = create_engine(
         make_url("sqlite://").set(database=str(path)), hide_parameters=True, connect_args={"timeout": 30}
     )
@@ -165,7 +204,7 @@ def _sqlite(path: Path) -> Engine:
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
-        # A transaction that reads first cannot wait for the write lock later, so a writer takes it now.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+        if statement := connection.get_execution_options().get("begin", "BEGIN"):
+            connection.exec_driver_sql(statement)
 
     return engine

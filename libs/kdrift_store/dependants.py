@@ -11,8 +11,9 @@ from kdrift_store.tables import STOPPED, jobs, needs
 
 def shift_waiting(connection: Connection, need_id: str, change: int) -> Sequence[int]:
     """Add to `waiting` of every job that needs this one, whatever its state, and return the new counts."""
-    dependants = update(jobs).where(jobs.c.id.in_(select(needs.c.job_id).where(needs.c.need_id == need_id)))
-    return connection.scalars(dependants.values(waiting=jobs.c.waiting + change).returning(jobs.c.waiting)).all()
+    depends = jobs.c.id.in_(select(needs.c.job_id).where(needs.c.need_id == need_id))
+    connection.execute(update(jobs).where(depends).values(waiting=jobs.c.waiting + change))
+    return connection.scalars(select(jobs.c.waiting).where(depends)).all()
 
 
 def stop_blocked(connection: Connection, run_id: str) -> None:

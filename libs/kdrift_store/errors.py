@@ -17,3 +17,7 @@ class ConflictError(KdriftError):
 
 class UnavailableError(KdriftError):
     """The database, the blob store or the broker does not work at the moment."""
+
+
+class DiskFullError(UnavailableError):
+    """A write that there is no room for."""

@@ -7,16 +7,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from kdrift_core.files import atomic_file
-from kdrift_store.blobs import CHUNK, HASH, Entry, Kind, Shelf
-from kdrift_store.errors import UnavailableError
+from kdrift_core.files import atomic_file, write_atomically
+from kdrift_store.blobs import CHUNK, HASH, MARK, Entry, Kind, Shelf
+from kdrift_store.errors import DiskFullError, UnavailableError
+from kdrift_store.space import Space
 
 
 class FolderShelf(Shelf):
     """Files on this machine."""
 
     def __init__(self, kind: Kind, root: Path) -> None:
-        super().__init__(kind)
+        super().__init__(kind, str(root))
         self.root = root
 
     def path(self, sha256: str) -> Path:
@@ -26,6 +27,22 @@ class FolderShelf(Shelf):
     def prepare(self) -> None:
         with self._translated():
             self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
+            # The root may have been made by hand, and be open to others.
+            (self.root / self.kind).mkdir(exist_ok=True, mode=0o700)
+
+    def space(self) -> Space:
+        self.prepare()
+        with self._translated():
+            return Space.of(self.root)
+
+    def read_mark(self) -> bytes | None:
+        with self._translated(), suppress(FileNotFoundError):
+            return (self.root / MARK).read_bytes()
+        return None
+
+    def write_mark(self, data: bytes) -> None:
+        with self._translated():
+            write_atomically(self.root / MARK, data)
 
     def size(self, sha256: str) -> int | None:
         with self._translated(), suppress(FileNotFoundError):
@@ -44,6 +61,9 @@ class FolderShelf(Shelf):
                 yield file
 
     def put_file(self, sha256: str, file: IO[bytes], size: int) -> None:
+        space = self.space()
+        if size > space.free - space.database_reserve:
+            raise DiskFullError(f"The disk of {self.root} is full. Make room on it.")
         with self.writing(sha256) as target:
             shutil.copyfileobj(file, target, CHUNK)
 

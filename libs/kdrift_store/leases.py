@@ -14,7 +14,7 @@ from kdrift_store.dependants import shift_waiting, stop_blocked
 from kdrift_store.errors import UnavailableError
 from kdrift_store.planning import OVERVIEW, plan_jobs
 from kdrift_store.results import stored_results
-from kdrift_store.rows import run_row
+from kdrift_store.rows import job_row, run_row
 from kdrift_store.store import Store
 from kdrift_store.tables import jobs, results, runs
 
@@ -42,12 +42,13 @@ def claim(store: Store, worker: str | None = None, *, after: str | None = None) 
     A job whose result another run has stored meanwhile succeeds on the way.
     """
     start = {"state": "running", "attempt": jobs.c.attempt + 1, "progress": 0, "error": None, "worker": worker}
-    take = update(jobs).values(**start, started_at=store.database.now, lease_until=_lease_end(store)).returning(jobs)
+    take = update(jobs).values(**start, started_at=store.database.now, lease_until=_lease_end(store))
     while True:
         with store.database.write() as connection:
             if (job_id := _lock_first(connection, after)) is None:
                 return None
-            row = connection.execute(take.where(jobs.c.id == job_id)).one()
+            connection.execute(take.where(jobs.c.id == job_id))
+            row = job_row(connection, job_id)
             taken = Claim(Job(**row._asdict()), run_row(connection, row.run_id).revision)
             stored = stored_results(connection, [row.key])
         if not stored:

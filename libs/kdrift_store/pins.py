@@ -15,6 +15,8 @@ from kdrift_store.tables import pins
 PIN_SECONDS = 6 * 3600
 """How long an upload may take."""
 PAUSE = "pause-"
+REGISTERING = "registering-"
+"""A pause for only those collections that disregard pins."""
 _PAUSE_SECONDS = 3600
 
 
@@ -30,9 +32,9 @@ def pin(store: Store, hashes: Iterable[str], seconds: float = PIN_SECONDS) -> No
 
 
 @contextmanager
-def paused(store: Store) -> Iterator[Callable[[], None]]:
+def paused(store: Store, kind: str = PAUSE) -> Iterator[Callable[[], None]]:
     """Nothing is collected while the block runs. It calls what it is given often: a dead process's pause lapses."""
-    name, due = PAUSE + secrets.token_hex(8), 0.0
+    name, due = kind + secrets.token_hex(8), 0.0
 
     def renew() -> None:
         nonlocal due

@@ -1,16 +1,21 @@
 """Keeps a run's jobs in step with its manifest, and in order. The caller holds the run's lock."""
 
+import hashlib
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from sqlalchemy import Connection, Row, Text, bindparam, cast, delete, func, insert, select, update
 
+from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import UsageError
 from kdrift_core.limits import MAX_VARIANT_JOBS
 from kdrift_core.plan import Planner, Unit
 from kdrift_core.results import Result, jsonable
+from kdrift_core.run.manifest import Manifest
 from kdrift_store.database import rows_with
 from kdrift_store.dependants import stop_blocked
 from kdrift_store.errors import ConflictError, NotFoundError
@@ -20,6 +25,17 @@ from kdrift_store.stored import stored_result
 from kdrift_store.tables import jobs, needs, results, runs
 
 OVERVIEW = "performance"
+
+
+def release_digest() -> str:
+    """A hash of what the keys of jobs depend on besides the run: the analyses, their defaults, and the format."""
+    analyses = [(name, spec.version, spec.planned, spec.options().model_dump()) for name, spec in ANALYSES.items()]
+    return hashlib.sha256(f"{analyses} {_release()}".encode()).hexdigest()
+
+
+@cache
+def _release() -> str:
+    return f"{version('knowledgedrift')} {Manifest.model_json_schema()}"
 
 
 def plan_jobs(store: Store, connection: Connection, run: Row[Any], extra: Iterable[Unit] = ()) -> None:
@@ -33,6 +49,7 @@ def plan_jobs(store: Store, connection: Connection, run: Row[Any], extra: Iterab
         connection.execute(delete(jobs).where(jobs.c.id == bindparam("stale")), stale)
     _add_jobs(connection, run.id, planner, wanted, {job.key: job for job in before}, askers)
     _rank_jobs(connection, run, planner, performance)
+    connection.execute(update(runs).where(runs.c.id == run.id).values(planned_by=release_digest()))
 
 
 def plan_request(store: Store, connection: Connection, run: Row[Any], unit: Unit, user: str) -> None:

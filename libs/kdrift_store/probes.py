@@ -1,14 +1,17 @@
-"""Whether each thing that a service depends on answers."""
+"""Whether each thing that a service depends on answers, and has room."""
 
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import Literal
 
 from sqlalchemy import select
 
+from kdrift_store.space import Space
 from kdrift_store.store import Store
 
+State = Literal["ok", "down", "full"]
 _ABANDON_SECONDS = 15
 
 
@@ -16,15 +19,24 @@ class Probes:
     """Asks the database, the blob store and the broker side by side. Callers share a probe that is under way."""
 
     def __init__(self, store: Store) -> None:
-        def ping() -> None:
+        def ask_database() -> Space | None:
             with store.database.read() as connection:
                 connection.execute(select(1))
+            return store.database.space()
 
-        self._checks = {"database": ping, "blob store": store.storage.blobs.prepare, "broker": store.broker.check}
-        self._latest: dict[str, tuple[float, Future[bool]]] = {}
+        def ask_blob_store() -> Space | None:
+            store.storage.blobs.prepare()
+            return store.storage.blobs.space()
 
-    def start(self) -> dict[str, Future[bool]]:
-        """Whether each works. One that hangs may take minutes to say, so wait with a time-out."""
+        self._checks: dict[str, Callable[[], Space | None]] = {
+            "database": ask_database,
+            "blob store": ask_blob_store,
+            "broker": store.broker.check,
+        }
+        self._latest: dict[str, tuple[float, Future[State]]] = {}
+
+    def start(self) -> dict[str, Future[State]]:
+        """The state of each. One that hangs may take minutes to say, so wait with a time-out."""
         for name, check in self._checks.items():
             started, answer = self._latest.get(name, (0, None))
             if answer is None or answer.done() or time.monotonic() - started > _ABANDON_SECONDS:
@@ -34,10 +46,10 @@ class Probes:
         return {name: answer for name, (_, answer) in self._latest.items()}
 
 
-def _probe(check: Callable[[], None], answer: Future[bool]) -> None:
+def _probe(check: Callable[[], Space | None], answer: Future[State]) -> None:
     try:
-        check()
+        space = check()
     except Exception:
-        answer.set_result(False)
+        answer.set_result("down")
     else:
-        answer.set_result(True)
+        answer.set_result("full" if space and space.free < space.reserve else "ok")

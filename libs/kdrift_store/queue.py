@@ -28,5 +28,5 @@ def get_queue(store: Store) -> Queue:
             workers=live_workers(store.database, connection, store.settings.lease_seconds),
             running=listed(jobs.c.state == "running", jobs.c.started_at, limit=None),
             next=listed(READY, *ORDER, limit=LISTED),
-            failed=listed(failed, jobs.c.started_at.desc().nulls_last(), limit=LISTED),
+            failed=listed(failed, func.coalesce(jobs.c.started_at, 0).desc(), limit=LISTED),
         )

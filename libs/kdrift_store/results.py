@@ -55,10 +55,11 @@ def forget_result(store: Store, key: str) -> None:
 
 def compute_again(store: Store, connection: Connection, run_id: str, key: str) -> None:
     """Queue a run's job for a result again, if it had succeeded. The caller holds the run's lock."""
-    lost = update(jobs).where(jobs.c.run_id == run_id, jobs.c.key == key, jobs.c.state == "succeeded")
-    lost = lost.values(
-        state="queued", progress=0, losses=0, seconds=None, not_applicable=None, requested_at=store.database.now
-    )
-    if job_id := connection.scalar(lost.returning(jobs.c.id)):
-        shift_waiting(connection, job_id, 1)
+    job = job_by_key(connection, run_id, key)
+    if job is not None and job.state == "succeeded":
+        again = update(jobs).values(
+            state="queued", progress=0, losses=0, seconds=None, not_applicable=None, requested_at=store.database.now
+        )
+        connection.execute(again.where(jobs.c.id == job.id))
+        shift_waiting(connection, job.id, 1)
         stop_blocked(connection, run_id)

@@ -1,6 +1,6 @@
 """Registering, listing, changing and deleting runs."""
 
-import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +11,17 @@ from kdrift_core.plan import check_upload
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.validate import check_run
 from kdrift_core.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo, RunOrder
-from kdrift_store.database import insert_if_absent
+from kdrift_store.database import VALUES_PER_QUERY, insert_if_absent
 from kdrift_store.errors import ConflictError
 from kdrift_store.labels import conditions, index_run, label_run
-from kdrift_store.pins import pin
+from kdrift_store.ownership import check_mark, renew_mark
+from kdrift_store.pins import REGISTERING, paused, pin
 from kdrift_store.planning import plan_jobs
+from kdrift_store.replanning import replan_outdated
 from kdrift_store.rows import check_owner, run_row
 from kdrift_store.store import Store
+from kdrift_store.stored import as_stored
+from kdrift_store.stored_secrets import masked
 from kdrift_store.tables import runs, tags
 from kdrift_store.workers import live_workers
 from kdrift_store.workload import workloads
@@ -33,27 +37,38 @@ _SORTED_BY: dict[str, ColumnElement[Any]] = {
 }
 
 
-def register_run(store: Store, manifest: Manifest, user: Identity) -> tuple[RunInfo, bool]:
-    """Store a run or its continuation together with its jobs, or nothing. Also says whether it is new."""
+def register_run(store: Store, uploaded: Manifest, user: Identity) -> tuple[RunInfo, bool]:
+    """Store a run, its continuation or its new name and config, with its jobs. Also says whether the run is new."""
+    check_upload(uploaded)
+    check_mark(store.database, store.storage)
+    manifest = masked(uploaded)
+    revision, data = as_stored(manifest)
     with store.database.read() as connection:
         known = connection.execute(select(runs).where(runs.c.id == manifest.id)).first()
-    data = manifest.model_dump_json(exclude_defaults=True).encode()
-    revision = hashlib.sha256(data).hexdigest()
-    if known and known.revision == revision:
-        # The same bytes again, which mends a copy that is lost or corrupt.
-        store.storage.manifests.put(revision, data)
-    if known and not _adds_to(store, known, manifest, user):
+    # The same bytes again mend a copy that is lost or corrupt. One lost before an upgrade was never masked.
+    if known and (same := dict([(revision, data), as_stored(uploaded)]).get(known.revision)):
+        store.storage.manifests.put(known.revision, same)
+    if known and not _changes(store, known, manifest, user):
+        replan_outdated(store, manifest.id)
         return get_run(store, manifest.id), False
 
-    check_upload(manifest)
-    pin(store, [*manifest.blobs(), revision])
-    check_run(manifest, store.storage.blobs)
-    store.storage.manifests.put(revision, data)
+    with paused(store, REGISTERING):
+        pin(store, [*manifest.blobs(), revision])
+        check_run(manifest, store.storage.blobs)
+        store.storage.manifests.put(revision, data)
+        registered = _commit(store, revision, user)
+    renew_mark(store.database, store.storage)
+    store.broker.wake()
+    return registered
+
+
+def _commit(store: Store, revision: str, user: Identity) -> tuple[RunInfo, bool]:
+    manifest = store.planner(revision).manifest
     values = {
         "revision": revision,
         "name": manifest.name,
         "scenario": manifest.scenario,
-        "config": store.planner(revision).manifest.config,
+        "config": manifest.config,
         "tasks": len(manifest.tasks),
         "stages": len(manifest.stages),
         "updated_at": store.database.now,
@@ -62,12 +77,11 @@ def register_run(store: Store, manifest: Manifest, user: Identity) -> tuple[RunI
         first = {"id": manifest.id, "owner": user.name, "created_at": store.database.now}
         created = insert_if_absent(connection, runs, **first, **values)
         # Another upload of this run may have come first, so the comparison is repeated under the lock.
-        if created or _adds_to(store, run_row(connection, manifest.id, lock=True), manifest, user):
+        if created or _changes(store, run_row(connection, manifest.id, lock=True), manifest, user):
             connection.execute(update(runs).where(runs.c.id == manifest.id).values(values))
             index_run(connection, manifest.id)
             plan_jobs(store, connection, run_row(connection, manifest.id))
         (info,) = _infos(store, connection, [run_row(connection, manifest.id)])
-    store.broker.wake()
     return info, created
 
 
@@ -85,11 +99,12 @@ def list_runs(
     order: list[ColumnElement[Any]] = [runs.c.created_at.desc(), runs.c.id]
     if sort:
         column = _SORTED_BY[sort.removeprefix("-")]
-        order.insert(0, (column.desc() if sort.startswith("-") else column.asc()).nulls_last())
+        order = [column.is_(None), column.desc() if sort.startswith("-") else column.asc(), *order]
     with store.database.read() as connection:
         query = select(runs).where(*chosen).order_by(*order).offset(offset).limit(limit)
         total = connection.execute(select(func.count()).select_from(runs).where(*chosen)).scalar_one()
-        return Page(items=_infos(store, connection, connection.execute(query).all()), total=total)
+        parts = list(connection.execute(query).partitions(VALUES_PER_QUERY))
+        return Page(items=[info for rows in parts for info in _infos(store, connection, rows)], total=total)
 
 
 def edit_run(store: Store, run_id: str, change: RunChange, user: Identity) -> RunInfo:
@@ -113,17 +128,29 @@ def delete_run(store: Store, run_id: str, user: Identity) -> None:
         connection.execute(delete(runs).where(runs.c.id == run_id))
 
 
-def _adds_to(store: Store, run: Row[Any], manifest: Manifest, user: Identity) -> bool:
+def _changes(store: Store, run: Row[Any], manifest: Manifest, user: Identity) -> bool:
+    """Whether the manifest takes the stored one's place. Raises if it differs, and may not."""
     stored = store.planner(run.revision).manifest
-    if stored.extends(manifest):
+    is_part = stored.extends(manifest)
+    if is_part and _description(manifest) == _description(stored):
         return False
-    check_owner(user, run, "upload more of it")
+    check_owner(user, run, "upload more of it, or change its name or config")
     if manifest.extends(stored):
         return True
+    if is_part:
+        raise ConflictError(
+            f"The server holds more of run {manifest.id} than this folder, under another name or config. "
+            f"To change those, run `kdrift download {manifest.id} FOLDER`, edit its manifest.json, and upload that."
+        )
     raise ConflictError(
         f"The server holds a different recording with the id {manifest.id}. "
         f"To replace it, run `kdrift delete {manifest.id}` and upload again."
     )
+
+
+def _description(manifest: Manifest) -> str:
+    # As text, since Python takes 1, 1.0 and true for equal.
+    return json.dumps([manifest.name, manifest.config], sort_keys=True)
 
 
 def _infos(store: Store, connection: Connection, rows: Sequence[Row[Any]]) -> list[RunInfo]:

@@ -1,8 +1,8 @@
 """Blobs in a bucket."""
 
 import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import urllib3
@@ -10,8 +10,9 @@ from minio import Minio, S3Error
 from minio.deleteobjects import DeleteObject
 from minio.error import MinioException
 
-from kdrift_store.blobs import HASH, Entry, Kind, Shelf
-from kdrift_store.errors import UnavailableError
+from kdrift_store.blobs import HASH, MARK, Entry, Kind, Shelf
+from kdrift_store.errors import DiskFullError, UnavailableError
+from kdrift_store.space import Space
 
 _PART_BYTES, _MAX_PARTS = 16 * 2**20, 10_000
 
@@ -19,14 +20,30 @@ _PART_BYTES, _MAX_PARTS = 16 * 2**20, 10_000
 class S3Shelf(Shelf):
     """Objects in MinIO or any other S3 server."""
 
-    def __init__(self, kind: Kind, client: Minio, bucket: str) -> None:
-        super().__init__(kind)
+    def __init__(self, kind: Kind, client: Minio, bucket: str, space: Callable[[], Space | None]) -> None:
+        super().__init__(kind, f"s3://{bucket}")
         self._client, self._bucket = client, bucket
+        self._space = space
 
     def prepare(self) -> None:
         with self._translated(ignore="BucketAlreadyOwnedByYou"):
             if not self._client.bucket_exists(bucket_name=self._bucket):
                 self._client.make_bucket(bucket_name=self._bucket)
+
+    def space(self) -> Space | None:
+        return self._space()
+
+    def read_mark(self) -> bytes | None:
+        with (
+            self._translated(ignore="NoSuchKey"),
+            closing(self._client.get_object(bucket_name=self._bucket, object_name=MARK)) as response,
+        ):
+            return response.read()
+        return None
+
+    def write_mark(self, data: bytes) -> None:
+        with self._translated():
+            self._client.put_object(bucket_name=self._bucket, object_name=MARK, data=io.BytesIO(data), length=len(data))
 
     def size(self, sha256: str) -> int | None:
         with self._translated(ignore="NoSuchKey"):
@@ -87,7 +104,7 @@ class S3Shelf(Shelf):
         except (MinioException, urllib3.exceptions.HTTPError) as error:
             cause = error.code if isinstance(error, S3Error) else type(error).__name__
             if cause == "XMinioStorageFull":
-                raise UnavailableError("The S3 server's disk is full. Make room on it, and try again.") from error
+                raise DiskFullError("The S3 server's disk is full. Make room on it, and try again.") from error
             if cause != ignore:
                 raise UnavailableError(
                     f"The S3 server does not work ({cause}). Check that it is up, and KDRIFT_S3_*."

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import urllib3
-from minio import Minio
+from minio import Minio, MinioAdmin
+from minio.credentials import StaticProvider
 
 from kdrift_store.blobs import KINDS, Shelf
 from kdrift_store.folder_shelf import FolderShelf
+from kdrift_store.minio_space import MinioSpace
 from kdrift_store.s3_shelf import S3Shelf
 from kdrift_store.settings import Settings
 
@@ -28,16 +31,17 @@ def open_storage(settings: Settings) -> Storage:
     """The folder or the bucket that the settings name."""
     if settings.blob_dir is not None:
         return Storage(*(FolderShelf(kind, settings.blob_dir) for kind in KINDS))
-    assert settings.s3_url and settings.s3_secret_key
-    client = Minio(
-        endpoint=f"{settings.s3_url.host}:{settings.s3_url.port}",
-        access_key=settings.s3_access_key,
-        secret_key=settings.s3_secret_key.get_secret_value(),
-        secure=settings.s3_url.scheme == "https",
-        http_client=urllib3.PoolManager(
+    assert settings.s3_url and settings.s3_access_key and settings.s3_secret_key
+    connection: dict[str, Any] = {
+        "endpoint": f"{settings.s3_url.host}:{settings.s3_url.port}",
+        "credentials": StaticProvider(settings.s3_access_key, settings.s3_secret_key.get_secret_value()),
+        "secure": settings.s3_url.scheme == "https",
+        "http_client": urllib3.PoolManager(
             maxsize=16,
             timeout=urllib3.Timeout(connect=5, read=60),
             retries=urllib3.Retry(total=3, backoff_factor=0.2, status_forcelist=[500, 502, 503, 504]),
         ),
-    )
-    return Storage(*(S3Shelf(kind, client, settings.s3_bucket) for kind in KINDS))
+    }
+    client = Minio(**connection)
+    space = MinioSpace(MinioAdmin(**connection))
+    return Storage(*(S3Shelf(kind, client, settings.s3_bucket, space) for kind in KINDS))

@@ -10,6 +10,12 @@ from kdrift_core.run.manifest import Manifest, parse_manifest
 from kdrift_store.blobs import Shelf
 
 
+def as_stored(manifest: Manifest) -> tuple[str, bytes]:
+    """A manifest's revision, and the bytes that have this hash."""
+    data = manifest.model_dump_json(exclude_defaults=True).encode()
+    return hashlib.sha256(data).hexdigest(), data
+
+
 def stored_manifest(shelf: Shelf, revision: str) -> Manifest:
     """A manifest whose bytes match their hash."""
     data = shelf.get(revision)

@@ -28,6 +28,18 @@ metadata = MetaData(
 ACTIVE = ("queued", "running")
 STOPPED = ("failed", "cancelled")
 
+# One row, about this database. A backup leaves it out.
+server = Table(
+    "server",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # False until the configs that an earlier release stored have been masked.
+    Column("secrets_hidden", Boolean, nullable=False),
+)
+
+# Every stamp that this database has put on its blob store: see ownership.py. A backup leaves them out too.
+stamps = Table("stamps", metadata, Column("stamp", Text, primary_key=True))
+
 users = Table(
     "users",
     metadata,
@@ -76,6 +88,8 @@ runs = Table(
     Column("notes", Text, nullable=False, server_default=""),
     # What a search looks through, case-folded here because SQLite folds only ASCII.
     Column("words", Text, nullable=False, server_default=""),
+    # The `release_digest` that its jobs were planned under.
+    Column("planned_by", Text, nullable=False, server_default=""),
 )
 
 tags = Table(

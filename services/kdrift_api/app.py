@@ -14,19 +14,22 @@ from kdrift_api.guard import Guard
 from kdrift_api.metrics import create_registry, request_meter
 from kdrift_api.observed import Observed
 from kdrift_api.problems import DOCUMENTED, install_handlers
+from kdrift_api.room import Room
 from kdrift_api.routes import blobs, health, jobs, metrics, results, runs, tokens, users
 from kdrift_core.schemas import API_PREFIX
 from kdrift_store.probes import Probes
+from kdrift_store.replanning import replan_outdated
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
 from kdrift_store.tokens import install_admin_token
 
 
 def create_app(settings: Settings) -> FastAPI:
-    """Migrate the database, install the admin token, and build the API."""
+    """Bring the database and its jobs up to date, install the admin token, and build the API."""
     # A request gives up the interpreter at each query, and would wait 5 ms behind every busy upload to get it back.
     sys.setswitchinterval(0.0005)
     store = Store(settings)
+    replan_outdated(store)
     if settings.admin_token:
         install_admin_token(store, settings.admin_token.get_secret_value())
 
@@ -46,6 +49,7 @@ def create_app(settings: Settings) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.store, app.state.probes, app.state.registry = store, Probes(store), create_registry(store)
+    app.state.room = Room(store.storage.blobs)
     # A manifest can take a gigabyte while it is read, and checking it takes the CPU from those who poll.
     app.state.registering = asyncio.Semaphore(2)
     # However many upload, they keep only so many threads busy, and leave the others and a core to those who poll.

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from kdrift_core.errors import KdriftError
 from kdrift_core.schemas import API_PREFIX, Problem
-from kdrift_store.errors import ConflictError, ForbiddenError, NotFoundError, UnavailableError
+from kdrift_store.errors import ConflictError, DiskFullError, ForbiddenError, NotFoundError, UnavailableError
 
 MEDIA_TYPE = "application/problem+json"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -23,7 +23,7 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
     }
 }
 
-_STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
+_STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, UnavailableError: 503, DiskFullError: 507}
 log = logging.getLogger(__name__)
 
 

@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
@@ -19,14 +19,18 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kdrift_api.app import create_app as create_api
 from kdrift_cli.output import say
+from kdrift_cli.private_home import private_home
 from kdrift_cli.workers import running_workers
 from kdrift_core.errors import ServerError, UsageError
 from kdrift_core.login import home, save_login, stored_login
 from kdrift_dashboard.app import create_app as create_dashboard
+from kdrift_store.database import Database
+from kdrift_store.errors import UnavailableError
 from kdrift_store.settings import Settings
 
 LOOPBACK = "127.0.0.1"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+CHECKPOINT_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class EmbeddedServer:
 @contextmanager
 def embedded_server(port: int, workers: int) -> Iterator[EmbeddedServer]:
     """Serve while the block runs. Ctrl-C, SIGTERM or a closed terminal end the block, with no error."""
-    with _stoppable(), _sole_owner_of_home(), _listen(port) as listener:
+    with _stoppable(), private_home(), _sole_owner_of_home(), _listen(port) as listener:
         url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
         earlier = stored_login(embedded=True)
         token = earlier.token if earlier else f"kd_{secrets.token_urlsafe(32)}"
@@ -63,7 +67,11 @@ def embedded_server(port: int, workers: int) -> Iterator[EmbeddedServer]:
         # Threads that outnumber the cores spend their time spinning for one another.
         threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // workers))}
         environment = threads | os.environ | settings.environment() | {"KDRIFT_ADMIN_TOKEN": ""}
-        with running_workers(workers, environment, home() / "worker.log"), _serving(app, listener) as thread:
+        with (
+            _in_one_file(settings),
+            running_workers(workers, environment, home() / "worker.log"),
+            _serving(app, listener) as thread,
+        ):
             save_login(url, token, embedded=True)
             yield EmbeddedServer(url, token, thread)
 
@@ -106,7 +114,6 @@ def _stoppable() -> Iterator[None]:
 
 @contextmanager
 def _sole_owner_of_home() -> Iterator[None]:
-    home().mkdir(parents=True, exist_ok=True, mode=0o700)
     with (home() / "server.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -117,6 +124,27 @@ def _sole_owner_of_home() -> Iterator[None]:
                 "Use that one, stop it, or set KDRIFT_HOME to another folder."
             ) from None
         yield
+
+
+@contextmanager
+def _in_one_file(settings: Settings) -> Iterator[None]:
+    """Keep kdrift.db whole without its `-wal` file: entirely after a stop, and but for seconds after a kill."""
+    stop = threading.Event()
+
+    def keep_up() -> None:
+        while not stop.wait(CHECKPOINT_SECONDS):
+            with suppress(UnavailableError):
+                database.checkpoint()
+
+    with closing(Database(settings.database_url)) as database:
+        keeper = threading.Thread(target=keep_up, daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            keeper.join()
+            database.checkpoint(wait=True)
 
 
 def _listen(port: int) -> socket.socket:

@@ -1,25 +1,40 @@
 """The database and storage of the server on this machine, for the `admin` commands."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from kdrift_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from kdrift_store.store import Store
-
-
-def open_store() -> "Store":
-    """The server that the KDRIFT_* variables name, or else that of `kdrift up`."""
-    from kdrift_core.login import home, stored_login
     from kdrift_store.settings import Settings
     from kdrift_store.store import Store
 
+
+@contextmanager
+def server_settings() -> Iterator["Settings"]:
+    """Of the server that the KDRIFT_* variables name, or else of that of `kdrift up`."""
+    from kdrift_cli.private_home import private_home
+    from kdrift_core.login import home
+    from kdrift_store.settings import Settings
+
     if os.environ.get("KDRIFT_DATABASE_URL"):
-        return Store(Settings.load())
-    if stored_login(embedded=True) is None:
+        yield Settings.load()
+    elif (home() / "kdrift.db").exists():
+        with private_home():
+            yield Settings.embedded(home())
+    else:
         raise UsageError(
             f"`kdrift up` has never run on {home()}, and KDRIFT_DATABASE_URL is not set. "
             "For a team server, run: docker compose exec api kdrift admin ..."
         )
-    return Store(Settings.embedded(home()))
+
+
+@contextmanager
+def open_store() -> Iterator["Store"]:
+    """That server's store."""
+    from kdrift_store.store import Store
+
+    with server_settings() as settings, Store(settings) as store:
+        yield store

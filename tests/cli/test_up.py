@@ -8,7 +8,10 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 import pytest
 
-from tests.cli.command import alive
+from kdrift_store.settings import Settings
+from kdrift_store.store import Store
+from tests.cli.command import User, alive
+from tests.store.test_collection import assert_whole
 from tests.support.servers import eventually
 from tests.train.pictures import write_image_folder
 
@@ -92,3 +95,30 @@ def test_a_case_study_trains_its_seeds_on_the_given_data(user, small_run, tmp_pa
         demo.says("All runs are up.")
         found = [(run["config"]["benchmark"], run["config"]["seed"]) for run in user.json("runs")]
     assert found == [("split-mnist", 1), ("split-mnist", 0)]
+
+
+def test_a_home_is_private_and_moves_whole_but_not_without_its_database(user, small_run, tmp_path):
+    def open_to_others():
+        return [path.name for path in [user.home, *user.home.rglob("*")] if path.stat().st_mode & 0o077]
+
+    user.home.mkdir(parents=True)
+    user.home.chmod(0o755)
+    with user.start("up", "--port", 0) as server:
+        assert server.link
+        run_id = user.json("upload", small_run)["id"]
+        assert open_to_others() == []
+    assert [path.name for path in user.home.glob("kdrift.db-*")] == []
+
+    moved = User(tmp_path / "moved")
+    shutil.copytree(user.home / "store", moved.home / "store")
+    assert "belongs to another database" in moved.error("up", "--port", 0)
+    shutil.copyfile(user.home / "kdrift.db", moved.home / "kdrift.db")
+    (moved.home / "kdrift.db").chmod(0o644)
+    assert moved.json("admin", "collect", "--now")["blobs"] == 0
+    assert (moved.home / "kdrift.db").stat().st_mode & 0o077 == 0
+    with Store(Settings.embedded(moved.home)) as store:
+        assert_whole(store, run_id)
+
+    (moved.home / "kdrift.db").write_bytes(b"")
+    assert "holds 1 upload(s)" in moved.run("admin", "adopt", typed="y\n").stderr
+    assert moved.json("admin", "collect", "--now")["blobs"] > 0

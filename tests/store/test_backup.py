@@ -40,7 +40,7 @@ def cut_halfway(done, total):
 
 def contents(store):
     with store.database.read() as connection:
-        names = set(metadata.tables) - {"pins", "sessions", "workers"}
+        names = set(metadata.tables) - {"pins", "server", "sessions", "stamps", "workers"}
         rows = {name: sorted(connection.execute(select(metadata.tables[name])).all(), key=repr) for name in names}
     return rows, {shelf.kind: {e.sha256: shelf.get(e.sha256) for e in shelf.entries()} for shelf in store.storage}
 

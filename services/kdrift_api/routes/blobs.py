@@ -12,9 +12,10 @@ from fastapi.responses import StreamingResponse
 
 from kdrift_api.access import needs
 from kdrift_api.parameters import TheStore
+from kdrift_api.room import Room, require_temporary_room
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.run.manifest import Sha256
-from kdrift_core.schemas import BlobList
+from kdrift_core.schemas import BlobList, BlobQuery
 from kdrift_store.pins import pin
 from kdrift_store.store import Store
 
@@ -27,15 +28,19 @@ router = APIRouter(prefix="/blobs", tags=["blobs"])
 
 
 @router.post("/missing", openapi_extra=needs("member"))
-def missing_blobs(store: TheStore, asked: BlobList) -> BlobList:
+def missing_blobs(store: TheStore, asked: BlobQuery, request: Request) -> BlobList:
     """Which of these blobs the server lacks. It keeps the others for six hours, even if their runs are deleted."""
+    if asked.upload_bytes:
+        request.app.state.room.require(asked.upload_bytes)
     pin(store, asked.blobs)
     return BlobList(blobs=[blob for blob in asked.blobs if store.storage.blobs.size(blob) is None])
 
 
 @router.put("/{sha256}", status_code=204, openapi_extra=needs("member") | {"requestBody": {"content": {BYTES: {}}}})
 async def put_blob(store: TheStore, sha256: Sha256, request: Request) -> None:
-    """Store the body, if this is its hash."""
+    """Store the body, if this is its hash and there is room for it."""
+    room = request.app.state.room
+    await run_in_threadpool(room.require, int(request.headers.get("content-length", 0)))
     try:
         with SpooledTemporaryFile(_IN_MEMORY) as spool:
             if (found := await _receive(request, spool)) != sha256:
@@ -44,7 +49,7 @@ async def put_blob(store: TheStore, sha256: Sha256, request: Request) -> None:
                     f"{found}. Nothing was kept. Upload again."
                 )
             async with request.app.state.storing if spool.tell() > _IN_MEMORY else nullcontext():
-                await run_in_threadpool(_keep, store, sha256, spool)
+                await run_in_threadpool(_keep, store, room, sha256, spool)
     except OSError as error:
         detail = (
             f"The API cannot write to its temporary folder ({error.strerror}), so the blob was not kept. "
@@ -75,6 +80,8 @@ async def _receive(request: Request, spool: IO[bytes]) -> str:
     def write(batch: list[bytes]) -> None:
         data = b"".join(batch)
         digest.update(data)
+        if spool.tell() + len(data) > _IN_MEMORY:
+            require_temporary_room(len(data))
         spool.write(data)
 
     # Handing each chunk to a thread would cost more than hashing it. The stream ends with an empty one.
@@ -88,8 +95,9 @@ async def _receive(request: Request, spool: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _keep(store: Store, sha256: str, spool: IO[bytes]) -> None:
+def _keep(store: Store, room: Room, sha256: str, spool: IO[bytes]) -> None:
     size = spool.tell()
     spool.seek(0)
-    pin(store, [sha256])
-    store.storage.blobs.put_file(sha256, spool, size)
+    with room.holding(size):
+        pin(store, [sha256])
+        store.storage.blobs.put_file(sha256, spool, size)

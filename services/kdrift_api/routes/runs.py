@@ -21,7 +21,7 @@ router = APIRouter(prefix="/runs", tags=["runs"])
     openapi_extra=needs("member") | {"requestBody": {"required": True, "content": _MANIFEST_BODY}},
 )
 async def register_run(store: TheStore, user: TheUser, request: Request, response: Response) -> RunInfo:
-    """Register a run whose blobs are uploaded, or add its new stages, and queue its jobs."""
+    """Register a run whose blobs are uploaded, or take its new stages, name and config, and queue its jobs."""
     body = await request.body()
     async with request.app.state.registering:
         run, created = await run_in_threadpool(lambda: runs.register_run(store, parse_manifest(body), user))

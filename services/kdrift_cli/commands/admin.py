@@ -15,7 +15,7 @@ users = typer.Typer(help="Add, list and remove users.", no_args_is_help=True)
 tokens = typer.Typer(help="Make, list and revoke anyone's tokens.", no_args_is_help=True)
 app.add_typer(users, name="users")
 app.add_typer(tokens, name="tokens")
-for command in (upkeep.backup, upkeep.restore, upkeep.collect):
+for command in (upkeep.backup, upkeep.restore, upkeep.collect, upkeep.adopt):
     app.command()(command)
 User = Annotated[str, typer.Argument(help="A user's name.")]
 

@@ -1,12 +1,13 @@
-"""`kdrift admin backup`, `restore` and `collect`."""
+"""`kdrift admin backup`, `restore`, `collect` and `adopt`."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kdrift_cli.output import AsJson, print_json, progress_bar, say
-from kdrift_cli.server_store import open_store
+from kdrift_cli.server_store import open_store, server_settings
 from kdrift_core.extras import needs_extra
 
 if TYPE_CHECKING:
@@ -44,7 +45,11 @@ def restore(
 
 @needs_extra("server")
 def collect(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False, as_json: AsJson = False
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    now: Annotated[
+        bool, typer.Option("--now", help="Also those of recent and unfinished uploads, which must then start again.")
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Delete the blobs, manifests and results that no run needs.
 
@@ -54,7 +59,8 @@ def collect(
     from kdrift_store.blobs import KINDS
 
     with open_store() as store:
-        found = collection.collect(store, dry_run=dry_run)
+        grace = 0 if now else collection.GRACE_SECONDS
+        found = collection.collect(store, grace_seconds=grace, spare_pinned=not now, dry_run=dry_run)
     counts = {kind: found.objects[kind] for kind in KINDS}
     if as_json:
         print_json({**counts, "bytes": found.bytes, "paused": found.paused, "dry_run": dry_run})
@@ -62,9 +68,31 @@ def collect(
     listed = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
     print(f"{'Would delete' if dry_run else 'Deleted'} {listed}: {found.bytes / 2**20:,.1f} MiB.")
     if found.paused:
-        say("A backup or a restore is running, so the rest waits until it ends.")
-    else:
-        say(f"What an upload has used in the last {pins.PIN_SECONDS // 3600} hours is spared.")
+        say("A backup, a restore or the last step of an upload is running. Repeat this when it has ended.")
+    elif not now:
+        say(f"What an upload has used in the last {pins.PIN_SECONDS // 3600} hours is spared, unless you add --now.")
+
+
+@needs_extra("server")
+def adopt(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
+    """Give the blob store to this database, if its own database is lost."""
+    from kdrift_store.database import Database
+    from kdrift_store.ownership import count_manifests, mark_store
+    from kdrift_store.storage import open_storage
+
+    with server_settings() as settings, closing(Database(settings.database_url)) as database:
+        storage = open_storage(settings)
+        database.migrate()
+        storage.blobs.prepare()
+        _, unknown = count_manifests(database, storage)
+        say(
+            f"{storage.blobs.place} holds {unknown:,} upload(s) that this database does not know. "
+            "Once it has the store it deletes their files, and every other database is refused."
+        )
+        if not yes:
+            typer.confirm("Go on?", abort=True, err=True)
+        mark_store(database, storage)
+    say("The blob store now belongs to this database.")
 
 
 def _report(verb: str, index: "Index", as_json: bool) -> None:

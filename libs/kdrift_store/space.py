@@ -1,0 +1,47 @@
+"""The space on a disk. Uploads leave a reserve, so that results can be stored and runs deleted."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from kdrift_store.errors import DiskFullError
+
+MAX_RESERVE = 2**30
+
+
+@dataclass(frozen=True)
+class Space:
+    """A disk's size and what is free of it, in bytes."""
+
+    total: int
+    free: int
+
+    @classmethod
+    def of(cls, folder: Path) -> "Space":
+        """Of the disk that holds a folder."""
+        usage = shutil.disk_usage(folder)
+        return cls(usage.total, usage.free)
+
+    @property
+    def reserve(self) -> int:
+        """What uploads leave free."""
+        return min(MAX_RESERVE, self.total // 10)
+
+    @property
+    def database_reserve(self) -> int:
+        """The part of the reserve that results leave free too."""
+        return self.reserve // 4
+
+    def require(self, size: int, place: str) -> None:
+        """Raise `DiskFullError` unless `size` more bytes fit beside the reserve."""
+        room = self.free - self.reserve
+        if size > room:
+            raise DiskFullError(
+                f"The server has no room for {_mib(size)} in its {place}: {_mib(max(0, room))} are free beside a "
+                f"reserve of {_mib(self.reserve)}. Ask its admin to make room, by adding space or by deleting runs "
+                "and running `kdrift admin collect --now`."
+            )
+
+
+def _mib(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB"
