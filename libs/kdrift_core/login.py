@@ -6,6 +6,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 from pydantic import BaseModel, ValidationError
 
+from kdrift_core.addresses import server_address, token_in_link
 from kdrift_core.errors import UsageError
 
 
@@ -40,17 +41,16 @@ def stored_login(*, embedded: bool = False) -> Login | None:
 
 def resolve_login(url: str | None = None, token: str | None = None) -> tuple[str, str]:
     """Arguments, then the environment, then the stored logins. A stored token goes only to its own server."""
-    url = (url or os.environ.get("KDRIFT_URL", "")).strip().rstrip("/")
-    token = (token or os.environ.get("KDRIFT_TOKEN", "")).strip()
+    given = (url or os.environ.get("KDRIFT_URL", "")).strip()
+    url = server_address(given) if given else ""
+    token = (token or token_in_link(given) or os.environ.get("KDRIFT_TOKEN", "")).strip()
     if not (url and token):
         for login in (stored_login(), stored_login(embedded=True)):
-            if login and url in ("", login.url):
-                url, token = login.url, token or login.token
+            if login and url in ("", server_address(login.url)):
+                url, token = server_address(login.url), token or login.token
                 break
     if not url:
         raise UsageError("No server is known. Start one with `kdrift up`, or run `kdrift login URL`.")
-    if not url.startswith(("http://", "https://")):
-        raise UsageError(f"The server's address {url!r} must start with http:// or https://.")
     if not token:
         raise UsageError(f"There is no token for {url}. Run `kdrift login {url}`, or set KDRIFT_TOKEN.")
     if not (token.isascii() and token.isprintable()):

@@ -1,6 +1,8 @@
 """The list of commands, and how an error reaches the user."""
 
 import io
+import os
+import re
 import sys
 from typing import Annotated
 
@@ -24,7 +26,7 @@ from kdrift_cli.commands import (
     up,
 )
 from kdrift_cli.output import say
-from kdrift_core.errors import KdriftError
+from kdrift_core.errors import KdriftError, UsageError
 
 app = typer.Typer(
     help="KnowledgeDrift shows when a network forgot, what it forgot and why. Start with `kdrift demo`.",
@@ -79,12 +81,30 @@ def _options(
     pass
 
 
+def _require_readable(arguments: list[str]) -> None:
+    """Refuse bytes that are no text in the locale, except in the name of a file or folder that exists."""
+    for argument in arguments:
+        # Python turns each such byte into a lone surrogate.
+        unreadable = re.match(r".*[\udc80-\udcff][^/]*", argument, re.DOTALL)
+        if unreadable and not os.path.lexists(unreadable[0]):
+            raise UsageError(
+                f"The argument {os.fsencode(argument)!r:.200} is not {sys.getfilesystemencoding()} text. "
+                "Set LC_ALL to the locale that your terminal or script uses."
+            )
+
+
 def main() -> None:
     """Run the command line. What a user can put right is printed without a traceback, and exits 1."""
+    if sys.getfilesystemencoding() == "ascii" and not "".join(sys.argv).isascii():
+        # Python has decoded the arguments as ASCII. In its UTF-8 mode they work as text and as file names alike.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    # As in a worker: with this, a GPU needs no C compiler.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has a legacy code page, which lacks most scripts.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        _require_readable(sys.argv[1:])
         app(prog_name="kdrift")
     except (KdriftError, OSError) as error:
         say(f"Error: {error}")

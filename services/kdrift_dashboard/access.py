@@ -47,7 +47,7 @@ class Viewers:
     def _ask(self, secret: str) -> Viewer | None:
         known = self._clients.get(secret)
         # To wait out one user's rate limit would hold threads that all viewers share.
-        client = known or Client(self._api_url, secret, rate_waits=0)
+        client = known or Client(self._api_url, secret, rate_waits=0, direct=True)
         try:
             return Viewer(client.me(), self._clients.put(secret, client))
         except ServerError as error:

@@ -10,12 +10,17 @@ from kdrift_core import open_run
 from kdrift_core.run.folder import RunFolder
 from tests.cli.command import User
 from tests.support.deployment import deployment
+from tests.support.proxy import mock_proxy
 from tests.support.runs import record_tiny
 
 
 @pytest.fixture(scope="module")
 def owner(tmp_path_factory):
-    return User(tmp_path_factory.mktemp("owner"))
+    """Works behind a proxy, which neither the commands nor the server may use."""
+    with mock_proxy() as proxy:
+        socks = {"all_proxy": proxy.url.replace("http", "socks5")}
+        yield User(tmp_path_factory.mktemp("owner"), proxy.variables | socks)
+    assert proxy.requests == []
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +118,22 @@ def test_a_member_labels_a_run_asks_for_more_and_keeps_tokens(owner, server, use
     owner.run("admin", "users", "remove", "bo")
     assert "bo" not in [entry["name"] for entry in owner.json("admin", "users", "list")]
     owner.run("delete", run_id, "--yes")
+
+
+def test_links_and_text_work_as_people_type_them(owner, server, user, small_run):
+    assert "as admin" in user.run("login", server.link).stderr
+    assert user.json("token") == owner.json("token")
+    user.run("login", server.url, typed=f"\ufeff{server.link.partition('=')[2]}\r\n")
+
+    user.variables |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    folder = shutil.copytree(small_run, user.folder / "été")
+    run = user.json("upload", folder, "--notes", "é", "--tag", "日本")
+    assert (run["notes"], run["tags"]) == ("é", ["日本"])
+    assert "is not utf-8 text" in user.error("edit", folder, "--notes", "\udce9")
+    user.variables["KDRIFT_URL"] = run["url"]
+    user.run("delete", folder, "--yes")
+    user.variables |= {"KDRIFT_URL": f"{server.url}/runs", "KDRIFT_TOKEN": server.link.partition("=")[2]}
+    assert "without /runs" in user.error("runs")
 
 
 def test_a_cut_off_run_is_refused(server, owner, tmp_path):

@@ -17,6 +17,7 @@ from sqlalchemy import make_url
 from tests.cli.command import KDRIFT
 from tests.infra.programs import ROOT, program, services, write_secrets
 from tests.support.programs import programs
+from tests.support.proxy import mock_proxy
 from tests.support.servers import PACKAGES, eventually, free_port, stop, team_servers
 
 OVERRIDES = """COMPOSE_FILE=docker-compose.yml:docker-compose.tls.yml
@@ -35,6 +36,8 @@ class Team:
         self.token = self.secrets["KDRIFT_ADMIN_TOKEN"]
         self.ports = {port: str(free_port()) for port in ("8000", "8050", "8080", "8081", "8443", "6379", "9000")}
         self.url, self.tls_url = f"http://127.0.0.1:{self.ports['8080']}", f"https://localhost:{self.ports['8443']}"
+        self.web_proxy = stack.enter_context(mock_proxy())
+        """Docker names the host's proxy to every container."""
         self.authority = folder / "root.crt"
         database = team_servers().settings().database_url
         store = {"KDRIFT_DATABASE_URL": database, "KDRIFT_CACHE_DIR": str(folder / "cache")}
@@ -48,8 +51,9 @@ class Team:
                 "PROXY_PORT": self.ports["8080"],
                 "PROXY_REDIRECT_PORT": self.ports["8081"],
                 "PROXY_TLS_PORT": self.ports["8443"],
-                "API_UPSTREAM": self._local("api:8000"),
-                "DASHBOARD_UPSTREAM": self._local("dashboard:8050"),
+                # Like a container's name, and unlike 127.0.0.1, this address is one that Caddy would ask a proxy for.
+                "API_UPSTREAM": f"0.0.0.0:{self.ports['8000']}",
+                "DASHBOARD_UPSTREAM": f"0.0.0.0:{self.ports['8050']}",
                 "XDG_CONFIG_HOME": str(folder / "volumes" / "home"),
             },
         }
@@ -90,7 +94,8 @@ class Team:
 
     def _options(self, name):
         path = [KDRIFT.parent, programs(*PACKAGES), program("caddy").parent, os.environ["PATH"]]
-        environment = os.environ | self.variables[name] | {"PATH": os.pathsep.join(map(str, path))}
+        environment = os.environ | self.web_proxy.variables | self.variables[name]
+        environment["PATH"] = os.pathsep.join(map(str, path))
         return {"env": environment, "cwd": self.folder}
 
     def _local(self, text):

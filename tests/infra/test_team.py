@@ -53,6 +53,10 @@ def test_a_member_works_over_tls_with_a_secure_cookie(team, visit):
     assert (plain.status_code, plain.headers["location"]) == (308, "https://localhost/?run=1")
 
 
+def test_no_service_and_no_health_check_uses_the_proxy_of_its_environment(team, visit):
+    assert team.web_proxy.requests == []
+
+
 def test_logs_are_json_lines_that_name_the_user_and_no_secret(team, visit):
     run, token, cookie = visit
     lines = {}

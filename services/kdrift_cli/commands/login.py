@@ -3,7 +3,6 @@
 import os
 import sys
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import typer
 
@@ -11,16 +10,19 @@ from kdrift_cli.output import AsJson, print_json, say
 from kdrift_core.errors import UsageError
 
 
-def login(url: Annotated[str, typer.Argument(help="The server, such as https://drift.example.org.")]) -> None:
-    """Check a token with a server, and store it. It comes from a prompt, stdin or KDRIFT_TOKEN."""
+def login(
+    url: Annotated[str, typer.Argument(help="The server, such as https://drift.example.org, or a link to it.")],
+) -> None:
+    """Check a token with a server, and store it. It comes from a sign-in link, KDRIFT_TOKEN, a prompt or stdin."""
+    from kdrift_core.addresses import is_loopback, server_address, token_in_link
     from kdrift_core.client import Client
     from kdrift_core.login import save_login
 
+    address = server_address(url)
     # There is no --token: other users can read a command line, and the shell's history keeps it.
-    secret = os.environ.get("KDRIFT_TOKEN", "").strip() or _ask_for_token()
-    with Client(url, secret) as client:
-        address = urlsplit(client.url)
-        if address.scheme == "http" and address.hostname not in ("localhost", "127.0.0.1", "::1"):
+    secret = token_in_link(url) or os.environ.get("KDRIFT_TOKEN", "").strip() or _ask_for_token()
+    with Client(address, secret) as client:
+        if address.startswith("http:") and not is_loopback(address):
             say("Warning: over http:// the token and your runs travel unencrypted.")
         user = client.me()
     save_login(client.url, secret)
@@ -39,7 +41,12 @@ def token(as_json: AsJson = False) -> None:
 
 
 def _ask_for_token() -> str:
-    typed = typer.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
+    from kdrift_core.addresses import token_in_link
+
+    if sys.stdin.isatty():
+        typed = typer.prompt("Token", hide_input=True, err=True)
+    else:
+        typed = sys.stdin.buffer.readline().decode("utf-8-sig", errors="replace")
     if not typed.strip():
         raise UsageError("No token was given. The server's owner makes one with `kdrift admin tokens create`.")
-    return typed.strip()
+    return token_in_link(typed) or typed.strip()

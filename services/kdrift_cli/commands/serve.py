@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kdrift_cli.commands.up import Port
+from kdrift_core.errors import UsageError
 from kdrift_core.extras import needs_extra
 
 if TYPE_CHECKING:
@@ -51,12 +52,15 @@ def dashboard(
 ) -> None:
     """Serve the dashboard. It reads through the API, and needs no secret."""
     from kdrift_cli.request_log import logged
+    from kdrift_core.addresses import server_address
     from kdrift_core.logs import log_as_json
     from kdrift_dashboard.access import VIEWER
     from kdrift_dashboard.app import create_app
 
-    if not api_url.startswith(("http://", "https://")):
-        raise typer.BadParameter("it must start with http:// or https://", param_hint="--api-url")
+    try:
+        api_url = server_address(api_url)
+    except UsageError as error:
+        raise typer.BadParameter(str(error), param_hint="--api-url") from None
     hosts = allowed_hosts.lower().replace(",", " ").split()
     log_as_json("dashboard")
     _serve(
