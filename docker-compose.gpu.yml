@@ -2,6 +2,8 @@
 #   COMPOSE_FILE=docker-compose.yml:docker-compose.gpu.yml
 services:
   worker:
+    environment:
+      KDRIFT_DEVICE: cuda
     deploy:
       resources:
         reservations:

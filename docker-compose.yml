@@ -13,6 +13,8 @@ x-kdrift: &kdrift
   build:
     context: .
     dockerfile: infra/Dockerfile
+    args:
+      TORCH_BACKEND: ${TORCH_BACKEND:-}
   user: "10001:10001"
   init: true
 
@@ -22,6 +24,9 @@ x-store: &store
   KDRIFT_S3_URL: http://minio:9000
   KDRIFT_S3_ACCESS_KEY: kdrift
   KDRIFT_S3_SECRET_KEY: ${S3_SECRET_KEY:?run make up}
+
+# Docker may put the host's proxy variables into every container, so each health check is told to ignore them.
+x-get: &get "import sys, urllib.request as web; web.build_opener(web.ProxyHandler({})).open(sys.argv[1])"
 
 x-health: &health
   interval: 5s
@@ -60,7 +65,7 @@ services:
       dashboard: {condition: service_healthy}
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/healthz"]
+      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:8080/healthz"]
 
   api:
     <<: *kdrift
@@ -79,7 +84,7 @@ services:
       minio: {condition: service_healthy}
     healthcheck:
       <<: *health
-      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/readyz')"]
+      test: [CMD, python, -c, *get, "http://127.0.0.1:8000/readyz"]
 
   dashboard:
     <<: *kdrift
@@ -90,7 +95,7 @@ services:
     networks: [front]
     healthcheck:
       <<: *health
-      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8050/healthz')"]
+      test: [CMD, python, -c, *get, "http://127.0.0.1:8050/healthz"]
 
   worker:
     <<: *kdrift
@@ -166,7 +171,7 @@ services:
       owner: {condition: service_completed_successfully}
     healthcheck:
       <<: *health
-      test: [CMD, curl, -fsS, "http://127.0.0.1:9000/minio/health/live"]
+      test: [CMD, curl, -fsS, --noproxy, "*", "http://127.0.0.1:9000/minio/health/live"]
 
 networks:
   front:

@@ -2,12 +2,17 @@
 FROM python:3.11-slim-bookworm
 
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/home/kdrift/numba
+# The image has no C compiler, which the Triton kernels in PyTorch would need.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 RUN groupadd --gid 10001 kdrift && useradd --create-home --uid 10001 --gid 10001 kdrift
 
 # The dependencies come first, so that a change to the code does not install PyTorch again.
 WORKDIR /src
 COPY pyproject.toml ./
-RUN touch README.md && pip install ".[server]"
+# Which build of PyTorch, as uv names it: `cpu`, or `cu126` for CUDA 12. Empty is PyTorch's default build.
+ARG TORCH_BACKEND=
+RUN touch README.md && pip install uv \
+    && uv pip install --system --no-cache --compile-bytecode ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} ".[server]"
 COPY README.md LICENSE ./
 COPY libs libs
 COPY services services

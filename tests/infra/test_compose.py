@@ -102,11 +102,13 @@ def test_the_variables_are_those_that_the_settings_read(env_file, monkeypatch, s
 def test_the_documented_overrides_apply(env_file):
     with env_file.open("a") as file:
         file.write("COMPOSE_FILE=docker-compose.yml:docker-compose.gpu.yml\nWORKER_GPU=1\nWORKERS=3\n")
-        file.write("KDRIFT_ALLOWED_HOSTS=drift.example.org\nMINIO_IMAGE=mine\n")
+        file.write("KDRIFT_ALLOWED_HOSTS=drift.example.org\nMINIO_IMAGE=mine\nTORCH_BACKEND=cu126\n")
     found = services(env_file)
     deploy = found["worker"]["deploy"]
     assert (deploy["replicas"], deploy["resources"]["reservations"]["devices"][0]["device_ids"]) == (3, ["1"])
     assert found["minio"]["image"] == "mine"
+    assert found["worker"]["environment"]["KDRIFT_DEVICE"] == "cuda"
+    assert [found[name]["build"]["args"] for name in ("api", "worker")] == [{"TORCH_BACKEND": "cu126"}] * 2
     for name in ("api", "dashboard"):
         assert "drift.example.org" in found[name]["environment"]["KDRIFT_ALLOWED_HOSTS"].split(",")
 
@@ -135,3 +137,37 @@ def test_a_worker_elsewhere_is_given_the_loopback_ports_and_the_secrets_of_one_h
         printed = printed.replace(f"127.0.0.1:{port['published']}", f"{name}:{port['target']}")
     here = {name: value for name, value in found["worker"]["environment"].items() if value and "KDRIFT" in name}
     assert dict(line.split("=", 1) for line in printed.splitlines()) == here
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("{}=a+b\r", '{}="a+b"\r', "{}='a+b' # ours", "{}=a+b \t", "{}=a+b # ours", "export {}=a+b", "  {} = a+b"),
+        *(
+            "\ufeff{}=a+b",
+            "{}: a+b",
+            "{}=a#b",
+            '{}="a #b"',
+            "{}=a&b;(c)",
+            "{0}=old\n{0}=a+b\n#{0}=no",
+            "{}=\r",
+            '{}=""',
+        ),
+    ],
+)
+def test_the_scripts_read_a_secret_as_compose_does(tmp_path, line):
+    env_file = tmp_path / ".env"
+    env_file.write_bytes(f"{line.format('S3_SECRET_KEY')}\n".encode())
+    subprocess.run(["sh", ROOT / "infra" / "secrets.sh", env_file], check=True)
+    secret = services(env_file)["minio"]["environment"]["MINIO_ROOT_PASSWORD"]
+    assert (len(secret) == 48) == ("a" not in line), "one is made only where there is none"
+    script = f'eval "$(sh {ROOT}/infra/worker-env.sh {env_file})"; printf %s "$KDRIFT_S3_SECRET_KEY"'
+    assert subprocess.run(["sh", "-c", script], capture_output=True).stdout.decode() == secret
+
+
+def test_a_secret_that_compose_would_expand_is_refused(env_file):
+    with env_file.open("a") as file:
+        file.write("REDIS_PASSWORD=a${B}\n")
+    done = subprocess.run(["sh", ROOT / "infra" / "worker-env.sh", env_file], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "REDIS_PASSWORD" in done.stderr
