@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -30,11 +30,25 @@ class Described(Protocol):
 class Experiment:
     """Runs whose configurations differ in nothing but a seed, and where they were written."""
 
-    label: str
+    name: str
+    details: list[str]
+    """What tells it from other experiments of this name."""
     settings: dict[str, Any]
     """The configuration with dotted keys, and without seeds."""
     members: list[int]
     """The places of its runs in the list that was given."""
+    other_tests: bool = False
+    """Whether further seeds of it are kept apart for their test sets."""
+
+    @property
+    def label(self) -> str:
+        """Such as `sgd (rate=0.1)`."""
+        return f"{self.name} ({', '.join(self.details)})" if self.details else self.name
+
+    def part(self, members: list[int], runs: Sequence[Described], details: list[str]) -> "Experiment":
+        """Some of its runs, and what tells them from the rest."""
+        name = _name([runs[place] for place in members])
+        return replace(self, name=name, details=[*self.details, *details], members=members)
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -82,8 +96,8 @@ def experiments(runs: Sequence[Described]) -> list[Experiment]:
     found = []
     for name, settings, members in named:
         telling = differing([other for same, other, _ in named if same == name])
-        details = ", ".join(f"{key}={settings[key]}" for key in telling if key in settings)
-        found.append(Experiment(f"{name} ({details})" if details else name, settings, members))
+        details = [f"{key}={settings[key]}" for key in telling if key in settings]
+        found.append(Experiment(name, details, settings, members))
     return found
 
 

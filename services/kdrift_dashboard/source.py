@@ -76,7 +76,7 @@ class Source:
         self.may_request = self.user.role != "viewer"
         self.info = info = self.client.run(run_id)
         self.name, self.config = info.name, info.config
-        self.version = f"{info.id} {info.created_at} {info.tasks} {info.stages} {info.name}"
+        self.version = f"{info.id} {info.created_at} {info.tasks} {info.stages} {info.name} {hash(repr(info.config))}"
         self.manifest = caches.manifests.get(self.version) or caches.manifests.put(
             self.version, self.client.manifest(run_id)
         )

@@ -13,6 +13,7 @@ from kdrift_core.comparison import merged
 from kdrift_dashboard.access import Viewer
 from kdrift_dashboard.compare.lineup import Lineup
 from kdrift_dashboard.compare.samples import SAMPLES
+from kdrift_dashboard.compare.scores import SCORE_TABLE, SETTINGS
 from kdrift_dashboard.markup import markup
 from kdrift_dashboard.run_list import PAGE_SIZE
 from kdrift_dashboard.selection import Selection
@@ -23,7 +24,7 @@ from kdrift_store.tables import jobs
 from tests.dashboard.lab import Person, upload_copy
 from tests.dashboard.odd_runs import MARKUP
 from tests.support.browser import pixels
-from tests.support.runs import TinyNet, record_model
+from tests.support.runs import TinyNet, record_model, record_tiny
 
 GENTLE = f"gentle {MARKUP}"
 UNUSED = ("saliency", "attribution", "blame")
@@ -205,6 +206,19 @@ def test_a_diverged_run_keeps_no_sample(client, runs, monkeypatch):
     drawn = markup(SAMPLES.draw(Lineup(Viewer(client.me(), client), Caches(), selection, LIGHT)))
     assert "Diverged, and so left out" in drawn
     assert "Kept by" not in drawn
+
+
+def test_seeds_of_another_scenario_or_test_set_are_not_averaged(lab, tiny_folder, tmp_path):
+    client = lab.client()
+    folders = [tiny_folder, record_tiny(tmp_path / "class", scenario="class"), record_tiny(tmp_path / "data", seed=1)]
+    ids = [upload_copy(client, folder, name="sgd", config={"seed": seed}) for seed, folder in enumerate(folders)]
+    lineup = Lineup(Viewer(client.me(), client), Caches(), Selection(section="compare", runs=",".join(ids)), LIGHT)
+    labels = ["sgd (scenario=task, test sets 1)", "sgd (scenario=task, test sets 2)", "sgd (scenario=class)"]
+    assert [group.label for group in lineup.groups] == labels
+    assert "The same in all" not in markup(SETTINGS.draw(lineup))
+    assert "not averaged" in markup(SCORE_TABLE.draw(lineup))
+    for run in ids:
+        client.delete(run)
 
 
 def test_unlike_and_deleted_runs_say_what_cannot_be_compared(tab, runs):

@@ -1,13 +1,14 @@
 """`kdrift compare`."""
 
 import math
+from collections import Counter
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from kdrift_cli.output import AsJson, percent, print_csv, print_json, print_table, printable, progress_bars, say
+from kdrift_cli.output import AsJson, percent, print_csv, print_json, print_table, printable, progress_bar, say
 from kdrift_core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ _LATEX = str.maketrans(
 class Measured(NamedTuple):
     """A run, and its scores after its last task."""
 
+    path: Path
     manifest: "Manifest"
     acc: float
     bwt: float
@@ -52,12 +54,14 @@ def compare(
     """
     if as_json + as_csv + as_latex > 1:
         raise typer.BadParameter("choose one of --json, --csv and --latex")
-    with progress_bars() as bars:
-        paths = dict.fromkeys([*runs, *(separate or [])])
-        measured = {path: _measure(path) for path in bars.track(paths, description="Evaluating")}
-    # A run that is given twice, or a copy of it, is not a second seed.
-    listed = list({measured[path].manifest.id: measured[path] for path in runs}.values())
-    references = [measured[path] for path in separate or []]
+    paths = dict.fromkeys([*runs, *(separate or [])])
+    measured: dict[Path, Measured] = {}
+    with progress_bar("Evaluating") as progress:
+        for path in paths:
+            progress(len(measured), len(paths))
+            measured[path] = _measure(path)
+    listed = _without_copies([measured[path] for path in runs])
+    references = _without_copies([measured[path] for path in separate or []])
     rows = _rows(listed, references or [run for run in listed if run.manifest.config.get("method") == "separate"])
     for path in (path for path in runs if math.isnan(measured[path].acc)):
         say(f"{path} diverged, so its row has no numbers. Leave it out to see the other seeds.")
@@ -81,14 +85,36 @@ def _measure(path: Path) -> Measured:
         for end in {task, len(ends) - 1}:
             accuracy[end, task] = accuracy_of(analyze(run, "predictions", task, ends[end]))
     scores = Scores(accuracy, np.ones(len(ends)), np.full(len(ends), np.nan))
-    return Measured(run.manifest, METRICS["final_accuracy"].of(scores), METRICS["bwt"].of(scores))
+    return Measured(path, run.manifest, METRICS["final_accuracy"].of(scores), METRICS["bwt"].of(scores))
+
+
+def _without_copies(runs: list[Measured]) -> list[Measured]:
+    """A run that is given twice, or an earlier copy of it, is no second seed. A copy that went its own way stays."""
+    kept: list[Measured] = []
+    for run in sorted(runs, key=lambda run: -len(run.manifest.stages)):
+        whole = next((other for other in kept if _is_copy(run.manifest, other.manifest)), None)
+        if whole is None:
+            kept.append(run)
+        elif whole.path != run.path:
+            say(f"{run.path} is a copy of {whole.path}, and is left out.")
+    return sorted(kept, key=runs.index)
+
+
+def _is_copy(copy: "Manifest", whole: "Manifest") -> bool:
+    return whole.extends(copy) and (copy.extends(whole) or copy.name == whole.name)
 
 
 def _rows(runs: list[Measured], references: list[Measured]) -> list[Row]:
-    from kdrift_core.comparison import experiments, mean_and_spread
+    from kdrift_core.comparison import mean_and_spread
+    from kdrift_core.seeds import OTHER_TESTS, averaged_together
 
+    manifests = [run.manifest for run in runs]
+    found = averaged_together(manifests, manifests)
+    if any(experiment.other_tests for experiment in found):
+        say(OTHER_TESTS)
+    labels = Counter(experiment.label for experiment in found)
     rows = []
-    for experiment in experiments([run.manifest for run in runs]):
+    for experiment in found:
         members = [runs[place] for place in experiment.members]
         if len(lengths := {len(run.manifest.task_ends) for run in members}) > 1:
             raise UsageError(
@@ -97,10 +123,13 @@ def _rows(runs: list[Measured], references: list[Measured]) -> list[Row]:
             )
         if any(run.manifest.config == other.manifest.config for run, other in combinations(members, 2)):
             raise UsageError(f"Two runs of {experiment.label} have the same seed. Leave one out.")
-        # A seed may well decide the order of the classes, so this is no error.
         if any(run.tests != members[0].tests for run in members):
-            say(f"The seeds of {experiment.label} have different test sets.")
-        label = experiment.label + (", on validation data" if experiment.settings.get("tune") is True else "")
+            say(f"The seeds of {experiment.label} order or transform their test data differently.")
+        label = experiment.label
+        if labels[label] > 1:
+            label += f" ({members[0].path})"
+        if experiment.settings.get("tune") is True:
+            label += ", on validation data"
         row: Row = {"experiment": label, "seeds": len(members), "tasks": lengths.pop()}
         scores = [(run.acc, run.bwt, run.acc - _separate_accuracy(run, references)) for run in members]
         for key, values in zip(COLUMNS, zip(*scores, strict=True), strict=True):
@@ -112,11 +141,13 @@ def _rows(runs: list[Measured], references: list[Measured]) -> list[Row]:
 
 def _separate_accuracy(run: Measured, references: list[Measured]) -> float:
     """The mean ACC of the references on the same test sets, of those whose settings are closest to the run's."""
-    from kdrift_core.comparison import differing, experiments, flattened
+    from kdrift_core.comparison import differing, flattened
+    from kdrift_core.seeds import averaged_together
 
     if not (fitting := [other for other in references if other.tests == run.tests]):
         return math.nan
-    groups = experiments([other.manifest for other in fitting])
+    manifests = [other.manifest for other in fitting]
+    groups = averaged_together(manifests, manifests)
     closest = min(groups, key=lambda group: len(differing([group.settings, flattened(run.manifest.config)])))
     return sum(fitting[place].acc for place in closest.members) / len(closest.members)
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from kdrift_core.comparison import experiments, merged, seeds_of
+from kdrift_core.comparison import merged, seeds_of
 from kdrift_core.errors import ServerError
 from kdrift_core.plan import EAGER_TASKS
+from kdrift_core.seeds import averaged_together
 from kdrift_dashboard.access import Viewer
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.selection import Selection
@@ -61,6 +62,8 @@ class Group:
     entries: list[Entry]
     shown: Entry
     """The one that is drawn where seeds cannot be averaged."""
+    other_tests: bool
+    """Whether further seeds of it are kept apart for their test sets."""
 
 
 class Lineup:
@@ -144,7 +147,7 @@ def _grouped(sources: list[Source], theme: Theme, asked: Selection) -> list[Grou
     # `sgd on split-cifar10` is just `sgd` where all runs are on that.
     tails = {"".join(source.name.partition(" on ")[1:]) for source in sources}
     shared = tails.pop() if len(tails) == 1 else ""
-    for experiment in experiments(sources):
+    for experiment in averaged_together(sources, [source.manifest for source in sources]):
         # A seed that is still training must not be averaged with those that have finished.
         by_stages = defaultdict(list)
         for place in experiment.members:
@@ -160,7 +163,7 @@ def _grouped(sources: list[Source], theme: Theme, asked: Selection) -> list[Grou
                 for source, seed in zip(members, _seeds(members), strict=True)
             ]
             shown = next((entry for entry in entries if entry.id in chosen), entries[0])
-            groups.append(Group(label, colour, experiment.settings, entries, shown))
+            groups.append(Group(label, colour, experiment.settings, entries, shown, experiment.other_tests))
     return groups
 
 

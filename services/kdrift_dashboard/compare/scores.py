@@ -7,6 +7,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.comparison import differing
 from kdrift_core.metrics import METRICS
+from kdrift_core.seeds import OTHER_TESTS
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import named
 from kdrift_dashboard.compare.curves import plus_minus
@@ -56,20 +57,28 @@ def _remove(lineup: Lineup, ids: list[str], label: str, style: str, gap: str = "
 
 def _caveats(lineup: Lineup) -> list[Component]:
     manifests = [entry.scene.manifest for entry in lineup.entries]
-    tests = [[task.test for task in group.shown.scene.manifest.tasks] for group in lineup.groups]
+    tests = [[task.test for task in manifest.tasks] for manifest in manifests]
     found = {
         "The scenarios differ, so the accuracies measure different things.": len({m.scenario for m in manifests}) > 1,
         "ACC and BWT cover different numbers of tasks.": len({len(m.task_ends) for m in manifests}) > 1,
         "The test sets differ: tasks are matched by name alone.": any(
             one != other for each in tests for one, other in zip(each, tests[0], strict=False)
         ),
+        OTHER_TESTS: any(group.other_tests for group in lineup.groups),
     }
     return [html.Span(text, className="harm") for text, holds in found.items() if holds]
 
 
+def _with_scenario(group: Group) -> dict[str, Any]:
+    """A `scenario` of the user's own must not hide the recorded one."""
+    recorded = group.shown.scene.manifest.scenario
+    key = "scenario" if group.settings.get("scenario", recorded) == recorded else "recorded scenario"
+    return {key: recorded} | group.settings
+
+
 def draw_settings(lineup: Lineup) -> list[Component | None]:
     """A row for each setting that differs. Seeds are left out, since they form the groups."""
-    settings = [{"scenario": group.shown.scene.manifest.scenario} | group.settings for group in lineup.groups]
+    settings = [_with_scenario(group) for group in lineup.groups]
     keys = differing(settings)
     same = ", ".join(f"{key}={setting(value)}" for key, value in settings[0].items() if key not in keys)
     shared = caption(f"The same in all: {same}") if same else None
