@@ -76,5 +76,7 @@ def _end_with_parent() -> None:
 if __name__ == "__main__":
     from kdrift_cli.commands.serve import worker
 
+    # A shell may set CUDA_VISIBLE_DEVICES for other programs, and `kdrift up` has to work there without a GPU too.
+    os.environ.setdefault("KDRIFT_DEVICE", "auto")
     threading.Thread(target=_end_with_parent, daemon=True).start()
     worker()

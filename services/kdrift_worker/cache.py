@@ -16,7 +16,8 @@ class LocalBlobs:
 
     def __init__(self, shelf: Shelf, folder: Path, limit: int) -> None:
         self._shelf, self._folder, self._limit = shelf, folder, limit
-        self._verified: set[str] = set()
+        self._verified: dict[str, tuple[int, int]] = {}
+        """The size and the time of change that each blob had when it was last hashed."""
 
     def locate(self, sha256: str) -> Path:
         """The file of a blob. A later call may evict it."""
@@ -28,21 +29,25 @@ class LocalBlobs:
             path = self._folder / sha256
             if not (path.is_file() and self._matches(path)):
                 self._download(sha256, path)
-            # The kernel's own stamp is too coarse to order blobs that are read in quick succession.
-            os.utime(path, ns=(time.time_ns(),) * 2)
         if not self._matches(path):
             raise InvalidRunError(f"The server's copy of blob {sha256} is corrupt. Restore it from a backup.")
+        if path.parent == self._folder:
+            # The kernel's time of access is too coarse to order blobs by, but it leaves one that lies ahead alone.
+            os.utime(path, ns=(time.time_ns() + 10**9, path.stat().st_mtime_ns))
         return path
 
     def _matches(self, path: Path) -> bool:
-        if path.name not in self._verified:
+        status = path.stat()
+        stamp = status.st_size, status.st_mtime_ns
+        if self._verified.get(path.name) != stamp:
             with path.open("rb") as file:
-                if sha256_of(file) == path.name:
-                    self._verified.add(path.name)
-        return path.name in self._verified
+                if sha256_of(file) != path.name:
+                    return False
+            self._verified[path.name] = stamp
+        return True
 
     def _download(self, sha256: str, path: Path) -> None:
-        self._verified.discard(sha256)
+        self._verified.pop(sha256, None)
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._evict(self._limit - (self._shelf.size(sha256) or 0))
         try:
@@ -59,7 +64,7 @@ class LocalBlobs:
         for path in [*self._folder.glob("[0-9a-f]" * 64), *self._folder.glob(".*.partial")]:
             with suppress(FileNotFoundError):
                 status = path.stat()
-                files.append((status.st_mtime_ns, status.st_size, path))
+                files.append((status.st_atime_ns, status.st_size, path))
         for _, size, path in sorted(files, reverse=True):
             allowed -= size
             if allowed < 0:

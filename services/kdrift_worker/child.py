@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from multiprocessing.connection import Connection
 
-from kdrift_core.errors import KdriftError
+from kdrift_core.errors import KdriftError, UsageError
 from kdrift_core.logs import log_as_json
 from kdrift_core.results import NOT_APPLICABLE, Result, dump_result
 from kdrift_store.errors import NotFoundError, UnavailableError
@@ -18,6 +18,7 @@ from kdrift_store.settings import Settings
 from kdrift_store.storage import open_storage
 from kdrift_store.stored import stored_manifest, stored_result
 from kdrift_worker.cache import LocalBlobs
+from kdrift_worker.device import open_device
 from kdrift_worker.messages import Order, Report
 
 OPEN_RUNS = 4
@@ -36,6 +37,11 @@ def serve(pipe: Connection, settings: Settings) -> None:
     from kdrift_core.engine import compute
     from kdrift_core.run.reader import Run
 
+    try:
+        device, device_name = open_device()
+    except UsageError as error:
+        _say(pipe, Report(kind="unfit", text=str(error)))
+        return
     storage = open_storage(settings)
     blobs = LocalBlobs(storage.blobs, settings.cache_dir, settings.cache_bytes)
 
@@ -57,11 +63,11 @@ def serve(pipe: Connection, settings: Settings) -> None:
                 "Another release of KnowledgeDrift planned this job. "
                 "Run the same release on the API and the workers, and request the analysis again."
             )
-        result = compute(run, unit, lambda need: fetch(run.planner.key(need)), _reporter(pipe))
+        result = compute(run, unit, lambda need: fetch(run.planner.key(need)), _reporter(pipe), device)
         storage.results.put(job.key, dump_result(result))
         return Report(kind="stored", seconds=time.monotonic() - started, text=result.get(NOT_APPLICABLE))
 
-    _say(pipe, Report(kind="ready", text=_device()))
+    _say(pipe, Report(kind="ready", text=device_name))
     while True:
         try:
             order = Order.model_validate_json(pipe.recv_bytes())
@@ -85,15 +91,6 @@ def _explain(error: Exception, order: Order) -> Report:
     text = f"{type(error).__name__}: {error} (The worker's log holds the traceback.)"
     # A file may vanish under a job, as when another worker evicts it from a shared cache.
     return Report(kind="lost" if isinstance(error, OSError) else "broke", text=text)
-
-
-def _device() -> str:
-    import torch
-
-    if torch.cuda.is_available():
-        return torch.cuda.get_device_name()
-    threads = torch.get_num_threads()
-    return f"CPU, {threads} thread{'s' * (threads > 1)}"
 
 
 def _say(pipe: Connection, report: Report) -> None:

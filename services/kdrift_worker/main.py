@@ -15,6 +15,7 @@ from kdrift_store.errors import UnavailableError
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
 from kdrift_store.workers import Presence
+from kdrift_worker.device import wanted_device
 from kdrift_worker.reconciler import Reconciler
 from kdrift_worker.runner import POLL_SECONDS, Runner
 from kdrift_worker.supervisor import Supervisor
@@ -25,13 +26,19 @@ def run_worker(settings: Settings) -> None:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
+    needs_gpu = wanted_device() == "cuda"
     with Store(settings) as store:
+        child = Supervisor(settings)
+        if needs_gpu:
+            _await_gpu(child, signals)
         presence = Presence(store.database, settings.lease_seconds)
-        runner = Runner(store, Supervisor(settings), presence.id)
+        runner = Runner(store, child, presence.id)
         reconciler = Reconciler(store, runner, presence)
         try:
             consumer, due = _start_consumer(store, runner), 0.0
             while not signals:
+                if child.unfit:
+                    raise KdriftError(child.unfit)
                 if not consumer.is_alive():
                     raise KdriftError("Celery's consumer stopped. The log holds the cause.")
                 if time.monotonic() >= due:
@@ -46,6 +53,14 @@ def run_worker(settings: Settings) -> None:
         # Kombu's exit hook would use the connection that the consumer thread is still reading, and can hang.
         # All it does is put back wake-ups, which the reconciler makes up for.
         os._exit(0)
+
+
+def _await_gpu(child: Supervisor, signals: list[int]) -> None:
+    """Until its GPU has worked, a worker takes no job and does not show as alive."""
+    while child.device is None and not signals:
+        if report := child.receive(POLL_SECONDS):
+            child.close()
+            raise KdriftError(report.text)
 
 
 def _start_consumer(store: Store, runner: Runner) -> threading.Thread:

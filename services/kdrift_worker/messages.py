@@ -17,8 +17,9 @@ class Order(BaseModel):
 class Report(BaseModel):
     """How an order is going, or how it ended."""
 
-    kind: Literal["ready", "progress", "stored", "refused", "broke", "lost", "held up"]
-    """`ready` comes once, unasked. `refused` is the run's fault. `broke` is unexpected and spoils the child.
+    kind: Literal["ready", "unfit", "progress", "stored", "refused", "broke", "lost", "held up"]
+    """`ready` comes once, unasked, or else `unfit`, from a child that lacks its GPU.
+    `refused` is the run's fault. `broke` is unexpected and spoils the child.
     `lost` may work next time, and costs the job an attempt. `held up` is the server's fault, and costs it nothing."""
     progress: float = 0
     seconds: float | None = None

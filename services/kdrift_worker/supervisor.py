@@ -20,6 +20,8 @@ TUNING = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "MALLOC_TOP_PAD_": str(2**26),
+    # Torch would send some products on a GPU to Triton, which needs a C compiler at run time.
+    "TORCH_DISABLE_NATIVE_JIT": "1",
 }
 """Defaults for the child's environment."""
 
@@ -32,6 +34,8 @@ class Supervisor:
         self._memory_limit = memory_limit(settings)
         self.device: str | None = None
         """What the child computes on, once `receive` has heard it."""
+        self.unfit: str | None = None
+        """Why a child found that this worker cannot compute, once `receive` has heard it."""
         self._start()
 
     def send(self, order: Order) -> None:
@@ -57,6 +61,9 @@ class Supervisor:
         if report.kind == "ready":
             self.device = report.text
             return None
+        if report.kind == "unfit":
+            self.unfit = report.text
+            return Report(kind="held up", text=report.text)
         return report
 
     def replace(self) -> None:

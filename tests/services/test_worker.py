@@ -6,6 +6,7 @@ import itertools
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from multiprocessing import Pipe
 from types import SimpleNamespace
@@ -189,6 +190,18 @@ def test_the_cache_keeps_the_recent_blobs_within_its_limit(tmp_path):
             assert blobs.locate(name).read_bytes() == contents[name]
         assert {path.name for path in cache.iterdir()} == {first, third, "notes.txt"}
         assert blobs.locate(second).read_bytes() == contents[second]
+
+
+@pytest.mark.parametrize("damaged", [b"weig", b"weighty"])
+def test_a_cached_blob_that_is_damaged_after_its_first_use_is_fetched_again(tmp_path, damaged):
+    fetched = []
+    shelf = SimpleNamespace(size=lambda _: 7, chunks=lambda name: fetched.append(name) or [b"weights"])
+    blobs, name = LocalBlobs(shelf, tmp_path, limit=100), hashlib.sha256(b"weights").hexdigest()
+    assert blobs.locate(name) == blobs.locate(name)
+    time.sleep(0.02)  # A tick of the clock that stamps files.
+    (tmp_path / name).write_bytes(damaged)
+    assert blobs.locate(name).read_bytes() == b"weights"
+    assert fetched == [name, name]
 
 
 def test_a_cache_that_fills_its_disk_makes_room(tmp_path):

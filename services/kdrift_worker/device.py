@@ -1,0 +1,46 @@
+"""What a worker computes on. One that is meant for a GPU never settles for the CPU."""
+
+import logging
+import os
+
+from kdrift_core.errors import UsageError
+
+CHOICES = ("auto", "cuda", "cpu")
+log = logging.getLogger(__name__)
+
+
+def wanted_device() -> str:
+    """KDRIFT_DEVICE. Without it, a worker that CUDA_VISIBLE_DEVICES gives a GPU is meant to use it."""
+    given_a_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip() not in ("", "-1", "NoDevFiles")
+    wanted = os.environ.get("KDRIFT_DEVICE", "").strip().lower() or ("cuda" if given_a_gpu else "auto")
+    if wanted not in CHOICES:
+        raise UsageError(
+            f"KDRIFT_DEVICE is {wanted!r}, and must be one of {', '.join(CHOICES)}. CUDA_VISIBLE_DEVICES picks the GPU."
+        )
+    return wanted
+
+
+def open_device() -> tuple[str, str]:
+    """The device for torch, and how the queue names it. Raises `UsageError` if a wanted GPU is not usable."""
+    import torch
+
+    wanted = wanted_device()
+    threads = torch.get_num_threads()
+    cpu = f"CPU, {threads} thread{'s' * (threads > 1)}"
+    # The count comes from the driver's management library, and so includes GPUs that this torch cannot use.
+    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.device_count()):
+        return "cpu", cpu
+    try:
+        # Only a computation shows that this build of torch has code for this GPU.
+        torch.ones(2, device="cuda").sum().item()
+    except (RuntimeError, AssertionError) as error:
+        problem = (
+            f"This worker finds no usable GPU (torch {torch.__version__}: {' '.join(str(error).split())}). "
+            "Check `nvidia-smi`, and that torch is built for a CUDA that the driver supports (docs/deploying.md). "
+            "KDRIFT_DEVICE=cpu computes without a GPU."
+        )
+        if wanted == "cuda":
+            raise UsageError(problem) from None
+        log.warning("%s", problem)
+        return "cpu", f"{cpu} (its GPU is not usable)"
+    return "cuda", torch.cuda.get_device_name()
