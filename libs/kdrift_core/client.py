@@ -1,39 +1,22 @@
 """The Python client of the HTTP API."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import quote
 
-from kdrift_core.connection import Connection
-from kdrift_core.errors import InvalidRunError, NotApplicableError, ServerError, UsageError
+from kdrift_core.errors import NotApplicableError, ServerError
 from kdrift_core.results import MEDIA_TYPE, NOT_APPLICABLE, Result, load_result
-from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.manifest import Manifest, parse_manifest
-from kdrift_core.schemas import (
-    MAX_PAGE,
-    BlobList,
-    Identity,
-    Job,
-    JobRequest,
-    Page,
-    Queue,
-    Role,
-    RunInfo,
-    Secret,
-    TokenInfo,
-)
+from kdrift_core.schemas import Identity, Job, JobRequest, Page, Queue, Role, RunInfo, Secret, TokenInfo
+from kdrift_core.transfer import Transfers
 
-UPLOAD_STREAMS = 4
 POLL_SECONDS = 1.0
 """The longest pause between the polls of `wait`. It starts with short ones."""
 PATIENCE_SECONDS = 120
 """How long `wait` puts up with a server that has stopped answering."""
 
 
-class Client(Connection):
+class Client(Transfers):
     """Talks to one server. Without arguments it uses `KDRIFT_URL` and `KDRIFT_TOKEN`, or the stored login."""
 
     def me(self) -> Identity:
@@ -44,43 +27,6 @@ class Client(Connection):
         """The address of a run in the dashboard."""
         return f"{self.url}/?run={quote(run_id)}"
 
-    def upload(self, path: str | os.PathLike[str], progress: Callable[[int, int], None] | None = None) -> RunInfo:
-        """Send what the server lacks of a run folder, then register the run and queue its jobs.
-
-        `progress` is called with the bytes sent and the bytes to send.
-        """
-        folder = RunFolder(path)
-        manifest = folder.read_manifest()
-        blobs, missing = manifest.blobs(), []
-        for start in range(0, len(blobs), MAX_PAGE):
-            asked = {"blobs": blobs[start : start + MAX_PAGE]}
-            missing += self._call(BlobList, "POST", "blobs", "missing", json=asked).blobs
-        sizes = {blob: folder.size(blob) or 0 for blob in missing}
-
-        def send(blob: str) -> int:
-            with folder.verified_path(blob).open("rb") as file:
-                self._request("PUT", "blobs", blob, file=file)
-            return sizes[blob]
-
-        sent, total = 0, sum(sizes.values())
-        with ThreadPoolExecutor(UPLOAD_STREAMS) as pool:
-            for size in pool.map(send, missing):
-                sent += size
-                if progress:
-                    progress(sent, total)
-        body = manifest.model_dump_json(exclude_defaults=True)
-        return self._call(RunInfo, "POST", "runs", content=body, headers={"Content-Type": "application/json"})
-
-    def download(self, run_id: str, path: str | os.PathLike[str]) -> None:
-        """Write a stored run as a run folder. A cut-off download resumes."""
-        folder, manifest = RunFolder(path), self.manifest(run_id)
-        if folder.manifest_path.exists() and not manifest.extends(folder.read_manifest()):
-            raise UsageError(f"{folder.path} holds another run, or more of this one. Choose another folder.")
-        for blob in manifest.blobs():
-            if folder.size(blob) is None and folder.add(self._request("GET", "blobs", blob).content) != blob:
-                raise InvalidRunError(f"The server's copy of blob {blob} is corrupt. Restore it from a backup.")
-        folder.write_manifest(manifest)
-
     def runs(self, **filters: str) -> list[RunInfo]:
         """Runs, newest first. Filters: `search`, `owner`, `project` and `tag`; `sort` names another order."""
         return list(self._pages(RunInfo, "runs", **filters))
@@ -88,14 +34,6 @@ class Client(Connection):
     def run_page(self, offset: int, limit: int, **filters: str) -> Page[RunInfo]:
         """A part of `runs`, and how long the whole is."""
         return self._call(Page[RunInfo], "GET", "runs", params={**filters, "offset": offset, "limit": limit})
-
-    def run(self, run_id: str) -> RunInfo:
-        """One run, with the state of its jobs."""
-        return self._call(RunInfo, "GET", "runs", run_id)
-
-    def manifest(self, run_id: str) -> Manifest:
-        """A run's tasks, classes and stages."""
-        return parse_manifest(self._request("GET", "runs", run_id, "manifest").content)
 
     def edit(
         self,

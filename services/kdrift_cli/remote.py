@@ -1,29 +1,60 @@
 """What the commands share that talk to a server."""
 
 import os
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from kdrift_core.errors import UsageError
 
 if TYPE_CHECKING:
     from kdrift_core.client import Client
     from kdrift_core.schemas import RunInfo
 
 
-def _run_id(text: str | None) -> str | None:
-    """An id as it is, or that of the run in a folder. No id holds a path's separator."""
+def _stored_id(text: str | None, exact: bool) -> str | None:
+    """An id as it is, or that of the stored run with a folder's history. No id holds a path's separator.
+
+    Copies of a folder share its id. Where the server has more or less than the folder, its run may be such a copy's.
+    """
     from kdrift_core.run.folder import RunFolder
 
-    if text and ((folder := RunFolder(text)).manifest_path.is_file() or os.sep in text):
-        return folder.read_manifest().id
-    return text
+    if not text or re.fullmatch("[0-9a-f]{16}", text):
+        return text
+    if "://" in text:
+        raise UsageError("Give the run's id or folder in place of a link. The id follows `run=` in the link.")
+    folder = RunFolder(text)
+    if not (folder.manifest_path.is_file() or os.sep in text):
+        return text
+    manifest = folder.read_manifest()
+    with connect() as client:
+        known = client.counterpart(manifest)
+    if known is None:
+        raise UsageError(f"There is no run with the history of {text} on {client.url}. `kdrift upload` sends it.")
+    has_grown = not known.has_all and known.run.name == manifest.name
+    if (known.has_all and not known.has_more) or (has_grown and not exact):
+        return known.run.id
+    raise UsageError(
+        f"The server's run {known.run.name} holds {'more' if known.has_more else 'less'} than {text}, "
+        f"so it may be another folder's. If it is the one that you mean, give its id: {known.run.id}."
+    )
 
 
-RunId = Annotated[
-    str, typer.Argument(callback=_run_id, help="A run's id, from `kdrift runs`, or the folder that was uploaded.")
-]
+def _id_to_read(text: str | None) -> str | None:
+    return _stored_id(text, exact=False)
+
+
+def _id_to_change(text: str | None) -> str | None:
+    return _stored_id(text, exact=True)
+
+
+_HELP = "A run's id, from `kdrift runs`, or the folder that was uploaded."
+RunToRead = Annotated[str, typer.Argument(callback=_id_to_read, help=_HELP)]
+RunToChange = Annotated[str, typer.Argument(callback=_id_to_change, help=_HELP)]
 WholeRun = Annotated[
-    str | None, typer.Option("--run", callback=_run_id, help="A run's id or folder: all of its jobs that qualify.")
+    str | None,
+    typer.Option("--run", callback=_id_to_change, help="A run's id or folder: all of its jobs that qualify."),
 ]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kdrift_cli.output import AsJson, print_json, print_table, say
-from kdrift_cli.remote import RunId, WholeRun, connect, run_as_json
+from kdrift_cli.remote import RunToChange, RunToRead, WholeRun, connect, run_as_json
 from kdrift_cli.waiting import describe, report_failures, time_left, wait_with_progress
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ TaskName = Annotated[str | None, typer.Option(help="Such as T1.")]
 StageName = Annotated[str | None, typer.Option(help="Such as M3.")]
 
 
-def wait(run_id: RunId, as_json: AsJson = False) -> None:
+def wait(run_id: RunToRead, as_json: AsJson = False) -> None:
     """Wait for a run's jobs. The exit status is 0 only if every one succeeded."""
     with connect() as client:
         run = wait_with_progress(client, run_id)
@@ -29,7 +29,7 @@ def wait(run_id: RunId, as_json: AsJson = False) -> None:
 
 
 def jobs(
-    run_id: RunId,
+    run_id: RunToRead,
     state: Annotated[str | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")] = None,
     analysis: Annotated[str | None, typer.Option(help="Such as saliency.")] = None,
     task: TaskName = None,
@@ -62,7 +62,7 @@ def queue(as_json: AsJson = False) -> None:
 
 
 def request(
-    run_id: RunId,
+    run_id: RunToChange,
     analysis: Annotated[str, typer.Argument(help="Such as information.")],
     parameters: Annotated[list[str] | None, typer.Argument(help="Such as samples=500.")] = None,
     task: TaskName = None,

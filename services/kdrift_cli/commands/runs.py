@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kdrift_cli.output import AsJson, percent, print_json, print_table, printable, progress_bar, say
-from kdrift_cli.remote import RunId, connect, run_as_json
+from kdrift_cli.remote import RunToChange, RunToRead, connect, run_as_json
 from kdrift_cli.waiting import report_failures, wait_with_progress
 from kdrift_core.errors import UsageError
 
 if TYPE_CHECKING:
+    from kdrift_core.run.manifest import Manifest
     from kdrift_core.schemas import RunInfo
+    from kdrift_core.transfer import Counterpart
 
 Project = Annotated[str | None, typer.Option(help="The project that the run belongs to.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="A tag to add; may be repeated.")]
@@ -32,15 +34,19 @@ def upload(
     """
     from kdrift_core.run.folder import RunFolder
 
-    for folder in folders:
-        RunFolder(folder).read_manifest()  # A wrong path is refused before any run is sent.
+    # A wrong path is refused before any run is sent.
+    manifests = [RunFolder(folder).read_manifest() for folder in folders]
     sent = []
     with connect() as client:
-        for folder in folders:
+        for folder, manifest in zip(folders, manifests, strict=True):
+            before = client.counterpart(manifest)
             with progress_bar("Uploading") as progress:
                 info = client.upload(folder, progress)
-            say(f"Uploaded {info.name} as {info.id}.")
-            if tags or project is not None or notes is not None:
+            say(_what_happened(folder, manifest, before, info))
+            labelled = tags or project is not None or notes is not None
+            if labelled and before and before.has_more:
+                say(f"So do its project, tags and notes. `kdrift edit {info.id}` changes them.")
+            elif labelled:
                 info = client.edit(info.id, project=project, tags=[*info.tags, *(tags or [])], notes=notes)
             if not as_json:
                 print(client.link(info.id), flush=True)
@@ -51,6 +57,23 @@ def upload(
             print_json(run_as_json(client, info))
         if wait and report_failures(client, sent):
             raise typer.Exit(1)
+
+
+def _what_happened(folder: Path, manifest: "Manifest", before: "Counterpart | None", now: "RunInfo") -> str:
+    if before and before.has_more:
+        return f"{folder} is an earlier copy of {now.name} ({now.id}). The server's run stays as it is."
+    news = []
+    if before is None and now.id != manifest.id:
+        news.append(f"It is a run of its own, since its history differs from that of {manifest.id}, whose id it has.")
+    if before and before.run.name != now.name:
+        news.append(f"Its name was {before.run.name}.")
+    if before and before.run.config != now.config:
+        news.append("Its config has changed.")
+    if now.name != manifest.name:
+        news.append(f"The server did not take the name {manifest.name}.")
+    if before and before.has_all and not news:
+        news.append("The server had all of it already.")
+    return " ".join([f"Uploaded {now.name} as {now.id}.", *news])
 
 
 def runs(
@@ -75,7 +98,7 @@ def runs(
 
 
 def edit(
-    run_id: RunId,
+    run_id: RunToChange,
     project: Project = None,
     tags: Tags = None,
     untag: Annotated[list[str] | None, typer.Option(help="A tag to remove; may be repeated.")] = None,
@@ -99,17 +122,17 @@ def edit(
 
 
 def download(
-    run_id: RunId,
+    run_id: RunToRead,
     folder: Annotated[Path | None, typer.Argument(file_okay=False, help="By default, the run's id.")] = None,
 ) -> None:
-    """Write a stored run as a run folder. A download that was cut off resumes."""
+    """Write a stored run as a run folder. A cut-off download resumes, and a damaged folder is mended."""
     folder = folder or Path(run_id)
     with connect() as client:
         client.download(run_id, folder)
     say(f"Downloaded to {folder}")
 
 
-def delete(run_id: RunId, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+def delete(run_id: RunToChange, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
     """Delete a run and its jobs from the server."""
     with connect() as client:
         name = client.run(run_id).name
