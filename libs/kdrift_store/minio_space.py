@@ -38,4 +38,5 @@ class MinioSpace:
             free = sum(drive.get("availspace", 0) for drive in drives)
         except (MinioAdminException, ValueError, KeyError):
             return None
-        return Space(total, free) if total else None
+        # MinIO never writes to the last hundredth of a disk.
+        return Space(total, max(0, free - total // 100)) if total else None

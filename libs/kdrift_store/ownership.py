@@ -28,6 +28,7 @@ _OUTDATED = (
 )
 UNPROVEN = (
     "Nothing is collected from the blob store {place}, since it holds runs that the database does not know. "
+    "If kdrift.db was moved without kdrift.db-wal, stop the server and move both again. "
     f"If they are deleted runs, and no other server uses the store, {_ADOPT}"
 )
 

@@ -46,8 +46,9 @@ def register_run(store: Store, uploaded: Manifest, user: Identity) -> tuple[RunI
     with store.database.read() as connection:
         known = connection.execute(select(runs).where(runs.c.id == manifest.id)).first()
     # The same bytes again mend a copy that is lost or corrupt. One lost before an upgrade was never masked.
-    if known and (same := dict([(revision, data), as_stored(uploaded)]).get(known.revision)):
-        store.storage.manifests.put(known.revision, same)
+    copies = dict([(revision, data), as_stored(uploaded)])
+    if known and known.revision in copies:
+        store.storage.manifests.put(known.revision, copies[known.revision])
     if known and not _changes(store, known, manifest, user):
         replan_outdated(store, manifest.id)
         return get_run(store, manifest.id), False

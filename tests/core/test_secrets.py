@@ -15,7 +15,8 @@ from kdrift_core.run.secret_text import MAX_TEXT
 SECRET_NAMES = """
 token hub_token hubToken HF_TOKEN hftoken hf_token_write push_to_hub_token use_auth_token zenodo_token api_tokens
 wandb_api_key WANDB_KEY apiKey APIKey apikey x-api-key OPENAI_API_KEY_2 logger.comet.key aws_secret_access_key
-client_secret password PGPASSWORD db_pass db_pwd pwd passphrase Authorization auth cookie credentials webhook_url
+client_secret password PGPASSWORD db_pass db_pwd pwd pass
+creds passphrase Authorization auth cookie credentials webhook_url
 """
 KEPT = {
     "max_tokens": 64, "max_new_tokens": "64", "num_token": 5, "tokenizer": "bert-base", "tokenizer_name": "gpt2",
@@ -29,6 +30,7 @@ KEPT = {
     "repo": "git+ssh://git@host:lab/code.git@main", "metrics": ["token", "accuracy"],
     "argv": ["--use-auth-token", "--lr", "0.1", "--max-tokens", "64", "--pad-token", "PAD"],
     "command": "python -u train.py --use_auth_token --max-tokens=64 --tokenizer gpt2 use_auth_token=True",
+    "sacred": {"observer": "mongo"},
     "repr": "Tokenizer(pad_token='[PAD]', token=None, key_dim=64)",
 }  # fmt: skip
 TEXTS = {
@@ -38,6 +40,9 @@ TEXTS = {
     "HF_TOKEN=MADEUP python x.py": "HF_TOKEN=*** python x.py",
     "['--api-key', 'MADEUP', '--lr', '0.1']": "['--api-key', '***', '--lr', '0.1']",
     "curl -H 'Authorization: Basic MADEUP==' -u ada:MADEUP h": "curl -H 'Authorization: Basic ***' -u ada:*** h",
+    "train.py --token \\\n  MADEUP": "train.py --token \\\n  ***",
+    "wandb login " + "MADEUP" * 6: "wandb login ***",
+    "password    = MADEUP": "password    = ***",
     "Bearer MADEUP": "Bearer ***",
     "Cookie: a=MADEUP; b=MADEUP": "Cookie: ***",
     "postgresql://u:MADEUP@h/db": "postgresql://u:***@h/db",
@@ -94,6 +99,7 @@ def test_secrets_in_lists_objects_and_deep_mappings():
         auth=("ada", "MADEUP"),
         mirrors={"ftp://u:MADEUP@h": 1},
         key="MADEUP0123456789abcdef",
+        task={"token": "MADEUP_0123456789abcdef"},
         password=123456,
         hub=Hub("MADEUP"),
         deep=deep,
@@ -128,7 +134,9 @@ def test_a_recorded_config_is_left_as_it_is(config):
     assert plain_config(plain) == without_secrets(plain) == plain
 
 
-@pytest.mark.parametrize("piece", ["key=", "a", "://a:", "://a:b@", "--a ", "sk-", "key=(", "a.", "token=,", "?", " "])
+@pytest.mark.parametrize(
+    "piece", ["key=", "a", "://a:", "://a:b@", "--a ", "sk-", "key=(", "a.", "token=,", "?", " ", "--a \\"]
+)
 def test_a_long_text_takes_linear_time(piece):
     started = time.process_time()
     without_secrets(piece * (50_000 // len(piece)))

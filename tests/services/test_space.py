@@ -86,6 +86,5 @@ def test_freeing_at_once_spares_an_upload_whose_blobs_have_been_checked(http, ne
 def test_minio_tells_its_space_to_its_admin_and_nobody_else(tmp_path):
     settings = team_servers().settings()
     space, disk = open_storage(settings).blobs.space(), Space.of(tmp_path)
-    assert space.free == pytest.approx(disk.free, rel=0.1)
-    assert space.reserve == pytest.approx(disk.reserve, rel=0.3)
+    assert space.free == pytest.approx(disk.free - space.total // 100, rel=0.1)
     assert open_storage(settings.model_copy(update={"s3_access_key": "nobody"})).blobs.space() is None

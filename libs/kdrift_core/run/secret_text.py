@@ -30,6 +30,7 @@ _PATTERNS = [
         r"://([\w-]{16,})(?::\*\*\*)?@",
         r"""(?i)[?&](?:sig|key|code|[\w-]{0,20}signature)=([^\s&'"]+)""",
         r"(?:hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)([\w/:-]+)",
+        r"\bwandb login (?:--\w+ )?(\w{20,})",
         r"\bBearer +([\w.~+/=-]{6,})",
         r"""(?i)\bcookie: +([^\n'"]+)""",
         r"""(?<!\S)(?:-u|--user)[ =]['"]?[\w.@-]+:([^\s'"]+)""",
@@ -40,9 +41,9 @@ _CUT_OFF = re.compile(r"""(?:://[^\s/:@'"]{0,200}:(?!\d+/)|\b(?:hf_|gh[pousr]_|s
 
 _NAME = re.compile(
     r"""(?<![\w.-])(?:
-        (?P<option>--?[A-Za-z][\w.-]*) (?:\\?['"],\ ?|\ +)(?!\\?['"]?--)    # --name value, also in a printed list
+        (?P<option>--?[A-Za-z][\w.-]*) (?:\\?['"],\ ?|\s[\s\\]*)(?!\\?['"]?--)    # --name value, also in a printed list
       | (?<=\(['"]) (?P<pair>[\w.-]+) ['"],\ ?                               # ('name', value)
-      | (?P<name>[\w.-]+) (?:\\?['"])? \ ?[=:](?!//)\ *                      # name=value, "name": value
+      | (?P<name>[\w.-]+) (?:\\?['"])? \ *[=:](?!//)\ *                      # name=value, "name": value
     )""",
     re.VERBOSE,
 )
