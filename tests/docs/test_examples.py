@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 import typer.main
-from torch.utils.data import DataLoader, TensorDataset, default_collate
+from torch.utils.data import DataLoader, TensorDataset
 from typer.testing import CliRunner
 
 from kdrift_cli.main import app
@@ -79,14 +79,6 @@ def readers_own(block, server):
         names |= {"Naive": Naive, "optimizer": torch.optim.SGD(model.parameters())}
     if "Trainer" in block:
         names |= lightning_names(tasks)
-    if "data_manager" in block:
-        rows = TensorDataset(torch.arange(20), *tasks[0].test)
-        names |= {"DataLoader": DataLoader, "default_collate": default_collate, "np": torch, "start": 0}
-        names |= {
-            "model": SimpleNamespace(_network=model, _total_classes=2),
-            "recorder": Recorder("runs/a", scenario="class"),
-        }
-        names |= {"data_manager": SimpleNamespace(get_dataset=lambda *_, **__: rows)}
     if "my_splits" in block:
         names |= {"MyNet": Net, "my_splits": lambda: [(task.train, task.test) for task in tasks]}
     if "View(" in block:
@@ -124,7 +116,11 @@ def lightning_names(tasks):
     return {"Trainer": lightning.Trainer, "model": Module()}
 
 
-@pytest.mark.parametrize(("page", "block"), blocks("python"), ids=lambda text: text[:24])
+EXAMPLES = [(page, block) for page, block in blocks("python") if not block.startswith("# Before the loop over tasks")]
+"""The others are pieces of a framework's training function, which tests/integrations/test_recipes.py runs."""
+
+
+@pytest.mark.parametrize(("page", "block"), EXAMPLES, ids=lambda text: text[:24])
 def test_a_python_example_runs(server, page, block):
     names = readers_own(block, server)
     given = set(names)
