@@ -33,12 +33,16 @@ class Connection:
         self._rate_waits = rate_waits
         self.url, token = resolve_login(url, token)
         self._proxy = None if direct else proxy_for(self.url)
+        try:
+            transport = self._transport()
+        except OSError as error:
+            raise UsageError(f"The certificates cannot be read ({error}). Check SSL_CERT_FILE.") from None
         self._http = httpx.Client(
             base_url=self.url + API_PREFIX,
             headers={"Authorization": f"Bearer {token}"},
             timeout=httpx.Timeout(300, connect=5),
             # With a transport of its own, httpx reads no proxy variable.
-            transport=self._transport(),
+            transport=transport,
         )
 
     def __enter__(self) -> Self:
@@ -115,7 +119,10 @@ class Connection:
             arguments["content"] = file
         try:
             return self._http.request(method, address, **arguments)
-        except httpx.TransportError as error:
+        except Exception as error:
+            # httpx lets the errors of its optional SOCKS library through as they are.
+            if not (isinstance(error, httpx.TransportError) or type(error).__module__.startswith("socksio")):
+                raise
             remedy = "Check the address, or start a local server with `kdrift up`."
             if self._proxy:
                 remedy = f"Check the address and the proxy in {self._proxy.variable}, or {self._way_round_proxy()}."

@@ -120,3 +120,10 @@ def test_another_program_at_the_address_is_no_traceback(api, body):
     api.body = body
     with pytest.raises(ServerError, match="Check that it is a KnowledgeDrift server"):
         Client(api.url, "token").runs()
+
+
+def test_a_file_of_certificates_that_holds_none_is_named(api, tmp_path, monkeypatch):
+    (tmp_path / "root.crt").write_text("no certificate")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "root.crt"))
+    with pytest.raises(UsageError, match="SSL_CERT_FILE"):
+        Client(api.url, "token")

@@ -75,6 +75,14 @@ def test_copies_that_are_uploaded_at_once_all_arrive(client, copy):
     assert stored(client) == {"a": 2, "b": 2, "c": 2}
 
 
+def test_an_edited_name_and_config_take_effect_and_are_reported(client, user, copy):
+    folder = copy("a", 2)
+    run = client.upload(folder.path)
+    folder.write_manifest(folder.read_manifest().model_copy(update={"name": "better", "config": {"rate": 1}}))
+    assert "Its name was a. Its config has changed." in user.run("upload", folder.path).stderr
+    assert (client.run(run.id).name, client.run(run.id).config) == ("better", {"rate": 1})
+
+
 def test_a_folder_never_stands_for_the_run_of_another(client, user, copy):
     a, b, stale = copy("a", 2).path, copy("b", 2, 1).path, copy("stale", 1).path
     first = client.upload(a).id
