@@ -87,7 +87,7 @@ class Benchmark:
                 chosen = torch.isin(samples.y, classes)
                 x = samples.x[chosen].to(torch.float32, memory_format=torch.contiguous_format)
                 x = self.change(x, index) if self.change else x
-                return Samples(x.sub_(mean).div_(deviation.clamp(min=1)), samples.y[chosen])
+                return Samples(x.sub_(mean).div_(torch.where(deviation > 0, deviation, 1)), samples.y[chosen])
 
             names = [images.class_names[label] for label in classes]
             return Task(classes.tolist(), names, select(images.train), select(images.test))

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torchvision import datasets
 
 from kdrift_core.errors import UsageError
 from kdrift_core.login import home
+from kdrift_train.image_files import class_folder_names, image_files, read_image
 
 LAYOUT = "train/<class>/*.png and test/<class>/*.png"
+VALIDATION_NAMES = ("val", "valid", "validation")
 DIGITS = [str(digit) for digit in range(10)]
 TRAINING_DIGITS_PER_CLASS = 300
 
@@ -27,7 +28,7 @@ class Samples(NamedTuple):
 
 
 class Images(NamedTuple):
-    """A whole data set, as bytes. A label is a position in `class_names`."""
+    """A whole data set, with pixels from 0 to 255. A label is a position in `class_names`."""
 
     train: Samples
     test: Samples
@@ -67,13 +68,15 @@ class Source:
 
     def _from_images(self, folder: Path) -> Images:
         names = self.class_folders(folder)
-        train, test = (self.read_folders([folder / split / name for name in names]) for split in ("train", "test"))
-        return Images(train, test, names)
+        test = _test_folder(folder)
+        if unknown := sorted(set(class_folder_names(test)) - set(names)):
+            raise UsageError(f"{test} has the class {unknown[0]!r}, which {folder / 'train'} lacks. Move or rename it.")
+        train = self.read_folders([folder / "train" / name for name in names])
+        return Images(train, self.read_folders([test / name for name in names]), names)
 
     def class_folders(self, folder: Path) -> list[str]:
         """The names of the folders in `train`, in the order of the labels."""
-        found = (path.name for path in _visible(folder / "train") if path.is_dir())
-        names = sorted(found, key=lambda name: (int(name) if name.isdecimal() else -1, name))
+        names = class_folder_names(folder / "train")
         if len(names) != self.classes:
             raise UsageError(
                 f"{folder / 'train'} has {len(names)} class folders, and {self.name} has {self.classes} "
@@ -85,27 +88,15 @@ class Source:
         """The images of one folder for each class."""
         files = []
         for folder in folders:
-            files.append([path for path in _visible(folder) if path.suffix.lower() in datasets.folder.IMG_EXTENSIONS])
+            files.append(image_files(folder))
             if not files[-1]:
                 raise UsageError(f"There are no images in {folder}. The layout is {LAYOUT}.")
         return self.read_files(files)
 
     def read_files(self, files: list[list[Path]]) -> Samples:
         """The images of one list of files for each class."""
-        pixels = [self._read_image(path) for paths in files for path in paths]
+        pixels = [read_image(path, self.channels, self.side) for paths in files for path in paths]
         return _samples(np.stack(pixels), [label for label, paths in enumerate(files) for _ in paths])
-
-    def _read_image(self, path: Path) -> np.ndarray:
-        try:
-            with Image.open(path) as image:
-                if image.size != (self.side, self.side):
-                    raise UsageError(
-                        f"{path} is {image.width} x {image.height} pixels. "
-                        f"Resize it to {self.name}'s {self.side} x {self.side}."
-                    )
-                return np.asarray(image.convert("L" if self.channels == 1 else "RGB"))
-        except OSError as error:
-            raise UsageError(f"{path} cannot be read as an image ({error}). Replace or delete it.") from None
 
 
 def load_mnist_5k(folder: Path | None) -> Images:
@@ -127,5 +118,12 @@ def _samples(pixels: np.ndarray | Tensor, labels: np.ndarray | Tensor | list[int
     return Samples(x.reshape(*x.shape[:3], -1).permute(0, 3, 1, 2), torch.as_tensor(labels).long())
 
 
-def _visible(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!.]*"))
+def _test_folder(folder: Path) -> Path:
+    """`test`, or without one the only split that is held out."""
+    if (folder / "test").is_dir():
+        return folder / "test"
+    found = [name for name in VALIDATION_NAMES if (folder / name).is_dir()]
+    if len(found) != 1:
+        has = f"has both {' and '.join(found)}, and" if found else "has"
+        raise UsageError(f"{folder} {has} no folder named test. The layout is {LAYOUT}.")
+    return folder / found[0]

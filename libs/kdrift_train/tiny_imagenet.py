@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from kdrift_core.errors import UsageError
+from kdrift_train.image_files import image_files
 from kdrift_train.images import Images, Source
 
 SOURCE = Source("Tiny ImageNet", classes=200, channels=3, side=64)
@@ -16,10 +17,15 @@ def load_tiny_imagenet(folder: Path | None) -> Images:
         return SOURCE.load(folder)
     ids, words = SOURCE.class_folders(folder), _second_column(folder / "words.txt")
     test: dict[str, list[Path]] = {each: [] for each in ids}
-    for file, each in _second_column(folder / "val" / "val_annotations.txt").items():
+    annotations = _second_column(folder / "val" / "val_annotations.txt")
+    for file, each in annotations.items():
         if each not in test:
             raise UsageError(f"val_annotations.txt gives {file} the class {each!r}, which {folder / 'train'} lacks.")
         test[each].append(folder / "val" / "images" / file)
+    if unlabelled := [path for path in image_files(folder / "val" / "images") if path.name not in annotations]:
+        raise UsageError(f"val_annotations.txt gives {unlabelled[0]} no class. Unpack the archive again.")
+    if untested := [each for each, files in test.items() if not files]:
+        raise UsageError(f"val_annotations.txt has no image of the class {untested[0]!r}. Unpack the archive again.")
     train = SOURCE.read_folders([folder / "train" / each / "images" for each in ids])
     return Images(train, SOURCE.read_files(list(test.values())), [words.get(i, i).partition(",")[0] for i in ids])
 

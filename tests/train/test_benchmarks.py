@@ -6,7 +6,7 @@ from urllib.error import URLError
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torchvision import datasets
 
 from kdrift_core.errors import UsageError
@@ -14,6 +14,12 @@ from kdrift_train.registry import BENCHMARKS
 from tests.train.pictures import pixels, write_image_folder
 
 DIGITS = list("0123456789")
+GREY = Image.new("L", (28, 28))
+DEEP_COLOUR = b"P6 28 28 65535 " + bytes(28 * 28 * 6)
+
+
+def add(folder, image, name="a.png", **options):
+    image.save(folder / "train" / "1" / name, **options)
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +72,17 @@ def test_a_folder_of_images_becomes_tasks_normalised_by_the_training_set(tmp_pat
     ("spoil", "message"),
     [
         (lambda folder: shutil.rmtree(folder / "train" / "3"), "has 9 class folders, and MNIST has 10"),
-        (lambda folder: shutil.rmtree(folder / "test"), "no images in .*test/0"),
+        (lambda folder: shutil.rmtree(folder / "test"), "has no folder named test"),
+        (lambda folder: shutil.rmtree(folder / "test" / "0"), "no images in .*test/0"),
+        (lambda folder: shutil.copytree(folder / "test" / "0", folder / "test" / "x"), "has the class 'x'"),
+        (lambda folder: Image.new("L", (28, 28)).save(folder / "train" / "a.png"), "a.png is in no class folder"),
+        (lambda folder: np.save(folder / "train" / "1" / "a.npy", np.zeros((28, 28))), "a.npy cannot be read"),
+        (lambda folder: (folder / "train" / "1" / "loop").symlink_to(folder / "train" / "1"), "loop links to"),
+        (lambda folder: add(folder, Image.new("RGBA", (28, 28), (0, 0, 0, 9))), "is partly transparent"),
+        (lambda folder: add(folder, Image.new("RGB", (28, 28), "red")), "is in colour"),
+        (lambda folder: add(folder, Image.new("F", (28, 28), 0.5), "a.tif"), "or 32-bit pixels"),
+        (lambda folder: add(folder, GREY, "a.tif", save_all=True, append_images=[GREY]), "has 2 frames"),
+        (lambda folder: (folder / "train" / "1" / "a.ppm").write_bytes(DEEP_COLOUR), "over 8 bits a colour"),
         (lambda folder: (folder / "test" / "4" / "bad.png").write_text("x"), "bad.png cannot be read"),
         (lambda folder: Image.new("L", (5, 6)).save(folder / "train" / "1" / "odd.png"), "odd.png is 5 x 6"),
         (lambda folder: shutil.rmtree(folder / "train"), "holds neither"),
@@ -77,6 +93,42 @@ def test_a_wrong_folder_is_refused_with_its_culprit(tmp_path, spoil, message):
     spoil(tmp_path)
     with pytest.raises(UsageError, match=message):
         BENCHMARKS["split-mnist"].tasks(tmp_path)
+
+
+def turned(image, path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    image.rotate(180).save(path, exif=exif)
+
+
+def in_a_subfolder(image, path):
+    (path.parent / path.stem).mkdir()
+    image.save(path.parent / path.stem / "image.png")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda image, path: Image.fromarray(np.asarray(image).astype(np.uint16) * 257).save(path),
+        lambda image, path: Image.fromarray(np.asarray(image).astype(np.uint16)).save(path),
+        lambda image, path: image.convert("RGBA").save(path),
+        lambda image, path: image.save(path.with_suffix(".gif")),
+        turned,
+        in_a_subfolder,
+    ],
+    ids=["16 bits", "8 of 16 bits", "opaque", "gif", "exif", "subfolder"],
+)
+def test_the_same_images_in_another_form_give_the_same_task(tmp_path, save):
+    write_image_folder(tmp_path, DIGITS, (28, 28))
+    expected = BENCHMARKS["split-mnist"].tasks(tmp_path)[0]()
+    for path in list(tmp_path.glob("*/*/*.png")):
+        with Image.open(path) as opened:
+            image = opened.copy()
+        path.unlink()
+        save(image, path)
+    (tmp_path / "test").rename(tmp_path / "val")
+    task = BENCHMARKS["split-mnist"].tasks(tmp_path)[0]()
+    torch.testing.assert_close([*task.train, *task.test], [*expected.train, *expected.test])
 
 
 @pytest.mark.parametrize("given", [True, False], ids=["--data", "earlier download"])
@@ -149,3 +201,6 @@ def test_tiny_imagenet_is_read_from_the_layout_of_its_archive(tmp_path):
     for split in (images.train, images.test):
         assert split.x.shape == (200, 3, 64, 64)
         assert split.x[:, 0, 0, 0].tolist() == split.y.tolist() == list(range(200))
+    (tmp_path / "val" / "val_annotations.txt").write_text(rows.partition("\n")[2])
+    with pytest.raises(UsageError, match=r"val_0\.JPEG no class"):
+        BENCHMARKS["split-tinyimagenet"].load(tmp_path)
