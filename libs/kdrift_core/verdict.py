@@ -71,7 +71,7 @@ def verdict(
     if after >= before:
         gain = f"It gets {100 * (after - before):.1f} points more of its test set right than when it was learned."
         evidence = [gain if after > before else "It gets exactly as many test samples right as when it was learned."]
-        learned = after > _chance(manifest, task)
+        learned = after > chance(manifest, task)
         evidence += [] if learned else ["But it never did better than guessing."]
         return Verdict(name, names[stage], before, after, loss, "none", NO_LOSS, evidence, is_good_news=learned)
     if recovery is None:
@@ -82,7 +82,7 @@ def verdict(
         interval = f"95% interval: {100 * low:.1f} to {100 * high:.1f} points"
         evidence = [f"The test set shows no loss beyond sampling noise ({interval}).", *recovery["notes"]]
         title = cause.title if (small := bool(high <= SMALL_DROP)) else UNSURE
-        good = small and before > _chance(manifest, task)
+        good = small and before > chance(manifest, task)
         return Verdict(name, names[stage], before, after, loss, "none", title, evidence, is_good_news=good)
     layers, where = ([], []) if blame is None else _where(manifest, task, blame)
     evidence = [*_evidence(recovery), *recovery["notes"]]
@@ -96,7 +96,7 @@ def admitted(manifest: Manifest) -> str:
     return "new units and masks" if manifest.scenario == "task" else "new classes"
 
 
-def _chance(manifest: Manifest, task: int) -> float:
+def chance(manifest: Manifest, task: int) -> float:
     """The accuracy of guessing at the task's own stage; 0 where there is only one class to choose."""
     tasks = manifest.tasks[0 if manifest.scenario == "class" else task : task + 1]
     classes = len({label for record in tasks for label in record.classes})

@@ -43,5 +43,7 @@ def test_repair_writes_a_file_for_the_users_class_and_never_overwrites_one(user,
 
 def test_one_task_has_nothing_to_diagnose_or_repair(user, tmp_path):
     run = record_tiny(tmp_path / "one", tasks=1)
-    assert "nothing to diagnose" in user.run("diagnose", run, "--max-forgetting", 0).stdout
+    done = user.run("diagnose", run, "--max-forgetting", "5%", status=1)
+    assert "nothing to diagnose" in done.stdout
+    assert "Nothing was measured" in done.stderr
     assert "no earlier task" in user.error("repair", run)

@@ -33,7 +33,11 @@ def diagnose(
     task: Annotated[list[str] | None, typer.Option(help="Only this task, such as T1. It may be repeated.")] = None,
     max_forgetting: Annotated[
         float | None,
-        typer.Option(parser=_limit, metavar="X", help="Exit 1 if the mean forgetting is above this: 0.05, or 5%."),
+        typer.Option(
+            parser=_limit,
+            metavar="X",
+            help="Exit 1 unless the mean forgetting is known to be at most this: 0.05, or 5%.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -42,31 +46,31 @@ def diagnose(
     The worst task comes first. It needs no server.
     """
     from kdrift_core import analyze, open_run
+    from kdrift_core.gate import Gate
     from kdrift_core.results import jsonable
-    from kdrift_core.verdict import worst_stages
 
     opened = open_run(run)
-    performance, found = analyze(opened, "performance"), []
-    # This is the metric `forgetting`, unless the run ends in a snapshot.
-    drops = [performance["drop"][-1, task] for task, _ in worst_stages(opened.manifest, performance)]
-    forgetting, diverged = float(sum(drops) / len(drops)) if drops else math.nan, performance["diverged"].any()
+    performance = analyze(opened, "performance")
+    gate = Gate(opened.manifest, performance, task or ())
+    found = []
     for verdict in findings(opened, task or ()):
         found.append(jsonable(asdict(verdict)))
         if not as_json:
             print(printable(_paragraph(verdict)), end="\n\n", flush=True)
-    passed = max_forgetting is None or not (forgetting > max_forgetting or diverged)
+    failures = [] if max_forgetting is None else gate.failures(max_forgetting)
     if as_json:
-        summary = jsonable({"final_accuracy": performance["final_accuracy"], "forgetting": forgetting})
-        print_json({"name": opened.manifest.name, **summary, "passed": passed, "tasks": found})
+        summary = jsonable({"final_accuracy": performance["final_accuracy"], "forgetting": gate.forgetting})
+        outcome = {"passed": not failures, "failures": failures}
+        print_json({"name": opened.manifest.name, **summary, **outcome, "tasks": found})
     else:
         if not found:
             print(f"There is nothing to diagnose{' in that task' * bool(task)}: it takes a stage after a task's own.")
-        if not math.isnan(forgetting):
-            print(f"Mean forgetting at the last stage: {percent(forgetting)} points.")
+        if not math.isnan(gate.forgetting):
+            print(f"Mean forgetting at the last stage: {percent(gate.forgetting)} points.")
     if max_forgetting is not None:
-        outcome = "Passed" if passed else "Failed, since training diverged" if diverged else "Failed"
-        say(f"{outcome}: the limit is {percent(max_forgetting)} points.")
-    if not passed:
+        limit = f"{'Failed' if failures else 'Passed'}: the limit is {percent(max_forgetting)} points."
+        say(" ".join([limit, *failures]))
+    if failures:
         raise typer.Exit(1)
 
 
