@@ -126,7 +126,7 @@ ANALYSES: dict[str, Spec] = {
     "attribution": Spec("later pair", _saliency, AttributionOptions, kept=False),
     "filter_information": Spec("later pair", options=InformationOptions, planned="when needed"),
     "information": Spec("task", _task_information, InformationOptions),
-    "model_drift": Spec("task", options=ModelDriftOptions),
+    "model_drift": Spec("task", options=ModelDriftOptions, version=2),
     "blame": Spec("later pair", _rankings, BlameOptions, planned="worst stage", all_tasks=True),
     "excitation": Spec("later pair", planned="when needed"),
     "repair": Spec("run", options=RepairOptions, planned="when needed"),

@@ -1,7 +1,8 @@
 """A task's checkpoints and the plane through them, evaluated on the same samples."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from functools import partial
+from itertools import count, product
 from typing import TypeVar
 
 import numpy as np
@@ -11,8 +12,9 @@ from torch import Tensor
 from kdrift_core.context import Context
 from kdrift_core.network.execute import Network
 from kdrift_core.network.path import CheckpointPath
-from kdrift_core.network.reach import makes_choices, reaching_parameters
+from kdrift_core.network.reach import reaching_parameters, routes, used_parameters
 from kdrift_core.network.suffix import Suffix
+from kdrift_core.network.units import require_weights
 from kdrift_core.numerics.landscape import MAX_NODES, scores
 from kdrift_core.numerics.plane import fit_plane
 from kdrift_core.sampling import balanced_sample
@@ -25,13 +27,11 @@ class Drift:
 
     def __init__(self, context: Context, stages: list[int], samples: int, seed: int) -> None:
         self._context, self._stages, self._evaluations = context, stages, count(1)
-        self.last, probe = context.network(stages[-1]), context.probe()
+        self.last = context.network(stages[-1])
+        require_weights(self.last)
         self._path = CheckpointPath(self.last, [context.run.state_dict(stage, context.task) for stage in stages])
-        reaching = reaching_parameters(self.last, probe)
-        if makes_choices(self.last, probe):
-            reaching = {key: torch.ones_like(mask) for key, mask in reaching.items()}
-        self.plane = fit_plane(self._path.gram(reaching))
         self._each = np.eye(len(stages))
+        self.plane = fit_plane(self._path.gram(self._used_weights()))
         self._origin = self._path.vector(self._each[0])
         self._axes = [self._path.vector(mix - mix.sum() * self._each[0]) for mix in self.plane.mix]
 
@@ -63,6 +63,33 @@ class Drift:
             common[:, grown] = self._losses(self._evaluate(self._with_last_classes, grown), stages[-1:] * len(grown))
         return alone, common
 
+    def _used_weights(self) -> dict[str, Tensor]:
+        """For each parameter, the elements that can reach the logits, or that any of the task's samples uses.
+
+        A probe finds all of most networks. The samples are run only while something that moved is not yet found.
+        """
+        context, last = self._context, len(self._stages) - 1
+        used = reaching_parameters(self.last, context.probe())
+        moved = {key: self._path.moved(key) for key in used if key in self._path.shared}
+        recorded = context.run.train(context.task)
+        trials = [context.trial("test", context.test.size, self._stages[-1])]
+        if recorded is not None:
+            trials.append(context.trial("train", recorded.size, self._stages[-1]))
+        checkpoints = range(last + 1) if routes(self.last, context.probe()) else (0, last)
+        for checkpoint, trial in product(checkpoints, trials):
+            keys = [key for key, mask in moved.items() if (mask & ~used[key][self._path.shared[key]].cpu()).any()]
+            if not keys:
+                break
+            network = self._checkpoint(checkpoint)
+            for found in trial.map(network, partial(_used_by_batch, network, keys), order=1):
+                for key, mask in found.items():
+                    used[key] |= mask
+        return used
+
+    def _checkpoint(self, index: int) -> Network:
+        """The last network with one checkpoint's weights."""
+        return self._path.network(self._path.vector(self._each[index]))
+
     def _in_plane(self, point: np.ndarray) -> Tensor:
         moves = list(zip(point.tolist(), self._axes, strict=False))
         vector = {key: sum((p * axis[key] for p, axis in moves), start) for key, start in self._origin.items()}
@@ -72,7 +99,7 @@ class Drift:
         return torch.cat([network.logits(x, self._pace.size) for x in self._inputs])
 
     def _with_last_classes(self, checkpoint: int) -> Tensor:
-        return self._moving.logits(self._path.network(self._path.vector(self._each[checkpoint])))
+        return self._moving.logits(self._checkpoint(checkpoint))
 
     def _losses(self, logits: Iterable[Tensor], scored_as: list[int]) -> np.ndarray:
         pairs = zip(logits, scored_as, strict=True)
@@ -83,3 +110,7 @@ class Drift:
             # It is not known how many will be needed. A third of the most is usual.
             self._context.progress(1 - np.exp(-5 * done / (MAX_NODES + 2 * len(self._stages))))
             yield logits
+
+
+def _used_by_batch(network: Network, keys: list[str], batch: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    return used_parameters(network, keys, batch)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from kdrift_core import Recorder, open_run
+from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import InvalidRunError, UsageError
 from kdrift_core.plan import Planner
 from kdrift_core.run.folder import RunFolder
@@ -112,7 +114,8 @@ def test_masks_change_the_key_of_no_other_job(tmp_path):
     assert list(map(plain.planner.key, units)) == list(map(masked.planner.key, units))
 
 
-def test_a_released_run_has_the_manifest_and_the_job_keys_that_it_had():
+def test_a_released_run_has_the_manifest_and_the_job_keys_that_it_had(monkeypatch):
+    monkeypatch.setitem(ANALYSES, "model_drift", replace(ANALYSES["model_drift"], version=1))
     folder = RunFolder(Path(__file__).parents[1] / "data/format-1")
     planner = Planner(folder.read_manifest())
     assert planner.manifest.model_dump_json(exclude_defaults=True) == folder.manifest_path.read_text().strip()

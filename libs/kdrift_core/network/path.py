@@ -1,6 +1,7 @@
 """The checkpoints of a task as points in the parameters that they share."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 import torch
@@ -40,6 +41,11 @@ class CheckpointPath:
             part = shared_part(key, [last.state, *states])
             if part is not None and any(not torch.equal(s[key][part], states[0][key][part]) for s in states[1:]):
                 self.shared[key] = part
+
+    def moved(self, key: str) -> Tensor:
+        """Over the shared part of a tensor, whether any state differs from the first."""
+        first, *later = (state[key][self.shared[key]] for state in self._states)
+        return reduce(torch.logical_or, (values != first for values in later))
 
     def gram(self, reaching: Mapping[str, Tensor]) -> np.ndarray:
         """`[state, state]`: inner products of the displacements from the first, over the `reaching` elements."""

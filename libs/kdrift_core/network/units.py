@@ -5,19 +5,22 @@ column of the second.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from kdrift_core.errors import NotApplicableError
 from kdrift_core.network.execute import Network
 from kdrift_core.network.graph import Node
 from kdrift_core.network.layers import Layer
 from kdrift_core.network.path import shared_part
 
 State = Mapping[str, Tensor]
+Vertex = TypeVar("Vertex")
 
 
 @dataclass
@@ -33,8 +36,18 @@ class Units:
     """The fixed steps of their weights alone, unfolded."""
 
 
+def require_weights(network: Network) -> None:
+    """Refuse a network whose weights were all recorded as constants, which cannot be matched between stages."""
+    if not network.state:
+        raise NotApplicableError(
+            "The forward pass reads nothing of the model's state dict, so no weight can be followed from stage to "
+            "stage. Record the module that holds the weights."
+        )
+
+
 def find_units(network: Network, layers: Sequence[Layer]) -> list[Units]:
     """One entry for each layer."""
+    require_weights(network)
     program, nodes = network.program, network.graph.nodes
     readers = defaultdict(list)
     for index, node in enumerate(nodes):
@@ -100,23 +113,41 @@ def restored(state: State, units: Sequence[Units], sources: Sequence[State], cho
 
 def source_keys(network: Network, step: int) -> Iterator[str]:
     """The state-dict keys from which a fixed step is computed."""
-    source = network.program.steps[step]
-    if source.name in ("parameter", "buffer"):
-        yield source.args[0]
-    for earlier in source.inputs:
-        yield from source_keys(network, earlier)
+    steps = network.program.steps
+    for index in _depth_first(step, lambda index: steps[index].inputs):
+        if steps[index].name in ("parameter", "buffer"):
+            yield steps[index].args[0]
 
 
 def _slices(network: Network, step: int, axis: int, count: int) -> Iterator[tuple[str, int]]:
     """The keys behind a fixed step that keep its units apart, as `weight` and `mask` do in their product."""
-    value, source = network.fixed[step], network.program.steps[step]
-    if not isinstance(value, Tensor) or value.shape[axis : axis + 1] != (count,):
-        return
-    if source.name in ("parameter", "buffer"):
-        yield source.args[0], axis
-    for earlier in source.inputs:
-        if getattr(network.fixed[earlier], "ndim", None) == value.ndim:
-            yield from _slices(network, earlier, 1 - axis if source.name == "t" else axis, count)
+    steps, ndim = network.program.steps, getattr(network.fixed[step], "ndim", None)
+
+    def holds_units(index: int, axis: int) -> bool:
+        value = network.fixed[index]
+        return isinstance(value, Tensor) and value.ndim == ndim and value.shape[axis : axis + 1] == (count,)
+
+    def inputs(place: tuple[int, int]) -> list[tuple[int, int]]:
+        index, axis = place
+        axis = 1 - axis if steps[index].name == "t" else axis
+        return [(earlier, axis) for earlier in steps[index].inputs if holds_units(earlier, axis)]
+
+    if holds_units(step, axis):
+        for index, own_axis in _depth_first((step, axis), inputs):
+            if steps[index].name in ("parameter", "buffer"):
+                yield steps[index].args[0], own_axis
+
+
+def _depth_first(start: Vertex, inputs: Callable[[Vertex], Sequence[Vertex]]) -> Iterator[Vertex]:
+    """`start` and all that it is computed from, each once. Every residual connection doubles the paths to a step."""
+    visited = set()
+    waiting = [start]
+    while waiting:
+        vertex = waiting.pop()
+        if vertex not in visited:
+            visited.add(vertex)
+            yield vertex
+            waiting.extend(reversed(inputs(vertex)))
 
 
 def _second_factor(network: Network, first: Node, step: int, readers: list[int]) -> int:
