@@ -70,7 +70,7 @@ CONTAINERS = {
     },
     "pycil": lambda state: {"tasks": 1, "model_state_dict": state},
     "timm": lambda state: {
-        "state_dict_ema": zeros(state),
+        "state_dict_ema": copy.deepcopy(state),
         "state_dict": state,
         "optimizer": {"state": {0: {"momentum_buffer": torch.ones(4)}}},
     },

@@ -1,16 +1,18 @@
 """Finds checkpoints, puts them in order, and reads each as one flat dict of tensors."""
 
-import re
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from kdrift_core.errors import UsageError
+from kdrift_core.importing.order import STEP_COUNTERS, TASK_COUNTERS, arrange
 from kdrift_core.importing.unpickle import load_inert
 
 _SUFFIXES = {".pt", ".pth", ".ckpt", ".pkl", ".bin", ".tar", ".safetensors"}
@@ -26,47 +28,81 @@ class _Index(BaseModel):
     weight_map: dict[str, str]
 
 
-def in_order(paths: Sequence[Path]) -> list[Path]:
-    """The checkpoints, first task first. A numbered series in a folder, or as a shell expands it, goes by number."""
+def in_order(paths: Sequence[Path], as_listed: bool = False) -> list[Path]:
+    """The checkpoints, first task first. A single path may be the folder that holds them."""
     if absent := [path for path in paths if not path.exists()]:
         raise UsageError(f"{absent[0]} does not exist. Give checkpoint files, or the folder that holds them.")
-    listed = len(paths) == 1 and paths[0].is_dir() and _weights_file(paths[0]) is None
-    if listed:
+    from_folder = len(paths) == 1 and paths[0].is_dir() and not _weights_files(paths[0])
+    if from_folder:
+        if as_listed:
+            raise UsageError(f"{paths[0]} is a folder, which has no order. With --as-listed, list the checkpoints.")
         found = sorted(path for path in paths[0].iterdir() if not path.name.startswith("."))
-        paths = [path for path in found if (_weights_file(path) if path.is_dir() else path.suffix in _SUFFIXES)]
-    numbers = [[int(number) for number in re.findall(r"\d+", str(path))] for path in paths]
-    if len({re.sub(r"\d+", "0", str(path)) for path in paths}) == 1:
-        varying = [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]
-        counts = len(varying) < 2 or sorted(varying[0]) == list(range(min(varying[0]), min(varying[0]) + len(paths)))
-        # A shell sorts by character, with or without the punctuation.
-        names = [str(path) for path in paths]
-        globbed = any(order == sorted(order) for order in (names, [re.sub(r"\W|_", "", name) for name in names]))
-        if counts and (listed or globbed):
-            return [path for _, path in sorted(zip(numbers, paths, strict=True))]
-    if listed:
-        raise UsageError(
-            f"The folder holds no numbered series of checkpoints, but {[path.name for path in paths][:8]}. "
-            "List the files yourself, one for each task and in order."
-        )
-    return list(paths)
+        found = [path for path in found if (_weights_files(path) if path.is_dir() else path.suffix in _SUFFIXES)]
+        if not found:
+            raise UsageError(f"{paths[0]} holds no checkpoints. List the files yourself, one for each task.")
+        paths = found
+    return list(paths) if as_listed else arrange(paths, [_counters(path) for path in paths], from_folder)
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
     """Every tensor of a checkpoint. The keys of containers, such as `state_dict`, become prefixes."""
-    file = _weights_file(path) if path.is_dir() else path
-    if file is None or not file.is_file():
-        raise UsageError(f"{file or path} holds no weights. Give the folder that `save_pretrained` wrote, whole.")
+    if not path.is_dir():
+        return _read_file(path)
+    files = _weights_files(path)
+    if not files:
+        raise UsageError(f"{path} holds no weights. Give the folder that `save_pretrained` wrote, whole.")
+    tensors = _read_file(files[0])
+    for file in files[1:]:
+        other = _read_file(file)
+        if not all(key in other and torch.equal(other[key].to(tensor), tensor) for key, tensor in tensors.items()):
+            raise UsageError(f"{files[0].name} and {file.name} hold different weights. Give the file that you mean.")
+    return tensors
+
+
+def settings_beside(checkpoint: Path, name: str) -> dict[str, Any]:
+    """A JSON file that `save_pretrained` or a Trainer wrote with a checkpoint. It is empty if there is none."""
+    if not checkpoint.is_dir() and checkpoint.name not in _FOLDER_FILES:
+        return {}
+    file = (checkpoint if checkpoint.is_dir() else checkpoint.parent) / name
+    if not file.is_file():
+        return {}
+    try:
+        # Python's own parser reads the NaN that a Trainer logs.
+        settings = json.loads(file.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise _corrupt(file, error) from None
+    if not isinstance(settings, dict):
+        raise _corrupt(file, "it is not a JSON object")
+    return settings
+
+
+def _counters(checkpoint: Path) -> dict[str, float]:
+    """The task, step and epoch at which a checkpoint says that it was saved."""
+    said = settings_beside(checkpoint, "trainer_state.json")
+    if checkpoint.is_file() and checkpoint.suffix not in (".safetensors", ".json"):
+        content = load_inert(checkpoint)
+        said |= content if isinstance(content, dict) else {}
+    return {name: said[name] for name in (*TASK_COUNTERS, *STEP_COUNTERS) if isinstance(said.get(name), int | float)}
+
+
+def _read_file(file: Path) -> dict[str, Tensor]:
+    if not file.is_file():
+        raise UsageError(f"{file} is missing. Give the folder that `save_pretrained` wrote, whole.")
     try:
         if file.name.endswith(".index.json"):
             shards = sorted(set(_Index.model_validate_json(file.read_text("utf-8-sig")).weight_map.values()))
-            return {key: tensor for shard in shards for key, tensor in read_checkpoint(file.parent / shard).items()}
+            return {key: tensor for shard in shards for key, tensor in _read_file(file.parent / shard).items()}
         return load_file(file) if file.suffix == ".safetensors" else dict(_tensors(load_inert(file), "", set()))
     except (SafetensorError, ValidationError, UnicodeError) as error:
-        raise UsageError(f"{file} is cut off or corrupt ({str(error)[:200]}). Copy it again.") from None
+        raise _corrupt(file, error) from None
 
 
-def _weights_file(folder: Path) -> Path | None:
-    return next((folder / name for name in _FOLDER_FILES if (folder / name).is_file()), None)
+def _corrupt(file: Path, reason: object) -> UsageError:
+    return UsageError(f"{file} is cut off or corrupt ({reason!s:.200}). Copy it again.")
+
+
+def _weights_files(folder: Path) -> list[Path]:
+    return [folder / name for name in _FOLDER_FILES if (folder / name).is_file()]
 
 
 def _tensors(value: Any, key: str, seen: set[int]) -> Iterator[tuple[str, Tensor]]:

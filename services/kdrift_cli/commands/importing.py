@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import warnings
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
@@ -11,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from kdrift_cli.output import say
-from kdrift_core.errors import UsageError
+from kdrift_core.errors import RecordingWarning, UsageError
 
 
 def import_checkpoints(
@@ -25,14 +26,24 @@ def import_checkpoints(
     prefix: Annotated[str | None, typer.Option(help="Of the model's keys, if a file holds several models.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="Keys that keep the built model's values.")] = None,
     ignore: Annotated[list[str] | None, typer.Option(help="Keys in the files that the model does not use.")] = None,
+    as_listed: Annotated[bool, typer.Option("--as-listed", help="Take the files in the order given.")] = False,
 ) -> None:
     """Make a run from the checkpoints of a finished training. No code in them is run."""
     from kdrift_core.importing.importer import import_run
 
     options: dict[str, Any] = {"scenario": scenario, "name": name, "task_head": task_head, "all_columns": all_columns}
-    import_run(
-        checkpoints, _function(build), out, prefix=prefix, keep=keep or (), ignore=ignore or (), report=say, **options
-    )
+    options |= {"prefix": prefix, "keep": keep or (), "ignore": ignore or (), "as_listed": as_listed}
+    function = _function(build)
+
+    def build_with_warnings() -> Any:
+        built = function()
+        # Training code often silences all warnings when it is imported.
+        warnings.simplefilter("default", RecordingWarning)
+        return built
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        import_run(checkpoints, build_with_warnings, out, report=say, **options)
     folder = shlex.quote(str(out))
     say(f"Imported. Compare `kdrift metrics {folder}` with your own figures, then `kdrift upload {folder}`.")
 

@@ -1,0 +1,97 @@
+"""The checkpoints of one run, each checked against the user's model and put into it in turn."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from torch import nn
+
+from kdrift_core.errors import UsageError
+from kdrift_core.importing import adapters
+from kdrift_core.importing.checkpoints import read_checkpoint
+from kdrift_core.importing.configs import require_same_settings
+from kdrift_core.importing.growth import Growth, Shapes
+from kdrift_core.importing.loading import loaded
+from kdrift_core.importing.matching import Match, match_keys, named_keys
+from kdrift_core.run.weights import model_state
+
+Models = Callable[[int], nn.Module]
+"""From a task's index to the model after that task."""
+
+
+@dataclass
+class Series:
+    """`prefix`, `keep` and `ignore` are those of `import_run`."""
+
+    paths: Sequence[Path]
+    models: Models
+    build_again: Callable[[], Models]
+    prefix: str | None
+    keep: Sequence[str]
+    ignore: Sequence[str]
+
+    def __post_init__(self) -> None:
+        """Read every checkpoint's shapes, and then raise if any checkpoint does not fit."""
+        self._growth = Growth([self._shapes(stage) for stage in range(len(self.paths))])
+        for stage in range(len(self.paths)):
+            with self.at(stage):
+                pass
+        self._warn_about_merging()
+
+    @contextmanager
+    def at(self, stage: int) -> Iterator[tuple[nn.Module, list[str]]]:
+        """The model with a stage's weights, and the names of the checkpoint's parts that are not used."""
+        path, model = self.paths[stage], self._model(stage)
+        with _naming(path):
+            require_same_settings(model, path)
+            match = self._match(model, stage)
+            kept = named_keys(self.keep, model.state_dict().keys() | model_state(model).keys())
+            if adapters.is_adapter(model, match.weights):
+                adapters.require_same_base(model, path, self.paths)
+                adapters.require_statistics(model, kept | match.weights.keys())
+                kept |= adapters.pretrained_keys(model, self._twins(stage))
+            unused = {key.partition(".")[0] for key in match.weights.keys() - model_state(model).keys()}
+            with loaded(model, match.weights, kept, self._growth, stage):
+                yield model, [*match.beside, *sorted(unused)]
+
+    def _warn_about_merging(self) -> None:
+        """One built model has one base, so it cannot stand for adapters that were merged one after another."""
+        model = self._model(0)
+        if len(self.paths) < 2 or not hasattr(model, "peft_config") or self._model(1) is not model:
+            return
+        for stage in range(1, len(self.paths)):
+            before, weights = (self._match(model, each).weights for each in (stage - 1, stage))
+            if adapters.is_adapter(model, weights):
+                adapters.warn_if_started_afresh(before, weights, self.paths[stage])
+
+    def _shapes(self, stage: int) -> Shapes:
+        model = self._model(stage)
+        with _naming(self.paths[stage]):
+            return {key: tensor.shape for key, tensor in self._match(model, stage).weights.items()}
+
+    def _match(self, model: nn.Module, stage: int) -> Match:
+        match = match_keys(model, read_checkpoint(self.paths[stage]), self.prefix)
+        ignored = named_keys(self.ignore, match.weights)
+        return Match({key: tensor for key, tensor in match.weights.items() if key not in ignored}, match.beside)
+
+    def _model(self, stage: int) -> nn.Module:
+        model = self.models(stage)
+        if not isinstance(model, nn.Module):
+            raise UsageError(
+                f"For task {stage} your function gives a {type(model).__name__}. Return a torch.nn.Module."
+            )
+        return model
+
+    @cached_property
+    def _twins(self) -> Models:
+        return self.build_again()
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"Cannot import {path}. {error}") from error

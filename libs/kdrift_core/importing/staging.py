@@ -1,0 +1,29 @@
+"""Lets a run appear whole, or not at all."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kdrift_core.run.folder import RunFolder
+
+
+@contextmanager
+def staged(folder: RunFolder) -> Iterator[Path]:
+    """A hidden folder to record into. Its files move into `folder` if the block ends well, the manifest last."""
+    is_new = not folder.path.exists()
+    folder.path.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".import-", dir=folder.path) as temporary:
+            draft = RunFolder(temporary)
+            yield draft.path
+            files = [path for path in draft.path.rglob("*") if path.is_file()]
+            for file in sorted(files, key=lambda file: file == draft.manifest_path):
+                target = folder.path / file.relative_to(draft.path)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+    except BaseException:
+        if is_new:
+            with suppress(OSError):
+                folder.path.rmdir()
+        raise
