@@ -46,6 +46,8 @@ def match_keys(model: nn.Module, checkpoint: Mapping[str, Tensor], prefix: str |
             raise UsageError(f"It holds {bare(key)} twice, under different wrappers. Save one of them alone.")
     state = model_state(model)
     own = {bare(name): key for name, key in (_names_on_disk(model, state) | {key: key for key in state}).items()}
+    # peft saves DoRA's magnitudes without the last part of their name.
+    own |= {name.removesuffix(".weight"): key for name, key in own.items() if name.endswith("magnitude_vector.weight")}
     if prefix is None:
         parameters = {name for name, key in own.items() if isinstance(state[key], nn.Parameter)}
         prefix = _fitting_prefix(tensors, own, parameters)
