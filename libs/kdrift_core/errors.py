@@ -1,5 +1,7 @@
 """Every error that a user can cause. A message names the culprit and the remedy."""
 
+import warnings
+
 from pydantic import ValidationError
 
 
@@ -45,6 +47,22 @@ class ServerError(KdriftError):
 
 class RecordingWarning(UserWarning):
     """Something about a recording that its owner should know. Training goes on."""
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an error, or what caused it, is a failed allocation. PyTorch has a class only for some of those."""
+    if error is None:
+        return False
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+    has_sign = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    return has_sign or is_out_of_memory(error.__cause__)
+
+
+def warn(message: str) -> None:
+    """Issue a `RecordingWarning`."""
+    warnings.warn(message, RecordingWarning, stacklevel=2)
 
 
 def first_problem(error: ValidationError) -> str:

@@ -1,21 +1,23 @@
 """Records an Avalanche strategy: `plugins=[RecorderPlugin("runs/mine", scenario="class")]`."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from avalanche.core import SupervisedPlugin
-from avalanche.models import IncrementalClassifier
+from avalanche.models import IncrementalClassifier, NCMClassifier
 from avalanche.models.utils import avalanche_forward, is_multi_task_module
 from avalanche.training.templates.problem_type import SupervisedProblem
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from kdrift_core.errors import RecordingWarning, UsageError
+from kdrift_core.errors import UsageError, warn
+from kdrift_core.integrations.safety import check_task, never_raising
 from kdrift_core.network.keep import own_randomness
 from kdrift_core.run.manifest import Scenario
 from kdrift_core.run.recorder import Recorder
+from kdrift_core.run.sharding import unsharded
+from kdrift_core.run.tasks import TaskData
 
 
 class RecorderPlugin(SupervisedPlugin):
@@ -25,6 +27,7 @@ class RecorderPlugin(SupervisedPlugin):
         test_stream: Needed only where an experience does not know its benchmark, and `train` is given no stream
             named "test" in `eval_streams`.
         class_names: By original class id. Without them, classes are named by those ids.
+        check: Try the model before each training. Switch it off if the model can predict only afterwards.
         options: Those of `Recorder`.
     """
 
@@ -35,13 +38,19 @@ class RecorderPlugin(SupervisedPlugin):
         scenario: Scenario,
         test_stream: Sequence[Any] | None = None,
         class_names: Sequence[str] | Mapping[int, str] | None = None,
+        check: bool = True,
         **options: Any,
     ) -> None:
         super().__init__()
         self._task_labels: list[int] = []
         self._path, self._options = path, {"scenario": scenario, **options}
         self._test_stream, self._class_names = test_stream, class_names
-        self._trained: tuple[Any, Any] | None = None
+        self._check = check
+        self._task = 0
+        self._data: TaskData | None = None
+        """Of the experience in training."""
+        self._trained: TaskData | None = None
+        """Of the experience that is trained and not yet recorded."""
         self.recorder: Recorder | None = None
 
     def before_training(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
@@ -68,14 +77,31 @@ class RecorderPlugin(SupervisedPlugin):
             self.recorder = Recorder(self._path, **found | self._options)
 
     def before_training_exp(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
-        """Find the test data now, so that a mistake shows before the training."""
+        """Check the model and the data now, so that a mistake shows before the training."""
+        assert self.recorder is not None
+        if self.recorder.stopped:
+            return
         with own_randomness():
-            self._test_data(strategy)
+            experience = strategy.experience.logging()
+            if not self._task_labels:
+                # A resumed recording has ended tasks that this plugin has not seen.
+                earlier = range(min(self.recorder.tasks_ended, experience.current_experience))
+                self._task_labels = [_task_label(experience.origin_stream[index]) for index in earlier]
+                self._task = len(self._task_labels)
+            self._task_labels[self._task :] = [_task_label(experience)]
+            test = self._test_data(strategy)
+            test_loader, train_loader = (
+                DataLoader(data.eval(), collate_fn=data.collate_fn) for data in (test, experience.dataset)
+            )
+            self._data = TaskData(test_loader, train_loader, class_names=self._names(experience, test))
+        # A nearest-mean classifier knows the new classes only after the training.
+        can_predict = self._check and not any(isinstance(part, NCMClassifier) for part in strategy.model.modules())
+        with unsharded(strategy.model) as model:
+            check_task(self.recorder, model if can_predict else None, self._data, self._task)
 
     def after_training_exp(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         """The stage is recorded at the next hook: plugins and strategies may finish the model after this one."""
-        with own_randomness():
-            self._trained = strategy.experience.logging(), self._test_data(strategy)
+        self._trained, self._data = self._data, None
 
     def before_train_dataset_adaptation(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         """The first hook of the next experience."""
@@ -86,20 +112,14 @@ class RecorderPlugin(SupervisedPlugin):
         self._record(strategy.model)
 
     def _record(self, model: nn.Module) -> None:
-        if self._trained is None or self.recorder is None:
+        data, self._trained = self._trained, None
+        if data is None or self.recorder is None:
             return
-        (experience, test), self._trained = self._trained, None
-        with own_randomness():
-            if not self._task_labels:
-                # A resumed recording has ended tasks that this plugin has not seen.
-                earlier = range(min(self.recorder.tasks_ended, experience.current_experience))
-                self._task_labels = [_task_label(experience.origin_stream[index]) for index in earlier]
-            self._task_labels.append(_task_label(experience))
-            test_loader, train_loader = (
-                DataLoader(data.eval(), collate_fn=data.collate_fn) for data in (test, experience.dataset)
-            )
-            names = self._names(experience, test)
-        self.recorder.end_task(model, test=test_loader, train=train_loader, class_names=names)
+        with never_raising(self.recorder):
+            self.recorder.end_task(model, **vars(data), task=self._task)
+        self._task += 1
+        if self.recorder.stopped or not self.recorder.manifest.stages:
+            return
         manifest = self.recorder.manifest
         widths = [evaluation.width for evaluation in manifest.stages[-1].evaluations.values()]
         if min(widths) < getattr(model, "max_class_label", 0):
@@ -151,5 +171,4 @@ def _task_label(experience: Any) -> int:
 
 
 def _warn(difference: str, remedy: str) -> None:
-    message = f"Avalanche {difference}, so its accuracy may be below the recorded one. {remedy} would make them equal."
-    warnings.warn(message, RecordingWarning, stacklevel=2)
+    warn(f"Avalanche {difference}, so its accuracy may be below the recorded one. {remedy} would make them equal.")

@@ -1,19 +1,39 @@
 """What the callbacks share for frameworks in which each task is one call of `fit` or `train`."""
 
 import os
-import warnings
+import secrets
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 
-from kdrift_core.errors import RecordingWarning, TrainingDataError, UsageError
+from kdrift_core.errors import TrainingDataError, UsageError, warn
+from kdrift_core.integrations.progress import Progress, task_by_weights, unclear_restart, weights_fingerprint
+from kdrift_core.integrations.safety import check_task, never_raising
+from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Scenario
 from kdrift_core.run.recorder import Recorder
+from kdrift_core.run.rehearsal import rehearsal
+from kdrift_core.run.sharding import unsharded
+from kdrift_core.run.sources import is_stream
+from kdrift_core.run.tasks import TaskData
 
 PerTask = Sequence[Any] | Callable[[int], Any]
 """A list with one entry for each task, or a function of the task's index."""
+
+
+@dataclass(frozen=True)
+class FitData:
+    """The data of one fit, as its framework has it."""
+
+    train: Any
+    validation: Callable[[], Any]
+    """Gives the validation data, or raises a `UsageError` that says why there is none."""
+    load: Callable[[Any], Any]
+    """From the user's data to batches as the model receives them."""
 
 
 class FitRecorder:
@@ -24,6 +44,8 @@ class FitRecorder:
         train: Each task's training data; by default the fit's own, where its samples have plain labels.
         classes: Each task's labels, where `Recorder.end_task` needs them.
         class_names: All names by label, or a function from a task's index to its own.
+        check: Try the model before each fit. Switch it off if the model can predict only afterwards.
+        first_task: With `resume`, the index of the task that this script fits first, where its weights do not tell.
         options: Those of `Recorder`.
     """
 
@@ -36,41 +58,133 @@ class FitRecorder:
         train: PerTask | None = None,
         classes: PerTask | None = None,
         class_names: Sequence[str] | Mapping[int, str] | Callable[[int], Any] | None = None,
+        check: bool = True,
+        first_task: int | None = None,
         **options: Any,
     ) -> None:
-        self._open = partial(Recorder, path, scenario=scenario, **options)
-        self._test, self._train, self._classes = test, train, classes
+        self._path = RunFolder(path).path
+        self._options = {"scenario": scenario, **options}
+        self._test = test
+        self._train = train
+        self._classes = classes
         self._class_names = dict(enumerate(class_names)) if isinstance(class_names, Sequence) else class_names
+        self._check = check
+        self._first_task = first_task
+        self._id = secrets.token_hex(8)
+        self._progress = Progress()
         self.recorder: Recorder | None = None
         """Opened by the main process alone, when its first fit starts."""
 
-    def _begin(self, has_validation: bool, remedy: str) -> None:
-        self.recorder = self.recorder or self._open()
-        if self._test is None and not has_validation:
-            raise UsageError(f"The recorder has no test data for this task. {remedy}, or give the callback `test=`.")
-        if isinstance(self._test, Sequence) and len(self._test) <= self.recorder.tasks_ended:
-            raise UsageError(f"`test=` has {len(self._test)} entries, and this is one fit more. Give one a task.")
+    def _begin(self, model: nn.Module, fit: FitData, is_main: bool, steps: range) -> None:
+        """Before the first step, on every rank. Raises whatever would keep this task from being recorded."""
+        with unsharded(model) as whole:
+            if not is_main:
+                return
+            progress = Progress.read(self._path)
+            is_first_fit = self._id not in (progress.callback, self._progress.callback)
+            if self.recorder is None or (progress.callback == self._id and progress.process != os.getpid()):
+                self.recorder = Recorder(self._path, **self._options | ({} if is_first_fit else {"resume": True}))
+                self.recorder.stopped = progress.stopped and not is_first_fit
+                self._progress = progress
+            if self.recorder.stopped:
+                return
+            task = self._task_of_first_fit(whole, fit, steps) if is_first_fit else self._progress.task
+            self._check_fit(whole, fit, task, task_stated=not is_first_fit or self._first_task is not None)
+            if not self.recorder.tasks_ended and not steps.start:
+                self._progress.first_weights = weights_fingerprint(whole)
+            self._note_progress(task)
 
-    def _end(self, model: nn.Module, train: Any, validation: Any, load: Callable[[Any], Any] = lambda d: d) -> None:
+    def _store_data(self, fit: FitData) -> None:
+        """After the last step, while the fit still has its data."""
+        if self.recorder is None or self.recorder.stopped:
+            return
+        task = self._progress.task
+        with never_raising(self.recorder):
+            data = self._data(fit, task)
+            try:
+                self.recorder.declare_task(**vars(data), task=task)
+            except TrainingDataError as error:
+                # Mixed labels or several loaders are no mistake of the user's.
+                self.recorder.declare_task(**vars(replace(data, train=None)), task=task)
+                warn(f"The task is recorded without training data; give the callback `train=`. {error}")
+
+    def _end(self, model: nn.Module, placed: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        """Once nothing will change the model any more, on every rank. `placed` puts it on its device."""
+        if self.recorder is None:
+            # The main process reports what goes wrong in gathering the shards.
+            with suppress(Exception), unsharded(model):
+                return
+        else:
+            with never_raising(self.recorder), placed():
+                self.recorder.end_task(model, task=self._progress.task)
+            self._note_progress(self._progress.task + 1)
+
+    def _note_progress(self, task: int) -> None:
         assert self.recorder is not None
-        task, names = self.recorder.tasks_ended, self._class_names
-        end = partial(
-            self.recorder.end_task,
-            model,
-            test=load(validation if self._test is None else _entry(self._test, task)),
-            classes=None if self._classes is None else _entry(self._classes, task),
-            class_names=names(task) if callable(names) else names,
-        )
+        self._progress.callback = self._id
+        self._progress.task = task
+        self._progress.stopped = self.recorder.stopped
+        self._progress.write(self._path)
+
+    def _task_of_first_fit(self, model: nn.Module, fit: FitData, steps: range) -> int:
+        assert self.recorder is not None
+        recording = self.recorder.recording
+        ended = self.recorder.tasks_ended
+        if self._first_task is not None:
+            return self._first_task
+        if recording.replay is None or not ended:
+            return 0
+        task = task_by_weights(recording.run, model, self._progress.first_weights, steps)
+        if task is not None and (task < ended or self._test is not None):
+            return task
+        # Data that is looked up by the task's index cannot tell which task this is. The fit's own can.
+        if self._test is not None or self._repeats_an_ended_task(fit):
+            raise unclear_restart(ended)
+        return ended
+
+    def _repeats_an_ended_task(self, fit: FitData) -> bool:
+        assert self.recorder is not None
+        recording = self.recorder.recording
+        ended = self.recorder.tasks_ended
+        with rehearsal(recording, ended) as trial:
+            validation = trial.with_task(TaskData(fit.load(fit.validation()), None))[0].manifest.tasks[-1].test
+        # Domains that share their test set are told apart by their weights alone.
+        return [task.test for task in recording.manifest.tasks[:ended]].count(validation) == 1
+
+    def _check_fit(self, model: nn.Module, fit: FitData, task: int, task_stated: bool) -> None:
+        assert self.recorder is not None
+        data = self._data(fit, task)
+        if is_stream(data.train):
+            # Reading it now might take its samples from the training.
+            data = replace(data, train=None)
+        tried = model if self._check else None
         try:
-            end(train=load(train if self._train is None else _entry(self._train, task)))
-        except TrainingDataError as error:
+            check_task(self.recorder, tried, data, task, task_stated)
+        except TrainingDataError:
             if self._train is not None:
                 raise
-            # Mixed labels or several loaders are no mistake of the user's, and must not end their training.
-            end(train=None)
-            message = f"The task is recorded without training data; give the callback `train=`. {error}"
-            warnings.warn(message, RecordingWarning, stacklevel=2)
+            check_task(self.recorder, tried, replace(data, train=None), task, task_stated)
+
+    def _data(self, fit: FitData, task: int) -> TaskData:
+        names = self._class_names
+        return TaskData(
+            test=fit.load(fit.validation() if self._test is None else _entry(self._test, task, "test")),
+            train=fit.load(fit.train if self._train is None else _entry(self._train, task, "train")),
+            classes=None if self._classes is None else _entry(self._classes, task, "classes"),
+            class_names=names(task) if callable(names) else names,
+        )
 
 
-def _entry(values: PerTask, task: int) -> Any:
-    return values(task) if callable(values) else values[task]
+def no_test_data(remedy: str) -> UsageError:
+    """For a fit without validation data."""
+    return UsageError(f"The recorder has no test data for this task. {remedy}, or give the callback `test=`.")
+
+
+def _entry(values: PerTask, task: int, argument: str) -> Any:
+    if callable(values):
+        return values(task)
+    if isinstance(values, Dataset | DataLoader):
+        raise UsageError(f"`{argument}=` is a {type(values).__name__}. Give a list with one entry for each task.")
+    if len(values) <= task:
+        raise UsageError(f"`{argument}=` has {len(values)} entries, and this is one fit more. Give one a task.")
+    return values[task]

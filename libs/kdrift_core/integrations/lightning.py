@@ -2,15 +2,18 @@
 
 import copy
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader, Dataset
 
 from kdrift_core.errors import UsageError
-from kdrift_core.integrations.fits import FitRecorder
-from kdrift_core.network.keep import own_randomness
-from kdrift_core.run.recorder import DEFAULT_BATCH
+from kdrift_core.integrations.fits import FitData, FitRecorder, no_test_data
+from kdrift_core.network.keep import kept, own_randomness
+from kdrift_core.run.recording import DEFAULT_BATCH
+from kdrift_core.run.sharding import is_fsdp_wrapper
 
 # Lightning comes under two names, and refuses a callback of the other.
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
@@ -22,38 +25,90 @@ else:
 class RecorderCallback(FitRecorder, Callback):
     """See `FitRecorder` for the arguments. `forward` is given the LightningModule."""
 
+    _has_begun = False
+    _trained_on: Any = None
+    """The device of a fit whose training has ended, and which is not yet recorded."""
+
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        """Check the set-up before the training."""
-        if trainer.is_global_zero:
-            self._begin(trainer.enable_validation, "Give `fit` one validation loader, and a `validation_step`")
-            self._validation(trainer)
+        """The check waits for the first batch, since later hooks may still grow the model."""
+        self._has_begun = False
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, *args: Any) -> None:
+        """Check the set-up before the first step."""
+        if not self._has_begun:
+            self._has_begun = True
+            # Lightning starts no batch of a fit that is finished, so at least one step remains.
+            steps = range(trainer.global_step, trainer.global_step + 1)
+            with _as_in_validation(trainer, pl_module):
+                self._begin(_model(trainer), _fit_data(trainer), trainer.is_global_zero, steps)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        """Record the stage."""
-        if not trainer.is_global_zero:
-            return
-        # Batch hooks often augment while the trainer says that it is training.
-        stage, trainer.validating = trainer.state.stage, True
+        """Store the task's data."""
+        if self._has_begun:
+            self._has_begun = False
+            self._trained_on = pl_module.device
+            with _as_in_validation(trainer, pl_module):
+                self._store_data(_fit_data(trainer))
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Record the stage. Until now, other callbacks and the module may have put in averaged or best weights."""
+        device, self._trained_on = self._trained_on, None
+        if device is not None:
+            with _as_in_validation(trainer, pl_module):
+                self._end(_model(trainer), partial(_back_on, device, pl_module))
+
+
+def _model(trainer: Any) -> Any:
+    """The LightningModule, or the wrapper that holds a part of its weights."""
+    return trainer.model if is_fsdp_wrapper(trainer.model) else trainer.lightning_module
+
+
+@contextmanager
+def _as_in_validation(trainer: Any, module: Any) -> Iterator[None]:
+    """Batch hooks often augment while the trainer says that it is training. What a pass logs is dropped."""
+    stage = trainer.state.stage
+    with kept([vars(module)]):
+        vars(module)["log"] = lambda *args, **kwargs: None
+        trainer.validating = True
         try:
-            loaders = _loaders(trainer.train_dataloader)
-            train = loaders[0] if len(loaders) == 1 else dict(enumerate(loaders))
-            self._end(pl_module, train, self._validation(trainer), partial(_through_hooks, pl_module))
+            yield
         finally:
             trainer.state.stage = stage
 
-    def _validation(self, trainer: Any) -> Any:
-        if self._test is not None:
-            return None
-        if (found := trainer.val_dataloaders) is None:
-            # The trainer has no loaders until it first validates.
-            with own_randomness():
-                found = trainer.fit_loop.epoch_loop.val_loop._data_source.dataloader()
-        if len(loaders := _loaders(found)) != 1:
-            raise UsageError(
-                f"The fit has {len(loaders)} validation loaders, and it is not clear which is this task's. "
-                "Give the callback `test=`, with each task's own data."
-            )
-        return loaders[0]
+
+@contextmanager
+def _back_on(device: Any, module: Any) -> Iterator[None]:
+    """Lightning has moved the module to the CPU by the end of a fit."""
+    present = module.device
+    if present == device:
+        yield
+        return
+    try:
+        module.to(device)
+        yield
+    finally:
+        module.to(present)
+
+
+def _fit_data(trainer: Any) -> FitData:
+    loaders = _loaders(trainer.train_dataloader)
+    train = loaders[0] if len(loaders) == 1 else dict(enumerate(loaders))
+    return FitData(train, partial(_validation, trainer), partial(_through_hooks, trainer.lightning_module))
+
+
+def _validation(trainer: Any) -> Any:
+    if not trainer.enable_validation:
+        raise no_test_data("Give `fit` one validation loader, and a `validation_step`")
+    if (found := trainer.val_dataloaders) is None:
+        # The trainer has no loaders until it first validates.
+        with own_randomness():
+            found = trainer.fit_loop.epoch_loop.val_loop._data_source.dataloader()
+    if len(loaders := _loaders(found)) != 1:
+        raise UsageError(
+            f"The fit has {len(loaders)} validation loaders, and it is not clear which is this task's. "
+            "Give the callback `test=`, with each task's own data."
+        )
+    return loaders[0]
 
 
 def _loaders(loaders: Any) -> list[Any]:

@@ -1,42 +1,63 @@
 """Records Transformers trainings, one a task: `Trainer(callbacks=[RecorderCallback("runs/mine", ...)])`."""
 
-import re
+import traceback
+from functools import partial
 from typing import Any
 
 from torch.utils.data import DataLoader
-from transformers import TrainerCallback
+from transformers import Trainer, TrainerCallback
 
 from kdrift_core.errors import UsageError
-from kdrift_core.integrations.fits import FitRecorder
+from kdrift_core.integrations.fits import FitData, FitRecorder, no_test_data
+from kdrift_core.network.keep import own_randomness
 
 
 class RecorderCallback(FitRecorder, TrainerCallback):
     """See `FitRecorder` for the arguments. Data sets go through the trainer's own collator."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Check the set-up before the training."""
-        if state.is_world_process_zero:
-            # A callback sees `eval_dataset` only once the trainer has evaluated on it.
-            self._begin(args.eval_strategy != "no", 'Give the trainer an `eval_dataset` and `eval_strategy="epoch"`')
-
-    def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """A dict of evaluation sets shows only in the names of the metrics."""
-        if self._test is None and any(re.fullmatch(r"eval_.+_runtime", name) for name in kwargs["metrics"]):
-            raise UsageError(
-                "The trainer has a dict of evaluation sets, and it is not clear which is this task's. "
-                "Give the callback `test=`, with each task's own data."
-            )
+        """Check the set-up before the first step."""
+        trainer = _calling_trainer()
+        # Another callback may still change the model when training ends, so this one goes last.
+        handler = trainer.callback_handler
+        handler.callbacks = [*(other for other in handler.callbacks if other is not self), self]
+        steps = range(state.global_step, state.max_steps)
+        self._begin(trainer.model, _fit_data(trainer), state.is_world_process_zero, steps)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Record the stage."""
-        if not state.is_world_process_zero:
-            return
-        train, validation = kwargs["train_dataloader"], kwargs["eval_dataloader"]
+        trainer = _calling_trainer()
+        self._store_data(_fit_data(trainer))
+        self._end(trainer.model)
 
-        def load(data: Any) -> Any:
-            if data is None or isinstance(data, tuple | DataLoader):
-                return data
-            return DataLoader(data, args.per_device_eval_batch_size, collate_fn=train.collate_fn)
 
-        # The trainer's loaders hold only this process's share of the data.
-        self._end(kwargs["model"], train.dataset, getattr(validation, "dataset", None), load)
+def _calling_trainer() -> Any:
+    """A callback is not given its trainer, nor the evaluation data before the trainer has evaluated on it."""
+    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+    trainer = next((caller for caller in callers if isinstance(caller, Trainer)), None)
+    if trainer is None:
+        raise UsageError("This callback needs a `transformers.Trainer`. In a loop of your own, use `Recorder`.")
+    return trainer
+
+
+def _fit_data(trainer: Any) -> FitData:
+    train = trainer.callback_handler.train_dataloader
+
+    def load(data: Any) -> Any:
+        if data is None or isinstance(data, tuple | DataLoader):
+            return data
+        return DataLoader(data, trainer.args.per_device_eval_batch_size, collate_fn=train.collate_fn)
+
+    return FitData(train, partial(_validation, trainer), load)
+
+
+def _validation(trainer: Any) -> Any:
+    if trainer.eval_dataset is None:
+        raise no_test_data("Give the trainer an `eval_dataset`")
+    if isinstance(trainer.eval_dataset, dict):
+        raise UsageError(
+            "The trainer has a dict of evaluation sets, and it is not clear which is this task's. "
+            "Give the callback `test=`, with each task's own data."
+        )
+    with own_randomness():
+        return trainer.get_eval_dataloader()

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kdrift_core.errors import CaptureError
+from kdrift_core.errors import CaptureError, is_out_of_memory
 from kdrift_core.network.borrow import borrowed
 from kdrift_core.network.execute import Network
 from kdrift_core.network.graph import Graph, Node, tags
@@ -143,6 +143,8 @@ def _verify(network: Network, batches: Iterator[tuple[Tensor, Tensor]], thorough
                     return False, False
                 count = len(x) if thorough else 2
                 independent = independent and logits_agree(network.logits(x[:count], 2), live[:count])
-    except (RuntimeError, IndexError, ValueError):
+    except (RuntimeError, IndexError, ValueError) as error:
+        if is_out_of_memory(error):
+            raise
         return False, False
     return True, independent

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from pathlib import Path
 
 from kdrift_core.errors import InvalidRunError, UsageError
@@ -72,3 +73,29 @@ class RunFolder:
             if sha256_of(file) != sha256:
                 raise InvalidRunError(f"{path} is cut off or corrupt. Copy the whole run folder again.")
         return path
+
+    def require_writable(self) -> None:
+        """Make the folder, or say at once why nothing could be recorded into it."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError as error:
+            raise UsageError(f"{self.path} cannot be written ({error.strerror}). Choose another folder.") from None
+
+    def remove_partial_files(self) -> None:
+        """Delete what a process was writing when it was killed."""
+        for directory in (self.path, self.path / "blobs"):
+            for partial in directory.glob(".*.partial"):
+                partial.unlink(missing_ok=True)
+
+
+class ScratchFolder(RunFolder):
+    """A folder for a trial, which also reads the blobs of a real one."""
+
+    def __init__(self, path: str | os.PathLike[str], real: RunFolder) -> None:
+        super().__init__(path)
+        self._real = real
+
+    def blob_path(self, sha256: str) -> Path:
+        """The real folder's blob, if it has it."""
+        return self._real.blob_path(sha256) if self._real.size(sha256) else super().blob_path(sha256)

@@ -1,34 +1,39 @@
 """Finds the logits in what a model returns, and each class's column among them."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kdrift_core.errors import RecordingWarning, UsageError
-from kdrift_core.network.graph import Graph
+from kdrift_core.errors import UsageError
 from kdrift_core.run.manifest import Manifest, Scenario
 
 
-def output_logits(output: Any, scenario: Scenario, task: int, samples: int, classes: int) -> Tensor:
-    """`[sample, column]` from a tensor, a list with one tensor a head, or something with `logits`."""
+def scores_in(output: Any) -> Tensor | list[Tensor]:
+    """A tensor or a list of tensors, given as it is or under the name `logits`."""
     if isinstance(output, Mapping) and "logits" in output:
         output = output["logits"]
     output = getattr(output, "logits", output)
-    if isinstance(output, list) and output and all(isinstance(head, Tensor) for head in output):
-        if scenario == "class":
-            output = torch.cat(output, dim=1)
-        elif task < len(output) or (scenario == "domain" and len(output) == 1):
-            output = output[min(task, len(output) - 1)]
-        else:
-            raise UsageError(f"The model returns {len(output)} heads, and task index {task} needs its own.")
-    if not isinstance(output, Tensor):
+    is_list = isinstance(output, list) and output and all(isinstance(head, Tensor) for head in output)
+    if not is_list and not isinstance(output, Tensor):
         raise UsageError(
             f"The model returns a {type(output).__name__}, and it is not clear which part holds the logits. "
             "Say so, as in `forward=lambda model, x, task: model(x)[0]`."
         )
+    return output
+
+
+def task_logits(scores: Tensor | list[Tensor], scenario: Scenario, task: int, samples: int, classes: int) -> Tensor:
+    """`[sample, column]` from a tensor, or from a list with one tensor a head."""
+    if isinstance(scores, Tensor):
+        output = scores
+    elif scenario == "class":
+        output = torch.cat(scores, dim=1)
+    elif task < len(scores) or (scenario == "domain" and len(scores) == 1):
+        output = scores[min(task, len(scores) - 1)]
+    else:
+        raise UsageError(f"The model returns {len(scores)} heads, and task index {task} needs its own.")
     if classes == 2 and output.shape in ((samples,), (samples, 1)):
         # One logit for two classes is that of the second against zero.
         output = output.reshape(-1, 1)
@@ -39,24 +44,6 @@ def output_logits(output: Any, scenario: Scenario, task: int, samples: int, clas
             "Give a `forward=` that returns one row of logits for each sample."
         )
     return output
-
-
-def require_logits(graph: Graph, task: str) -> None:
-    """Probabilities in place of logits would give wrong losses, and from a single output wrong predictions."""
-    shaping = {"reshape", "squeeze", "unsqueeze", "flatten", "select", "slice", "cat", "zeros_like"}
-    last = next(node.name for node in reversed(graph.nodes) if node.name not in shaping)
-    if last == "sigmoid" and graph.nodes[-2].name == "zeros_like":
-        raise UsageError(
-            f"The model's one output for {task} is a probability. Give its logit, as in "
-            "`forward=lambda model, x, task: model(x).logit(1e-7)`."
-        )
-    if last in ("softmax", "sigmoid"):
-        warnings.warn(
-            f"The model ends in a {last}, and its output is taken as logits. Accuracies are right; for true losses "
-            "and gradients, give a `forward=` that returns the logits.",
-            RecordingWarning,
-            stacklevel=2,
-        )
 
 
 def class_columns(

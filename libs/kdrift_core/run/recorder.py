@@ -3,35 +3,38 @@
 import errno
 import os
 import secrets
-import tempfile
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
 from torch import nn
-from torch.utils.data import DataLoader
 
-from kdrift_core.errors import RecordingWarning, UsageError, first_problem
+from kdrift_core.errors import KdriftError, UsageError, is_out_of_memory, warn
 from kdrift_core.run.config import plain_config
 from kdrift_core.run.folder import RunFolder
+from kdrift_core.run.identity import mark_as_original, resumed_manifest
 from kdrift_core.run.live import LiveUpload
-from kdrift_core.run.manifest import FORMAT_VERSION, Manifest, Scenario, Stage, Task
+from kdrift_core.run.live_model import Forward
+from kdrift_core.run.manifest import FORMAT_VERSION, Manifest, Scenario
+from kdrift_core.run.ranks import writes_folder
+from kdrift_core.run.recording import DEFAULT_BATCH, NewStage, Options, Recording, checked_manifest
+from kdrift_core.run.rehearsal import rehearsal
 from kdrift_core.run.resume import Replay
-from kdrift_core.run.stages import Forward, StageWriter
-from kdrift_core.run.subnetworks import Impressions, Masks, store_impressions, store_masks
-from kdrift_core.run.tasks import ClassNames, store_task
-from kdrift_core.run.weights import WeightWriter, dump_tensors, model_state
+from kdrift_core.run.sharding import unsharded
+from kdrift_core.run.subnetworks import Impressions, Masks
+from kdrift_core.run.tasks import ClassNames, TaskData
+from kdrift_core.run.weights import WeightWriter
 
-DEFAULT_BATCH = 128
 _UNSAID: Any = object()
-_STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE)
+_STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
 
 
 class Recorder:
     """Writes a run folder, one stage at a time. It never changes the model, the data or the random state.
+
+    Only a wrong call raises. If the disk or the memory runs out, recording stops with a warning and training goes on.
+    In a distributed training every rank may make the same calls, and under FSDP it must.
 
     Args:
         path: The run folder. One that already holds a run is an error, unless `resume` is set.
@@ -43,7 +46,7 @@ class Recorder:
         name: Shown in the dashboard; by default the folder's name.
         config: Your settings, shown beside the results.
         upload: Upload each stage as it ends, in the background, to the server that you are logged in to.
-        resume: Continue the recording in `path`, if there is one.
+        resume: Continue the recording in `path`, if there is one. It must be the same experiment.
         batch_size: Of your own evaluation; by default that of the first test loader. It matters only where
             the samples of a batch affect each other.
         all_columns: In the class scenario, predict among all output columns, also those of classes not yet seen.
@@ -69,13 +72,11 @@ class Recorder:
     ) -> None:
         if masks is not None and not callable(masks):
             raise UsageError(f"`masks` is a {type(masks).__name__}. Give `lambda model, task: {{layer name: mask}}`.")
-        self._folder = RunFolder(path)
-        self.path = self._folder.path
-        self._forward, self._masks = forward or _call_model, masks
-        self._batch_size, self._all_columns = batch_size, all_columns
         if all_columns and scenario == "task":
             raise UsageError("The task scenario predicts among a task's own classes. Leave out `all_columns`.")
-        self.manifest = _checked(
+        folder = RunFolder(path)
+        self.path = folder.path
+        manifest = checked_manifest(
             format=FORMAT_VERSION,
             id=secrets.token_hex(8),
             name=name or self.path.name,
@@ -86,21 +87,35 @@ class Recorder:
             tasks=[],
             stages=[],
         )
-        if self._folder.manifest_path.exists():
-            self.manifest = self._resumed(resume)
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._weights = WeightWriter(self._folder, self.manifest)
-        self._on_disk = self.manifest if self._folder.manifest_path.exists() else None
-        self._replay = Replay(self.manifest) if self._on_disk else None
-        self._unordered: set[int] = set()
-        self._classes_listed = any(len(s.classes) < s.evaluations[0].width for s in self.manifest.stages[-1:])
-        self._stopped = False
-        self._upload = LiveUpload(self.path) if upload else None
+        writes = writes_folder(self.path)
+        self._on_disk = _stored_manifest(folder) if writes or resume else None
+        replay = None
+        if self._on_disk is not None:
+            if not resume:
+                raise UsageError(
+                    f"{self.path} already holds a run. Choose another folder, delete that one, or continue it with "
+                    "`resume=True`."
+                )
+            manifest = resumed_manifest(folder, self._on_disk, manifest, name is not None, all_columns)
+            replay = Replay(folder, manifest)
+        if writes:
+            folder.require_writable()
+        options = Options(forward, masks, batch_size, all_columns)
+        self.recording = Recording(folder, manifest, options, WeightWriter(folder, manifest), replay)
+        self.stopped = False
+        self._has_written = False
+        self._ended_elsewhere = 0
+        self._upload = LiveUpload(self.path) if upload and writes else None
+
+    @property
+    def manifest(self) -> Manifest:
+        """What has been recorded so far."""
+        return self.recording.manifest
 
     @property
     def tasks_ended(self) -> int:
         """How many tasks the recording holds to their end: the index of the task to train next."""
-        return len(self.manifest.task_ends)
+        return len(self.manifest.task_ends) + self._ended_elsewhere
 
     def declare_task(
         self,
@@ -110,13 +125,17 @@ class Recorder:
         classes: Iterable[int] | None = None,
         class_names: ClassNames | None = None,
         name: str | None = None,
+        task: int | None = None,
     ) -> None:
         """Give the next task's data ahead of time. The arguments are those of `end_task`."""
-        with self._step():
-            if not self._stopped:
-                task = store_task(self._folder, self.manifest, test, train, classes, class_names, name)
-                if self._recorded_before(task) is None:
-                    self._add_task(task, test, listed=classes is not None)
+        if self._records:
+            with self._stopping_on_faults():
+                recording, index = self.recording.with_task(TaskData(test, train, classes, class_names, name), task)
+                if task not in (None, index):
+                    raise UsageError(
+                        f"The next task to declare has the index {index}, not {task}. Declare them in order."
+                    )
+                self._keep(recording)
 
     def end_task(
         self,
@@ -142,166 +161,99 @@ class Recorder:
             impressions: `{old task index: (x, soft_labels)}`, the inputs that the method crafted during this task,
                 with a probability for each of the old task's classes. 200 of each old task are kept.
         """
-        with self._step():
-            if self._stopped:
-                return
-            described = classes is not None or class_names is not None or name is not None
-            if described or test is not _UNSAID or train is not _UNSAID:
-                if test is _UNSAID or test is None or train is _UNSAID:
-                    raise UsageError("end_task needs both `test=` and `train=`. Say `train=None` if there is none.")
-                stored = store_task(self._folder, self.manifest, test, train, classes, class_names, name)
-                repeats = None if task == len(self.manifest.tasks) else self._recorded_before(stored)
-                if repeats is None and self.tasks_ended < len(self.manifest.tasks):
-                    waiting = self.manifest.tasks[self.tasks_ended].name
-                    raise UsageError(f"{waiting} is declared already. End it with `end_task(model)` alone.")
-                if repeats is None:
-                    self._add_task(stored, test, listed=classes is not None)
-                if task is None:
-                    task = self.tasks_ended if repeats is None else repeats
-            self._add_stage(model, ends=True, name=None, task=task, impressions=impressions)
+        data = None
+        described = classes is not None or class_names is not None or name is not None
+        if described or test is not _UNSAID or train is not _UNSAID:
+            if test is _UNSAID or test is None or train is _UNSAID:
+                raise UsageError("end_task needs both `test=` and `train=`. Say `train=None` if there is none.")
+            data = TaskData(test, train, classes, class_names, name)
+        with self._stopping_on_faults(), unsharded(model) as whole:
+            if not writes_folder(self.path):
+                self._ended_elsewhere += task is None or task >= self.tasks_ended
+            elif not self.stopped:
+                self._end_task(whole, data, task, impressions)
 
-    def snapshot(self, model: nn.Module, *, name: str | None = None) -> None:
-        """Record a stage that ends no task: before all training, or within a declared task."""
-        with self._step():
-            if not self._stopped:
-                self._add_stage(model, ends=False, name=name, task=None)
+    def snapshot(self, model: nn.Module, *, name: str | None = None, task: int | None = None) -> None:
+        """Record a stage that ends no task: before all training, or within a declared task.
+
+        Args:
+            task: The index of the task in progress. Only a resumed recording may need it.
+        """
+        with self._stopping_on_faults(), unsharded(model) as whole:
+            if self._records:
+                try:
+                    self._keep(self.recording.with_stage(whole, NewStage(ends=False, name=name, task=task)))
+                except MemoryError as error:
+                    warn(f"A snapshot is left out of {self.path} ({error}). Recording goes on.")
 
     def check(self, model: nn.Module, *, test: Any, classes: Iterable[int] | None = None) -> str | None:
         """Try the first task's recording before any training, and write nothing.
 
         Raises what `end_task` would raise. Returns why the forward pass cannot be captured, or None if it can.
         """
-        manifest = self.manifest
-        with tempfile.TemporaryDirectory() as folder:
-            trial = Recorder(folder, scenario=manifest.scenario, forward=self._forward, task_head=manifest.task_head)
-            trial.declare_task(test=test, train=None, classes=classes)
-            trial.snapshot(model)
-        return trial.manifest.stages[0].evaluations[0].problem
+        with unsharded(model) as whole, rehearsal(self.recording, task=0) as trial:
+            trial, _ = trial.with_task(TaskData(test, None, classes))
+            trial = trial.with_stage(whole, NewStage(ends=False))
+        return trial.manifest.stages[-1].evaluations[0].problem
 
-    def _add_task(self, task: Task, test: Any, listed: bool) -> None:
-        manifest, first = self.manifest, min(task.classes)
-        if not listed and task.classes != list(range(first, first + len(task.classes))):
-            self._unordered = self._unordered | {len(manifest.tasks)}
-        self._classes_listed |= listed
-        earlier = {label for other in manifest.tasks for label in other.classes}
-        if manifest.scenario == "class" and earlier.intersection(task.classes):
-            _warn(
-                f"{task.name} has labels of earlier tasks, which count as the same classes. Unless classes "
-                "really recur, give each task only its own test samples, with labels that no other task uses."
-            )
-        changes: dict[str, Any] = {"tasks": [*manifest.tasks, task]}
-        if not manifest.tasks and self._batch_size is None and isinstance(test, DataLoader):
-            changes["batch_size"] = min(test.batch_size or DEFAULT_BATCH, 65536)
-        self.manifest = _checked(**dict(manifest) | changes)
+    def stop(self, reason: BaseException) -> None:
+        """Record nothing more, and say why."""
+        self.stopped = True
+        text = str(reason) if isinstance(reason, KdriftError | OSError | MemoryError) else repr(reason)
+        warn(f"Recording into {self.path} has stopped, and its finished stages are intact. The reason: {text}")
 
-    def _add_stage(
-        self, model: nn.Module, ends: bool, name: str | None, task: int | None, impressions: Impressions | None = None
+    @property
+    def _records(self) -> bool:
+        return not self.stopped and writes_folder(self.path)
+
+    def _end_task(
+        self, model: nn.Module, data: TaskData | None, task: int | None, impressions: Impressions | None
     ) -> None:
-        manifest, ended = self.manifest, self.tasks_ended
-        if not isinstance(model, nn.Module):
-            raise UsageError(f"The model is a {type(model).__name__}. Give the torch.nn.Module itself.")
-        if manifest.task_head is not None and manifest.task_head not in dict(model.named_modules()):
-            children = [child for child, _ in model.named_children()]
-            raise UsageError(f"The model has no submodule {manifest.task_head!r}. It has {children}.")
-        weights, ties = self._weights.write(model_state(model))
-        if self._replay and (index := self._replay.find_stage(weights, ends, task)) is not None:
-            self._replay = replace(self._replay, stage=index + 1)
-            return
-        if task not in (None, ended):
-            raise UsageError(f"The next task to end has the index {ended}, not {task}. End the tasks in order.")
-        if len(manifest.tasks) < (ended + 1 if ends else 1):
-            raise UsageError("There is no task to record: give `test=` and `train=`, or call declare_task first.")
+        recording = self.recording
+        index = task
+        if data is not None:
+            recording, index = recording.with_task(data, task)
+            if index == len(self.manifest.tasks) > self.tasks_ended:
+                waiting = self.manifest.tasks[self.tasks_ended].name
+                raise UsageError(f"{waiting} is declared already. End it with `end_task(model)` alone.")
+        stated = task is not None
+        stage = NewStage(ends=True, task=task if stated else index, task_stated=stated, impressions=impressions)
+        self._keep(recording.with_stage(model, stage))
 
-        all_columns = self._all_columns or (manifest.scenario == "domain" and not self._classes_listed)
-        writer = StageWriter(self._folder, manifest, model, self._forward, self._unordered, all_columns)
-        evaluations = writer.evaluations()
-        stage: dict[str, Any] = {
-            "name": name or (f"M{ended + 1}" if ends else self._snapshot_name()),
-            "ends_task": ended if ends else None,
-            "classes": writer.classes,
-            "weights": weights,
-            "ties": ties,
-            "logits": self._folder.add(dump_tensors(writer.logits)),
-            "evaluations": evaluations,
-            "diverged": writer.diverged,
-        }
-        if self._masks is not None:
-            stage |= store_masks(self._folder, manifest, model, self._masks, ended + ends)
-        if impressions is not None:
-            stage["impressions"] = store_impressions(self._folder, manifest.tasks[: ended + 1], impressions)
-        self.manifest = _checked(**dict(manifest) | {"stages": [*manifest.stages, stage]})
-        self._replay = None
-        self._warn_about(self.manifest.stages[-1])
-        if ends and not writer.diverged:
-            writer.warn_if_at_chance(ended, evaluations[ended])
-
-    def _warn_about(self, stage: Stage) -> None:
-        if stage.diverged:
-            _warn(f"The output of {stage.name} is not finite. The stage is marked, and left out of the analyses.")
-        told = {e.problem for earlier in self.manifest.stages[:-1] for e in earlier.evaluations.values()}
-        for problem in {evaluation.problem for evaluation in stage.evaluations.values()} - told - {None}:
-            _warn(
-                f"The forward pass of {stage.name} cannot be captured: {problem}. Accuracy and label drift are "
-                "recorded; the other analyses need a `forward=` that stays within PyTorch."
-            )
-
-    def _snapshot_name(self) -> str:
-        ends = self.manifest.task_ends
-        step = len(self.manifest.stages) - (ends[-1] if ends else 0)
-        return f"M{len(ends)}.{step}" if step else "M0"
-
-    def _recorded_before(self, task: Task) -> int | None:
-        """The index of this task, if a restarted script gives it again."""
-        if not self._replay or (index := self._replay.find_task(task)) is None:
-            return None
-        self._replay = replace(self._replay, task=index + 1)
-        return index
-
-    def _resumed(self, resume: bool) -> Manifest:
-        if not resume:
-            raise UsageError(
-                f"{self.path} already holds a run. Choose another folder, delete that one, or continue it with "
-                "`resume=True`."
-            )
-        stored = self._folder.read_manifest()
-        if (stored.scenario, stored.task_head) != (self.manifest.scenario, self.manifest.task_head):
-            raise UsageError(
-                f"{self.path} was recorded with scenario={stored.scenario!r} and task_head={stored.task_head!r}. "
-                "Resume it with the same."
-            )
-        return stored
+    def _keep(self, recording: Recording) -> None:
+        """Make a change final. The manifest is written once it has a stage, and whenever it has grown."""
+        folder = recording.folder
+        if recording.manifest.stages and recording.manifest is not self.manifest:
+            if _stored_manifest(folder) != self._on_disk:
+                raise UsageError(f"Another recorder writes to {self.path}. Give each run its own folder.")
+            folder.write_manifest(recording.manifest)
+            self._on_disk = recording.manifest
+        is_first_write = self._on_disk is recording.manifest and not self._has_written
+        self.recording = recording
+        if is_first_write:
+            self._has_written = True
+            mark_as_original(folder)
+            folder.remove_partial_files()
+        if self._upload and self._on_disk:
+            self._upload.notify()
 
     @contextmanager
-    def _step(self) -> Iterator[None]:
-        """All or nothing: a call that fails leaves the recording as it was."""
-        before = dict(vars(self))
+    def _stopping_on_faults(self) -> Iterator[None]:
+        """A lack of memory, or a disk that fails, is no wrong call."""
         try:
             yield
-            if self.manifest.stages and self.manifest is not self._on_disk:
-                if (self._folder.read_manifest() if self._folder.manifest_path.exists() else None) != self._on_disk:
-                    raise UsageError(f"Another recorder writes to {self.path}. Give each run its own folder.")
-                self._folder.write_manifest(self.manifest)
-                self._on_disk = self.manifest
-                if self._upload:
-                    self._upload.notify()
-        except BaseException as error:
-            vars(self).update(before)
-            if not (isinstance(error, OSError) and error.errno in _STORAGE_FAULTS):
+        except Exception as error:
+            if not (is_out_of_memory(error) or is_storage_fault(error, self.path)):
                 raise
-            self._stopped = True
-            _warn(f"Recording into {self.path} has stopped ({error}). Its finished stages are intact.")
+            self.stop(error)
 
 
-def _call_model(model: nn.Module, x: Any, task: int) -> Any:
-    return model(x)
+def _stored_manifest(folder: RunFolder) -> Manifest | None:
+    return folder.read_manifest() if folder.manifest_path.exists() else None
 
 
-def _checked(**fields: Any) -> Manifest:
-    try:
-        return Manifest(**fields)
-    except ValidationError as error:
-        raise UsageError(f"The run cannot be recorded: {first_problem(error)}.") from None
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RecordingWarning, stacklevel=2)
+def is_storage_fault(error: Exception, path: Path) -> bool:
+    """A file that the user's data set lacks is none."""
+    if not isinstance(error, OSError):
+        return False
+    return error.errno in _STORAGE_FAULTS or str(error.filename).startswith(f"{path}{os.sep}")

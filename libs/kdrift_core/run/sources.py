@@ -1,25 +1,25 @@
 """Reads the user's data, whatever its container, as batches of inputs, labels and positions."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.utils import data as torch_data
 
 from kdrift_core.errors import UsageError
 from kdrift_core.network.keep import kept, within
+from kdrift_core.run.samples import OtherPart, checked_batch, class_indexes, collate
 
 Batch = tuple[Tensor, np.ndarray, np.ndarray]
 """Inputs, labels, and positions in the user's data set."""
 
 READ_BATCH = 64
-_INPUT_KEYS = ("pixel_values", "image", "img", "x", "input", "inputs", "features")
-_LABEL_KEYS = ("labels", "label", "y", "target", "targets")
-_WHOLE_SAMPLERS = (torch_data.SequentialSampler, torch_data.RandomSampler, torch_data.DistributedSampler)
+_PLAIN_LOADERS = ("torch", "torchdata", "timm")
+"""Libraries whose loaders change how samples are fetched, and not the samples."""
 
 
 @dataclass(frozen=True)
@@ -28,96 +28,111 @@ class Source:
 
     positions: np.ndarray | None
     _read: Callable[[Any], Iterable[Any]]
+    other_parts: set[OtherPart] = field(default_factory=set)
+    """What the samples that have been read held beside input and label."""
 
     def batches(self, positions: np.ndarray | None = None) -> Iterator[Batch]:
         """The samples at these positions, or all."""
-        positions, start = self.positions if positions is None else positions, 0
+        if positions is None:
+            positions = self.positions
+        start = 0
         for batch in self._read(positions):
-            x, y = inputs_and_labels(batch)
-            here = np.arange(start, start + len(y))
-            yield x, y, here if positions is None else positions[here]
-            start += len(y)
+            parts = checked_batch(batch)
+            self.other_parts.update(parts.others)
+            here = np.arange(start, start + len(parts.y))
+            start += len(parts.y)
+            if positions is not None and start > len(positions):
+                raise UsageError(
+                    "The loader makes more rows than it reads samples, as several crops of each image would. "
+                    "Give one input for each sample, and combine its crops in `forward=`."
+                )
+            yield parts.x, parts.y, here if positions is None else positions[here]
 
 
 def open_source(data: Any, what: str) -> Source:
     """A Dataset, a DataLoader or an `(x, y)` pair."""
     if isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "shape"):
-        x, y = data[0], _labels(data[1])
+        x, y = data[0], class_indexes(data[1])
         if len(x) != len(y):
             raise UsageError(f"{what} has {len(x)} inputs and {len(y)} labels. Give one label for each input.")
         return Source(np.arange(len(y)), lambda positions: ((x[p], y[p]) for p in _chunks(positions)))
     if isinstance(data, torch_data.DataLoader):
-        if isinstance(data.dataset, torch_data.IterableDataset) or data.batch_sampler is None:
-            # A loader of its own, without workers, leaves the user's generator where it was.
-            stream = torch_data.DataLoader(data.dataset, data.batch_size, collate_fn=data.collate_fn)
-            return Source(None, lambda _: stream)
-        return _indexed(data.dataset, _loader_positions(data), data.collate_fn)
+        # Accelerate wraps the user's loader.
+        return _loader_source(getattr(data, "base_dataloader", data))
     if isinstance(data, torch_data.IterableDataset):
-        return Source(None, lambda _: torch_data.DataLoader(data, READ_BATCH, collate_fn=_collate))
+        return Source(None, lambda _: torch_data.DataLoader(data, READ_BATCH, collate_fn=collate))
     if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, str | Mapping | Tensor):
-        return _indexed(data, np.arange(len(data)), _collate)
+        return _dataset_source(data)
     raise UsageError(f"{what} is a {type(data).__name__}. Give a Dataset, a DataLoader or an (x, y) pair.")
 
 
-def inputs_and_labels(batch: Any) -> tuple[Tensor, np.ndarray]:
-    """The two parts of a batch that matter."""
-    x, y = _pair(batch)
-    if not isinstance(x, Tensor | np.ndarray):
-        raise UsageError(f"An input is a {type(x).__name__}. Give the data as the tensors that the model takes.")
-    inputs, labels = torch.as_tensor(x).detach().cpu(), _labels(y)
-    if len(inputs) != len(labels):
-        raise UsageError(f"A batch has {len(inputs)} inputs and {len(labels)} labels. Give one label an input.")
-    return inputs, labels
+def is_stream(data: Any) -> bool:
+    """Whether the data can only be iterated, so that reading it may use it up."""
+    dataset = data.dataset if isinstance(data, torch_data.DataLoader) else data
+    return isinstance(dataset, torch_data.IterableDataset)
 
 
-def _pair(item: Any) -> tuple[Any, Any]:
-    if isinstance(item, Mapping):
-        x, y = ([item[key] for key in keys if key in item] for keys in (_INPUT_KEYS, _LABEL_KEYS))
-        if x and y:
-            return x[0], y[0]
-        raise UsageError(f"A sample has the keys {list(item)}. It needs one of {_INPUT_KEYS} and one of {_LABEL_KEYS}.")
-    if not isinstance(item, tuple | list) or len(item) < 2:
-        raise UsageError(f"A sample is a {type(item).__name__}. Each must be an (input, label) pair.")
-    return item[0], item[1]
+def _loader_source(loader: Any) -> Source:
+    if is_stream(loader):
+        dataset = _unsharded(loader.dataset, "dataset")
+        return Source(None, lambda _: _private_copy(loader, dataset=dataset))
+    if loader.batch_sampler is None:
+        # The data set, or its sampler, makes the batches.
+        return Source(None, lambda _: _private_copy(loader))
+    positions = _loader_positions(loader)
+
+    def read(chosen: np.ndarray) -> Any:
+        return _private_copy(loader, batch_sampler=[part.tolist() for part in _chunks(chosen)])
+
+    return Source(positions, read)
 
 
-def _labels(y: Any) -> np.ndarray:
-    labels = y.detach().cpu().numpy() if isinstance(y, Tensor) else np.asarray(y)
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
-    if labels.ndim != 1 or labels.dtype.kind not in "biuf" or not (labels % 1 == 0).all() or (labels < 0).any():
-        raise UsageError(
-            f"The labels have the type {labels.dtype} and the shape {labels.shape}. Each must be one class "
-            "index from 0: convert names, and one-hot rows with argmax, and leave out unlabelled samples."
-        )
-    return labels.astype(np.int64)
+def _private_copy(loader: Any, **changes: Any) -> Any:
+    """A loader that gives what the user's gives, without workers, and leaves that one's generator where it was."""
+    if type(loader).__iter__.__module__.partition(".")[0] in _PLAIN_LOADERS:
+        private = torch_data.DataLoader.__new__(torch_data.DataLoader)
+        vars(private).update(vars(loader))
+    else:
+        # A subclass may transform each batch in its `__iter__`.
+        private = copy.copy(loader)
+    serial = {"num_workers": 0, "persistent_workers": False, "timeout": 0, "pin_memory": False}
+    vars(private).update(serial | changes, generator=Generator())
+    return private
 
 
-def _collate(items: list[Any]) -> Any:
-    try:
-        return torch_data.default_collate([_pair(item) for item in items])
-    except (TypeError, RuntimeError) as error:
-        raise UsageError(
-            f"The samples do not stack into a batch ({error}). Give the data with the transform that makes "
-            "the model's input tensors, or give a DataLoader with your collate function."
-        ) from None
+def _dataset_source(dataset: Any) -> Source:
+    def read(chosen: np.ndarray) -> Iterator[Any]:
+        return (collate([dataset[index] for index in part.tolist()]) for part in _chunks(chosen))
 
-
-def _indexed(dataset: Any, positions: np.ndarray, collate: Callable[[list[Any]], Any]) -> Source:
-    return Source(positions, lambda chosen: (collate([dataset[i] for i in p.tolist()]) for p in _chunks(chosen)))
+    return Source(np.arange(len(dataset)), read)
 
 
 def _chunks(positions: np.ndarray) -> Iterator[np.ndarray]:
     return (positions[start : start + READ_BATCH] for start in range(0, len(positions), READ_BATCH))
 
 
+def _unsharded(part: Any, attribute: str) -> Any:
+    """The data set or sampler of all processes, where Accelerate has cut out the share of this one."""
+    return getattr(part, attribute) if hasattr(part, "process_index") and hasattr(part, attribute) else part
+
+
 def _loader_positions(loader: Any) -> np.ndarray:
-    """The samples that a loader draws from, in the data set's order, without advancing its sampler."""
-    plain = type(loader.batch_sampler) is torch_data.BatchSampler
-    sampler = loader.batch_sampler.sampler if plain else loader.batch_sampler
-    if isinstance(sampler, _WHOLE_SAMPLERS):
-        return np.arange(len(loader.dataset))
+    """The samples that a loader draws from on all ranks, in the data set's order, without advancing its sampler."""
+    batch_sampler = _unsharded(loader.batch_sampler, "batch_sampler")
+    plain = type(batch_sampler) is torch_data.BatchSampler
+    sampler = batch_sampler.sampler if plain else batch_sampler
+    if type(sampler) in (torch_data.SequentialSampler, torch_data.RandomSampler):
+        return np.arange(len(sampler.data_source))
     if isinstance(sampler, torch_data.WeightedRandomSampler):
         return np.flatnonzero(sampler.weights.numpy())
+    if isinstance(sampler, torch_data.DistributedSampler):
+        # Lightning shares out the user's own sampler by presenting it as a data set.
+        shared: Any = sampler.dataset
+        if not hasattr(shared, "_sampler"):
+            return np.arange(len(shared))
+        sampler = shared._sampler
+    elif hasattr(sampler, "num_replicas"):
+        return np.arange(len(loader.dataset))
     # One that never ends has shown all its samples long before this many draws.
     with kept(within([vars(sampler)] if hasattr(sampler, "__dict__") else [])):
         drawn = islice(sampler if plain else chain.from_iterable(sampler), 20 * len(loader.dataset))

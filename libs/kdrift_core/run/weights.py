@@ -86,3 +86,8 @@ def _digest(tensor: Tensor) -> bytes:
     digest = hashlib.sha256(f"{stored.dtype}{tuple(stored.shape)}".encode())
     digest.update(stored.reshape(-1).view(torch.uint8).numpy().data)
     return digest.digest()
+
+
+def fingerprint(state: Mapping[str, Tensor]) -> str:
+    """The same text for equal tensors in the same order, whatever wrappers have done to their keys."""
+    return hashlib.sha256(b"".join(_digest(tensor) for tensor in state.values())).hexdigest()

@@ -1,0 +1,47 @@
+"""What all callbacks promise: a mistake raises before a task's first step, and nothing raises after it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import nn
+
+from kdrift_core.errors import is_out_of_memory
+from kdrift_core.run.ranks import writes_folder
+from kdrift_core.run.recorder import Recorder, is_storage_fault
+from kdrift_core.run.recording import NewStage
+from kdrift_core.run.rehearsal import rehearsal
+from kdrift_core.run.tasks import TaskData
+from kdrift_core.run.weights import model_state
+
+
+def check_task(
+    recorder: Recorder, model: nn.Module | None, data: TaskData, task: int, task_stated: bool = False
+) -> None:
+    """Raise what recording this task would raise. Without a model, only the data is tried."""
+    if not writes_folder(recorder.path):
+        return
+    replay = recorder.recording.replay
+    if model is not None and any(map(nn.parameter.is_lazy, model.parameters())):
+        model = None
+    try:
+        with rehearsal(recorder.recording, task) as trial:
+            trial, _ = trial.with_task(data)
+            if replay:
+                replay.find_task(trial.manifest.tasks[task], task)
+            if model is not None:
+                trial.with_stage(model, NewStage(ends=False))
+                if replay and task == recorder.tasks_ended:
+                    replay.require_new_end(model_state(model), task, task_stated)
+    except Exception as error:
+        # The machine may have room again when the task ends.
+        if not (is_out_of_memory(error) or is_storage_fault(error, recorder.path)):
+            raise
+
+
+@contextmanager
+def never_raising(recorder: Recorder) -> Iterator[None]:
+    """Whatever goes wrong in the block stops the recording, with a warning, and not the training."""
+    try:
+        yield
+    except Exception as error:
+        recorder.stop(error)
