@@ -16,7 +16,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from torch import nn
 
-from kdrift_core import analyze, open_run
+from kdrift_core import Recorder, analyze, open_run
 from kdrift_core.errors import RecordingWarning, UsageError
 from kdrift_core.importing.checkpoints import in_order
 from kdrift_core.importing.importer import import_run
@@ -220,6 +220,23 @@ def test_a_kept_key_has_the_built_value_and_not_another_stages(tmp_path, trained
     torch.testing.assert_close([run.state_dict(stage)["fc.bias"] for stage in (0, 1)], [built, second["fc.bias"]])
 
 
+def test_weights_that_no_state_dict_holds_are_refused_unless_they_are_kept(tmp_path, trained):
+    class Corrected(TinyNet):
+        def __init__(self):
+            super().__init__()
+            self.plain_list = [nn.Linear(self.fc.out_features, self.fc.out_features)]
+
+        def forward(self, x):
+            return self.plain_list[0](super().forward(x))
+
+    paths, model = save(tmp_path, trained[0]), Corrected()
+    with pytest.raises(UsageError, match=r"uses plain_list\.0\.bias, plain_list\.0\.weight, which"):
+        imported(tmp_path, paths, lambda: model)
+    assert not (tmp_path / "run").exists()
+    run = imported(tmp_path, paths, lambda: model, keep="plain_list")
+    assert torch.equal(run.state_dict(1)["plain_list.0.bias"], model.plain_list[0].bias)
+
+
 def test_a_module_is_not_the_start_of_another(tmp_path, trained):
     paths = save(tmp_path, [s | {"aux.bias": torch.ones(1), "aux2.bias": torch.ones(1)} for s in trained[0]])
     with pytest.raises(UsageError, match=r"It has aux2\.bias, which"):
@@ -264,7 +281,7 @@ def test_a_folder_with_two_sets_of_weights_is_refused(tmp_path, trained):
         imported(tmp_path, tmp_path, count=1)
 
 
-@pytest.mark.filterwarnings("ignore:.*has stopped")
+@pytest.mark.filterwarnings("error:.*has stopped")
 def test_an_import_that_fails_midway_leaves_no_run(tmp_path, trained, monkeypatch):
     paths, write = save(tmp_path, trained[0]), RunFolder.write_manifest
     with pytest.raises(UsageError, match=r"Cannot import \S*task1"):
@@ -277,9 +294,27 @@ def test_an_import_that_fails_midway_leaves_no_run(tmp_path, trained, monkeypatc
         write(folder, manifest)
 
     monkeypatch.setattr(RunFolder, "write_manifest", fill_the_disk)
-    with pytest.raises(UsageError, match="The recording has stopped"):
+    with pytest.raises(UsageError, match=r"The recording has stopped \(.*No space left"):
         imported(tmp_path, paths)
     assert sorted(tmp_path.iterdir()) == paths
+
+
+def test_an_import_that_runs_out_of_memory_leaves_no_run(tmp_path, trained):
+    class TooLarge(TinyNet):
+        def forward(self, x):
+            raise MemoryError
+
+    with pytest.raises(UsageError, match=r"The recording has stopped \(out of memory"):
+        imported(tmp_path, save(tmp_path, trained[0]), TooLarge)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_imported_run_keeps_its_id_and_name_when_it_is_resumed(tmp_path, trained):
+    paths = save(tmp_path, trained[0])
+    first = imported(tmp_path, paths[:1], count=1, name="mine").manifest
+    assert Recorder(tmp_path / "run", scenario="task", resume=True).manifest.id == first.id
+    whole = imported(tmp_path, paths, resume=True).manifest
+    assert (whole.id, whole.name, whole.stages) == (first.id, "mine", trained[1].manifest.stages)
 
 
 def test_a_run_that_is_there_is_left_alone(tmp_path, trained):
@@ -425,9 +460,12 @@ def test_the_command_runs_the_users_own_file_and_shows_the_recorders_warnings(tm
     (tmp_path / "mine.py").write_text(
         "from tests.support.runs import TinyNet, task_data\n"
         "import warnings\n"
-        "def make():\n"
+        "def model(task):\n"
         "    warnings.simplefilter('ignore')\n"
-        "    return TinyNet(), [dict(test=task_data(t, 60), train=task_data(t, 120)) for t in range(2)]\n"
+        "    warnings.showwarning = lambda *_: None\n"
+        "    return TinyNet()\n"
+        "def make():\n"
+        "    return model, [dict(test=task_data(t, 60), train=task_data(t, 120)) for t in range(2)]\n"
     )
     options = ["--build", f"{tmp_path / 'mine.py'}:make", "--scenario", "task", "--out", tmp_path / "run"]
     command = [Path(sys.executable).with_name("kdrift"), "import", tmp_path, *options]

@@ -21,6 +21,16 @@ from kdrift_core.run.recorder import Recorder
 _TASK_KEYS = {"test", "train", "classes", "class_names", "name"}
 
 
+class _QuietRecorder(Recorder):
+    """Keeps the reason for a stop. The usual warning says that the finished stages stay, and an import's do not."""
+
+    reason: BaseException | None = None
+
+    def stop(self, reason: BaseException) -> None:
+        self.stopped = True
+        self.reason = reason
+
+
 def import_run(
     checkpoints: Sequence[str | os.PathLike[str]] | os.PathLike[str],
     build: Callable[[], Sequence[Any]],
@@ -56,16 +66,23 @@ def import_run(
         )
 
     folder = RunFolder(out)
+    is_new = not folder.manifest_path.exists()
+    if is_new:
+        name = name or folder.path.name
     # The recorder refuses or resumes a run that is there already.
-    with nullcontext(folder.path) if folder.manifest_path.exists() else staged(folder) as draft:
-        recorder = Recorder(draft, scenario=scenario, forward=forward, name=name or folder.path.name, **options)
+    with staged(folder) if is_new else nullcontext(folder.path) as draft:
+        recorder = _QuietRecorder(draft, scenario=scenario, forward=forward, name=name, **options)
         series = Series(paths, models, lambda: _built(build)[0], prefix, _several(keep), _several(ignore))
         for stage, path in enumerate(paths):
             with series.at(stage) as (model, unused):
                 report(f"M{stage + 1}: {path}" + (f" (not used: {listed(unused)})" if unused else ""))
                 recorder.end_task(model, **tasks[stage])
-                if recorder.tasks_ended <= stage:
-                    raise UsageError("The recording has stopped for lack of space or memory. Free some, and repeat.")
+                if recorder.stopped:
+                    raise UsageError(
+                        f"The recording has stopped ({recorder.reason}). Free memory or disk space, and import again."
+                    ) from recorder.reason
+                manifest = recorder.manifest
+                series.require_in_state(model, manifest.weight_blobs(None, manifest.task_ends[stage]))
     if upload:
         LiveUpload(folder.path).notify()
 

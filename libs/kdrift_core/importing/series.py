@@ -1,6 +1,6 @@
 """The checkpoints of one run, each checked against the user's model and put into it in turn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from kdrift_core.importing.checkpoints import read_checkpoint
 from kdrift_core.importing.configs import require_same_settings
 from kdrift_core.importing.growth import Growth, Shapes
 from kdrift_core.importing.loading import loaded
-from kdrift_core.importing.matching import Match, match_keys, named_keys
+from kdrift_core.importing.matching import Match, listed, match_keys, named_keys
 from kdrift_core.run.weights import model_state
 
 Models = Callable[[int], nn.Module]
@@ -55,6 +55,15 @@ class Series:
             unused = {key.partition(".")[0] for key in match.weights.keys() - model_state(model).keys()}
             with loaded(model, match.weights, kept, self._growth, stage):
                 yield model, [*match.beside, *sorted(unused)]
+
+    def require_in_state(self, model: nn.Module, recorded: Collection[str]) -> None:
+        """Raise if the recorder found weights outside the state dict. No checkpoint has been loaded into those."""
+        outside = set(recorded) - model_state(model).keys()
+        if unloaded := sorted(outside - named_keys(self.keep, outside)):
+            raise UsageError(
+                f"The forward pass uses {listed(unloaded)}, which the model's state dict lacks, so the checkpoints "
+                "do not set them. Give them their trained values in your function, and name them with --keep."
+            )
 
     def _warn_about_merging(self) -> None:
         """One built model has one base, so it cannot stand for adapters that were merged one after another."""

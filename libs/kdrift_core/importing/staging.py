@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kdrift_core.run.folder import RunFolder
+from kdrift_core.run.identity import mark_as_original
 
 
 @contextmanager
@@ -22,6 +23,8 @@ def staged(folder: RunFolder) -> Iterator[Path]:
                 target = folder.path / file.relative_to(draft.path)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(target)
+        # The recorder's mark names the hidden folder, so a resumed recording would take this one for a copy.
+        mark_as_original(folder)
     except BaseException:
         if is_new:
             with suppress(OSError):

@@ -37,15 +37,23 @@ def import_checkpoints(
 
     def build_with_warnings() -> Any:
         built = function()
-        # Training code often silences all warnings when it is imported.
-        warnings.simplefilter("default", RecordingWarning)
+        _show_warnings()
         return built
 
+    def announce_stage(line: str) -> None:
+        say(line)
+        _show_warnings()
+
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
-        import_run(checkpoints, build_with_warnings, out, report=say, **options)
+        import_run(checkpoints, build_with_warnings, out, report=announce_stage, **options)
     folder = shlex.quote(str(out))
     say(f"Imported. Compare `kdrift metrics {folder}` with your own figures, then `kdrift upload {folder}`.")
+
+
+def _show_warnings() -> None:
+    """Call it after the user's code has run. Training code often silences or redirects all warnings."""
+    warnings.simplefilter("default", RecordingWarning)
+    warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
 
 
 def _function(reference: str) -> Callable[[], Any]:
