@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, select, update
 
 from kdrift_core.plan import check_upload
+from kdrift_core.run.config import masked
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.validate import check_run
 from kdrift_core.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo, RunOrder
@@ -21,7 +22,6 @@ from kdrift_store.replanning import replan_outdated
 from kdrift_store.rows import check_owner, run_row
 from kdrift_store.store import Store
 from kdrift_store.stored import as_stored
-from kdrift_store.stored_secrets import masked
 from kdrift_store.tables import runs, tags
 from kdrift_store.workers import live_workers
 from kdrift_store.workload import workloads

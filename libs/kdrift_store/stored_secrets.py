@@ -6,8 +6,7 @@ from contextlib import suppress
 from sqlalchemy import Connection, select, update
 
 from kdrift_core.errors import InvalidRunError
-from kdrift_core.run.config import without_secrets
-from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.config import masked, without_secrets
 from kdrift_store.blobs import Shelf
 from kdrift_store.database import Database
 from kdrift_store.errors import NotFoundError
@@ -16,11 +15,6 @@ from kdrift_store.stored import as_stored, stored_manifest
 from kdrift_store.tables import runs, server
 
 log = logging.getLogger(__name__)
-
-
-def masked(manifest: Manifest) -> Manifest:
-    """The manifest as a server may keep it."""
-    return manifest.model_copy(update={"config": without_secrets(manifest.config)})
 
 
 def hide_stored_secrets(database: Database, manifests: Shelf, *, own_store: bool) -> None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kdrift_core import open_run
 from kdrift_core.errors import UsageError
 from kdrift_core.run.folder import RunFolder
 from tests.support.deployment import deployment
@@ -147,3 +148,20 @@ def test_compare_has_a_row_for_each_history(user, copy):
     twin = shutil.copytree(a.path, a.path.with_name("twin"))
     rows = user.json("compare", a.path, b.path, twin)
     assert [(row["experiment"], row["seeds"]) for row in rows] == [("a", 1), ("b", 1)]
+
+
+def test_credentials_in_an_old_folder_reach_no_report_and_no_comparison(user, copy):
+    folders = [copy("a", 2), copy("b", 3)]
+    for rate, folder in enumerate(folders):
+        config = {"rate": rate, "hub_token": f"MADEUP{rate}", "database": f"postgresql://u:MADEUP{rate}@h/db"}
+        folder.write_manifest(
+            folder.read_manifest().model_copy(update={"name": "sgd", "id": next(IDS), "config": config})
+        )
+    a, b = (folder.path for folder in folders)
+    assert open_run(a).manifest.config == {"rate": 0, "hub_token": "***", "database": "postgresql://u:***@h/db"}
+    compared = user.run("compare", a, b, "--json").stdout
+    assert "rate=1" in compared
+    user.run("report", a, "--out", "report.html")
+    report = (user.folder / "report.html").read_text()
+    assert "hub_token" in report
+    assert "MADEUP" not in compared + report

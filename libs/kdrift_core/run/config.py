@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from kdrift_core.errors import RecordingWarning
 from kdrift_core.limits import MAX_CONFIG_BYTES
+from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.secret_names import HIDDEN, is_secret
 from kdrift_core.run.secret_text import MAX_TEXT, hide_in_text
 
@@ -23,6 +24,11 @@ def plain_config(config: Any) -> Any:
     settings = config if isinstance(config, Mapping) else getattr(config, "__dict__", config) or {}
     plain = without_secrets(_plain(settings, 0))
     return _within_limit(plain) if isinstance(plain, dict) else plain
+
+
+def masked(manifest: Manifest) -> Manifest:
+    """The manifest as it may be shown or stored. Earlier releases recorded a config with its credentials."""
+    return manifest.model_copy(update={"config": without_secrets(manifest.config)})
 
 
 def without_secrets(value: Any, name: str = "") -> Any:

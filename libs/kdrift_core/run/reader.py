@@ -18,6 +18,7 @@ from kdrift_core.network.precision import TOLERANCE, logits_agree, strict_float3
 from kdrift_core.network.program import Program
 from kdrift_core.plan import Planner, Unit
 from kdrift_core.results import Result
+from kdrift_core.run.config import masked
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Manifest, Split
 from kdrift_core.run.validate import check_run
@@ -27,11 +28,11 @@ Locate = Callable[[str], Path]
 
 
 def open_run(path: str | os.PathLike[str]) -> "Run":
-    """Open a run folder. Each blob is checked against its hash when it is first read."""
+    """Open a run folder, with credentials masked. Each blob is checked against its hash when it is first read."""
     folder = RunFolder(path)
     manifest = folder.read_manifest()
     check_run(manifest, folder)
-    return Run(manifest, cache(folder.verified_path))
+    return Run(masked(manifest), cache(folder.verified_path))
 
 
 class Samples:
