@@ -84,7 +84,9 @@ services:
       minio: {condition: service_healthy}
     healthcheck:
       <<: *health
-      test: [CMD, python, -c, *get, "http://127.0.0.1:8000/readyz"]
+      # Not /readyz: that fails on a full disk, and the proxy through which an admin deletes runs would not start.
+      # The API listens only once it has opened the database and the blob store.
+      test: [CMD, python, -c, *get, "http://127.0.0.1:8000/healthz"]
 
   dashboard:
     <<: *kdrift

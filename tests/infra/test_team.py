@@ -96,7 +96,7 @@ def test_readyz_names_a_storage_that_hangs(team):
     finally:
         team.processes["minio"].send_signal(signal.SIGCONT)
     assert (ready.status_code, ready.json()["detail"]) == (503, "Not answering: blob store.")
-    eventually(lambda: team.is_healthy("api"), "the API to be ready again")
+    eventually(lambda: httpx.get(f"{team.url}/readyz").is_success, "the API to be ready again")
 
 
 @pytest.mark.parametrize("path", ["/api/v1/runs", "/"])

@@ -4,16 +4,22 @@ import hashlib
 import shutil
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
+from kdrift_core.client import Client
+from kdrift_core.errors import ServerError
+from kdrift_core.run.folder import RunFolder
 from kdrift_store import runs
 from kdrift_store.collection import collect
 from kdrift_store.errors import DiskFullError
 from kdrift_store.space import Space
 from kdrift_store.storage import open_storage
-from tests.services.test_outages import api
+from tests.infra.programs import services, write_secrets
+from tests.services.test_outages import TOKEN, api
 from tests.store.driver import register
 from tests.store.test_collection import assert_whole
+from tests.support.runs import record_tiny
 from tests.support.servers import team_servers
 
 MIB = 2**20
@@ -45,6 +51,37 @@ def test_too_large_an_upload_is_refused_before_anything_is_sent(http):
     refusal = ask(9 * MIB + 1)
     assert refusal.status_code == 507
     assert "9.0 MiB are free beside a reserve of 1.0 MiB" in refusal.json()["detail"]
+
+
+def test_the_client_sends_no_blob_of_a_run_that_does_not_fit(http, tmp_path, monkeypatch):
+    folder = RunFolder(record_tiny(tmp_path / "run", tasks=2))
+    size = sum(map(folder.size, folder.read_manifest().blobs()))
+    blobs = http.app.state.store.storage.blobs
+
+    def pass_on(request):
+        answer = http.request(request.method, str(request.url), headers=dict(request.headers), content=request.read())
+        return httpx.Response(answer.status_code, headers=dict(answer.headers), content=answer.content)
+
+    monkeypatch.setattr(Client, "_transport", lambda _: httpx.MockTransport(pass_on))
+    with Client("http://localhost", TOKEN) as client:
+        monkeypatch.setattr(blobs, "space", lambda: Space(total=10 * MIB, free=MIB + size - 1))
+        with pytest.raises(ServerError, match="no room") as refusal:
+            client.upload(folder.path)
+        assert (refusal.value.status, list(blobs.entries())) == (507, [])
+
+        monkeypatch.setattr(blobs, "space", lambda: Space(total=10 * MIB, free=MIB + size))
+        assert client.upload(folder.path).stages == 2
+
+
+def test_compose_starts_a_server_whose_reserve_is_in_use(http, tmp_path, new_run):
+    run_id = register(http.app.state.store, new_run())
+    http.app.state.store.storage.results.put("a" * 64, bytes(9 * MIB))
+    write_secrets(tmp_path / ".env")
+    health_check = httpx.URL(services(tmp_path / ".env")["api"]["healthcheck"]["test"][-1])
+    with api(tmp_path) as restarted:
+        assert restarted.get("/readyz").status_code == 503
+        assert restarted.get(health_check.path).status_code == 200
+        assert restarted.delete(f"/api/v1/runs/{run_id}").status_code == 204
 
 
 def test_blobs_stop_at_the_reserve_and_an_admin_frees_them_at_once(http, new_run):
