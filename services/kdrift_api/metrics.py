@@ -1,7 +1,6 @@
 """Prometheus metrics. No label holds a user's text, so the number of series is bounded."""
 
 from collections.abc import Iterator
-from http import HTTPMethod
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -13,6 +12,7 @@ from kdrift_store.store import Store
 from kdrift_store.vitals import vitals
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+_METHODS = {"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"}
 
 
 def create_registry(store: Store) -> CollectorRegistry:
@@ -47,7 +47,7 @@ def request_meter(registry: CollectorRegistry) -> Observer:
     times = Histogram("kdrift_request_seconds", "Time to the last byte.", labels, registry=registry, buckets=_BUCKETS)
 
     def measure(scope: Scope, status: int, seconds: float) -> None:
-        place = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other", route_of(scope) or "none"
+        place = scope["method"] if scope["method"] in _METHODS else "other", route_of(scope) or "none"
         count.labels(*place, status).inc()
         times.labels(*place).observe(seconds)
 

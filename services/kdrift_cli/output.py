@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from kdrift_core.formatting import format_number
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -32,7 +34,7 @@ def printable(text: str) -> str:
 
 def percent(fraction: float | None) -> str:
     """A fraction as a percentage. What is undefined never looks like zero."""
-    return MISSING if fraction is None or math.isnan(fraction) else f"{100 * fraction:z.2f}"
+    return MISSING if fraction is None or math.isnan(fraction) else format_number(100 * fraction, ".2f")
 
 
 def print_json(data: Any) -> None:

@@ -6,6 +6,8 @@ from datetime import datetime, timezone
 
 from pydantic import JsonValue
 
+from kdrift_core.formatting import format_number
+
 MISSING = "–"
 
 
@@ -13,7 +15,7 @@ def number(value: float | None, form: str = ".3f", unit: str = "") -> str:
     """A number with a true minus sign."""
     if value is None or not math.isfinite(value):
         return MISSING
-    return format(value, form).replace("-", "−") + unit
+    return format_number(value, form).replace("-", "−") + unit
 
 
 def percent(fraction: float | None) -> str:
@@ -23,7 +25,7 @@ def percent(fraction: float | None) -> str:
 
 def points(fraction: float | None) -> str:
     """A difference of accuracies, in percentage points."""
-    return number(None if fraction is None else 100 * fraction, "z.1f", " pp")
+    return number(None if fraction is None else 100 * fraction, ".1f", " pp")
 
 
 def count(amount: int, noun: str) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kdrift_cli.offline import OutFile, RunPath, refuse_to_overwrite, write_new
 from kdrift_cli.output import AsJson, percent, print_json, print_table, printable, say
+from kdrift_core.formatting import format_number
 
 
 def repair(run: RunPath, out: OutFile = Path("repaired.safetensors"), as_json: AsJson = False) -> None:
@@ -30,7 +31,7 @@ def repair(run: RunPath, out: OutFile = Path("repaired.safetensors"), as_json: A
         print_json(summary | {"tasks": tasks, "before": before, "after": after})
         return
     rows = [*zip(tasks, before, after, strict=True), ("mean", result["before"].mean(), result["after"].mean())]
-    cells = ([name, percent(old), percent(new), f"{100 * (new - old):+z.2f}"] for name, old, new in rows)
+    cells = ([name, percent(old), percent(new), format_number(100 * (new - old), "+.2f")] for name, old, new in rows)
     print_table(["Test accuracy, %", "before", "after", "change"], cells, numbers=[1, 2, 3])
     if files:
         print(

@@ -20,7 +20,7 @@ DASHES = ("solid", "dash", "dot")
 """For when the colours have come round."""
 
 
-def plus_minus(values: Sequence[float], form: str = "z.1f") -> str:
+def plus_minus(values: Sequence[float], form: str = ".1f") -> str:
     """A mean, and its spread where there are several values."""
     mean, spread = mean_and_spread(values or [np.nan])
     return number(mean, form) + (f" ± {number(spread, form)}" if np.isfinite(spread) else "")

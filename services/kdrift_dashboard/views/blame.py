@@ -61,7 +61,7 @@ def draw(scene: Scene) -> list[Component | None]:
     colours = {"harm": theme.change[-1], "help": theme.change[0], "unused": theme.missing}
     key = caption(
         f"The training loss changed by {number(blame['loss_rise'], '+.3f')}, "
-        f"of which {number(blame['remainder'], 'z.3f')} is not accounted for",
+        f"of which {number(blame['remainder'], '.3f')} is not accounted for",
         *swatches(colours),
     )
     tools = [columns.controls(), html.Div(tags, className="chips blamed") if worst else None]

@@ -106,7 +106,7 @@ def _matrix(scene: Scene, tables: Tables, place: int, title: str) -> list[Trace]
         cells |= {"z": (100 * share).round(2), "zmin": 0, "zmax": 100, "colorscale": scale(theme.loss)}
         cells["meta"] = {"z": "Share of the true class (%)"}
     if len(tables.columns) <= MAX_WRITTEN or scene.selection.panel == VIEW.key:
-        form = "+z.0f" if place == CHANGE else ".0f"
+        form = "+.0f" if place == CHANGE else ".0f"
         written = [[number(100 * value, form) if abs(value) > 0.005 else "0" for value in row] for row in share]
         cells |= {"text": written, "texttemplate": "%{text}", "textfont": {"size": 10}}
     # Unseen marks take the pointer, since a click on a heat map does not tell which of the three it was.

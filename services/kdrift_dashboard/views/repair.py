@@ -53,7 +53,7 @@ def draw(scene: Scene) -> list[Component | None]:
 def _row(name: list[Component | str], before: float, after: float) -> Component:
     style = "harm" if after < before else "gain" if after > before else ""
     accuracies = (html.Td(percent(value), className="number") for value in (before, after))
-    change = html.Td(number(100 * (after - before), "+z.1f", " pp"), className=f"number {style}")
+    change = html.Td(number(100 * (after - before), "+.1f", " pp"), className=f"number {style}")
     return html.Tr([html.Td(name, className="name"), *accuracies, change])
 
 
