@@ -41,7 +41,8 @@ def reuse(server: Deployment, client: Client, folder: Path) -> None:
     info, seconds, _ = through(server, client, record_tiny(folder / "again"))
     computed = sum(job.seconds is not None for job in client.jobs(info.id))
     print(f"A repeated upload: {computed} of {info.jobs.total} jobs compute, in {seconds:.2f} s")
-    Recorder(folder / "again", scenario="task", resume=True).end_task(TinyNet(), test=task_data(3, 60), train=None)
+    recorder = Recorder(folder / "again", scenario="task", resume=True)
+    recorder.end_task(TinyNet(), test=task_data(3, 60), train=None, task=3)
     info, _, _ = through(server, client, folder / "again")
     stages = {job.stage or "no stage" for job in client.jobs(info.id) if job.seconds is not None}
     print(f"After appending M4, the jobs that compute are those of: {', '.join(sorted(stages))}")

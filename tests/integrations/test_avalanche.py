@@ -97,6 +97,30 @@ def test_our_figures_are_avalanches_and_its_weights_do_not_change(tmp_path, case
         assert names == [sorted(map(str, ORDER[start : start + 2])) for start in (0, 2, 4)]
 
 
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_restarted_script_gives_the_undisturbed_run(tmp_path, skips):
+    def script(path, experiences, model=None):
+        torch.manual_seed(0)
+        model = model or TinyNet(6)
+        plugins = [RecorderPlugin(path, scenario="class", resume=True)]
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
+        strategy = Naive(model=model, optimizer=optimizer, train_mb_size=16, plugins=plugins, evaluator=None)
+        for index in experiences:
+            torch.manual_seed(index)
+            strategy.train(stream[index])
+        return model
+
+    stream = split().train_stream
+    script(tmp_path / "whole", range(3))
+    model = script(tmp_path / "killed", range(2))
+    if skips:
+        script(tmp_path / "killed", [2], model)
+    else:
+        script(tmp_path / "killed", range(3))
+    whole, resumed = (open_run(tmp_path / name).manifest for name in ("whole", "killed"))
+    assert (resumed.tasks, resumed.stages) == (whole.tasks, whole.stages)
+
+
 def test_heads_that_avalanche_pads_are_scored_without_the_padding(tmp_path):
     benchmark, model = split(task_labels=True), MTSimpleMLP(192, 16)
     with pytest.warns(RecordingWarning, match="pads"):

@@ -1,44 +1,25 @@
 """The Lightning and Transformers callbacks, with the real trainers."""
 
+import copy
+import warnings
+
 import lightning
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, TensorDataset
-from transformers import Trainer, TrainingArguments
+from lightning.pytorch.callbacks import EMAWeightAveraging
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
 
 from kdrift_core import analyze, open_run
 from kdrift_core.errors import RecordingWarning, UsageError
 from kdrift_core.integrations.lightning import RecorderCallback as LightningCallback
 from kdrift_core.integrations.transformers import RecorderCallback as TransformersCallback
 from tests.support.architectures import lora_vit
-from tests.support.runs import TinyNet, task_data
+from tests.support.lit import QUIET, Lit, loader
+from tests.support.runs import task_data
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-QUIET = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-QUIET |= {"num_sanity_val_steps": 0, "devices": 1}
-
-
-class Lit(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.net = TinyNet(4)
-
-    def forward(self, x):
-        return self.net(x)
-
-    def training_step(self, batch):
-        return torch.nn.functional.cross_entropy(self(batch[0]), batch[1])
-
-    def validation_step(self, batch, index, loader=0):
-        pass
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.02)
-
-
-def loader(task, size):
-    return DataLoader(TensorDataset(*task_data(task, size)), 16, shuffle=True)
 
 
 def fit(model, callbacks, task, validation):
@@ -100,6 +81,101 @@ def test_lightning_batch_hooks_apply_and_mixed_labels_cost_only_the_training_sam
     run = open_run(tmp_path)
     assert run.train(0) is None
     assert torch.equal(run.test(0).inputs(np.arange(40)), 2 * x)
+
+
+class Halving(lightning.Callback):
+    def on_fit_end(self, trainer, module):
+        module.net.fc.weight.data /= 2
+
+
+@pytest.mark.parametrize("other", [lambda: EMAWeightAveraging(decay=0.9), Halving])
+@pytest.mark.parametrize("order", [list, reversed])
+def test_lightning_records_the_weights_that_the_fit_leaves_whatever_the_order_of_callbacks(tmp_path, other, order):
+    model = Lit()
+    fit(model, list(order([LightningCallback(tmp_path, scenario="class"), other()])), 0, loader(0, 40))
+    torch.testing.assert_close(open_run(tmp_path).state_dict(0), model.state_dict(), rtol=0, atol=0)
+
+
+def test_lightning_refuses_a_wrong_model_before_the_first_step(tmp_path):
+    class Paired(Lit):
+        def forward(self, x):
+            return self.net(x), x
+
+    model = Paired()
+    with pytest.raises(UsageError, match="returns a tuple"):
+        fit(model, [LightningCallback(tmp_path, scenario="class")], 0, loader(0, 40))
+    assert model.net.bn1.num_batches_tracked == 0
+
+
+def test_lightning_trains_on_when_recording_fails_after_the_first_step(tmp_path):
+    def forward(model, x, task):
+        if model.net.bn1.num_batches_tracked > 10:
+            raise KeyError("late")
+        return model(x)
+
+    model = Lit()
+    callback = LightningCallback(tmp_path, scenario="class", forward=forward)
+    fit(model, [callback], 0, loader(0, 40))
+    with pytest.warns(RecordingWarning, match="has stopped.*late"):
+        fit(model, [callback], 1, loader(1, 40))
+    fit(model, [callback], 1, loader(1, 40))
+    assert model.net.bn1.num_batches_tracked == 30
+    assert len(open_run(tmp_path).manifest.stages) == 1
+
+
+def test_lightning_takes_a_split_that_samplers_make_and_a_forward_that_logs(tmp_path):
+    class Logging(Lit):
+        def forward(self, x):
+            self.log("size", x.mean())
+            return self.net(x)
+
+    data = TensorDataset(*task_data(0, 120))
+    train, test = (DataLoader(data, 16, sampler=SubsetRandomSampler(range(start, 120, 2))) for start in (0, 1))
+    callback = LightningCallback(tmp_path, scenario="class")
+    lightning.Trainer(max_epochs=1, callbacks=[callback], **QUIET).fit(Logging(), train, test)
+    assert torch.equal(open_run(tmp_path).test(0).inputs(np.arange(60)), data.tensors[0][1::2])
+
+
+def lightning_script(path, tasks, seed=0, checkpoint=None, **options):
+    torch.manual_seed(seed)
+    model = Lit()
+    if checkpoint:
+        model.load_state_dict(checkpoint)
+    callback = LightningCallback(path, scenario="class", resume=True, **options)
+    for task in tasks:
+        torch.manual_seed(100 * seed + task)
+        fit(model, [callback], task, loader(task, 40))
+    return copy.deepcopy(model.state_dict())
+
+
+@pytest.mark.parametrize("options", [{}, {"test": [task_data(task, 40) for task in range(2)]}], ids=["own", "listed"])
+def test_a_restarted_lightning_script_gives_the_undisturbed_run_or_a_refusal(tmp_path, options):
+    lightning_script(tmp_path / "whole", [0, 1], **options)
+    expected = open_run(tmp_path / "whole").manifest
+    for name in ("from-the-top", "from-a-checkpoint"):
+        checkpoint = lightning_script(tmp_path / name, [0], **options)
+        with pytest.raises(UsageError, match="not clear which task this fit is"):
+            lightning_script(tmp_path / name, [0, 1], seed=1, **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*has stopped")
+            if name == "from-the-top":
+                lightning_script(tmp_path / name, [0, 1], **options)
+            else:
+                lightning_script(tmp_path / name, [1], checkpoint=checkpoint, **options)
+        manifest = open_run(tmp_path / name).manifest
+        assert (manifest.tasks, manifest.stages) == (expected.tasks, expected.stages)
+
+
+def test_transformers_refuses_text_before_the_first_step(tmp_path):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    model = BertForSequenceClassification(BertConfig(vocab_size=9, **sizes))
+    data = [{"input_ids": [1, 2, 0], "attention_mask": [1, 1, 0], "labels": index % 2} for index in range(8)]
+    arguments = TrainingArguments(tmp_path / "trainer", report_to="none", use_cpu=True)
+    callback = TransformersCallback(tmp_path / "run", scenario="class")
+    trainer = Trainer(model, arguments, train_dataset=data, eval_dataset=data, callbacks=[callback])
+    with pytest.raises(UsageError, match=r"input_ids.*attention_mask"):
+        trainer.train()
+    assert trainer.state.global_step == 0
 
 
 def test_transformers_asks_which_of_several_evaluation_sets_is_the_tasks(tmp_path):

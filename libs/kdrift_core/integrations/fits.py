@@ -63,7 +63,7 @@ class FitRecorder:
         **options: Any,
     ) -> None:
         self._path = RunFolder(path).path
-        self._options = {"scenario": scenario, **options}
+        self._options: dict[str, Any] = {"scenario": scenario, **options}
         self._test = test
         self._train = train
         self._classes = classes
@@ -83,7 +83,8 @@ class FitRecorder:
             progress = Progress.read(self._path)
             is_first_fit = self._id not in (progress.callback, self._progress.callback)
             if self.recorder is None or (progress.callback == self._id and progress.process != os.getpid()):
-                self.recorder = Recorder(self._path, **self._options | ({} if is_first_fit else {"resume": True}))
+                options = self._options if is_first_fit else self._options | {"resume": True}
+                self.recorder = Recorder(self._path, **options)
                 self.recorder.stopped = progress.stopped and not is_first_fit
                 self._progress = progress
             if self.recorder.stopped:

@@ -52,8 +52,8 @@ class StageWriter:
 
     def evaluations(self) -> dict[int, Evaluation]:
         """One for each task so far, and for each declared one that the model can already run."""
-        for task in self.given.values():
-            refuse_other_inputs(self.model, task.other_parts, task.task.name, self.forward is not None)
+        for given in self.given.values():
+            refuse_other_inputs(self.model, given.other_parts, given.task.name, self.forward is not None)
         found = {task: self.evaluate(task) for task in range(self.current + 1)}
         for task in range(self.current + 1, len(self.manifest.tasks)):
             with suppress(UsageError):
