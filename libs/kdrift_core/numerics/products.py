@@ -4,6 +4,7 @@ On an x86 CPU, products go through oneDNN: PyTorch's default, MKL, runs at half 
 """
 
 from collections.abc import Iterable
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -32,8 +33,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *window: Any) -> Tensor:
     """`torch.convolution`."""
     stride, padding, _, transposed, _, groups = window
-    if x.is_cpu and weight[0, 0].numel() == groups == max(stride) == 1 and not transposed and not any(padding):
-        return linear(x.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
+    pointwise = x.is_cpu and weight[0, 0].numel() == groups == 1 and not transposed and not any(padding)
+    # With a stride, few channels and several threads, oneDNN's weight gradient writes outside its memory.
+    if pointwise and (max(stride) == 1 or weight.requires_grad):
+        steps = [slice(None, None, step) for _, step in zip(x.shape[2:], cycle(stride))]
+        return linear(x[(..., *steps)].movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
     if (
         torch.is_grad_enabled()
         and x.requires_grad
