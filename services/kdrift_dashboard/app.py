@@ -67,8 +67,8 @@ def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
             Mount("/", cast(ASGIApp, WSGIMiddleware(dash.server))),
         ],
         middleware=[
-            Middleware(SecurityHeaders, [*dash.csp_hashes(), script_hash(script)]),
-            Middleware(TrustedHostMiddleware, allowed_hosts, www_redirect=False),
-            Middleware(Guard, viewers),
+            Middleware(SecurityHeaders, script_hashes=[*dash.csp_hashes(), script_hash(script)]),
+            Middleware(TrustedHostMiddleware, allowed_hosts=allowed_hosts, www_redirect=False),
+            Middleware(Guard, viewers=viewers),
         ],
     )
