@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kdrift_core import open_run
+from kdrift_core import Recorder, open_run
 from kdrift_core.errors import UsageError
 from kdrift_core.run.folder import RunFolder
 from tests.support.deployment import deployment
-from tests.support.runs import record_tiny
+from tests.support.runs import TinyNet, fit, record_tiny, task_data
 
 IDS = (f"{number:016x}" for number in itertools.count(1))
 
@@ -67,6 +67,26 @@ def test_each_copy_is_a_run_of_its_own_that_later_uploads_find_again(client, cop
     assert grown.read_manifest().id == a.id, "the folder is only read"
     assert client.manifest(b.id).stages == grown.read_manifest().stages
     assert stored(client) == {"b": 3, "c": 2}
+
+
+@pytest.mark.filterwarnings("ignore::kdrift_core.errors.RecordingWarning")
+def test_a_folder_and_its_copy_are_two_runs_once_each_is_resumed(client, user, tmp_path):
+    def record(folder, task):
+        data = task_data(task, 40)
+        fit(model, *data, steps=2)
+        Recorder(folder, scenario="task", resume=True).end_task(model, test=data, train=data)
+
+    model = TinyNet()
+    record(tmp_path / "a", 0)
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    folders = [tmp_path / "a", tmp_path / "b"]
+    for folder in folders:
+        record(folder, 1)
+        assert client.upload(folder).id == RunFolder(folder).read_manifest().id
+    assert stored(client) == {"a": 2, "b": 2}
+    assert [row["experiment"] for row in user.json("compare", *folders)] == ["a", "b"]
+    user.run("delete", tmp_path / "b", "--yes")
+    assert stored(client) == {"a": 2}
 
 
 def test_copies_that_are_uploaded_at_once_all_arrive(client, copy):
