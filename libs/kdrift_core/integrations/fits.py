@@ -11,7 +11,13 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 from kdrift_core.errors import TrainingDataError, UsageError, warn
-from kdrift_core.integrations.progress import Progress, task_by_weights, unclear_restart, weights_fingerprint
+from kdrift_core.integrations.progress import (
+    Progress,
+    data_fingerprint,
+    task_by_weights,
+    unclear_restart,
+    weights_fingerprint,
+)
 from kdrift_core.integrations.safety import check_task, never_raising
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Scenario
@@ -72,6 +78,7 @@ class FitRecorder:
         self._first_task = first_task
         self._id = secrets.token_hex(8)
         self._progress = Progress()
+        self._is_recording_fit = False
         self.recorder: Recorder | None = None
         """Opened by the main process alone, when its first fit starts."""
 
@@ -87,17 +94,33 @@ class FitRecorder:
                 self.recorder = Recorder(self._path, **options)
                 self.recorder.stopped = progress.stopped and not is_first_fit
                 self._progress = progress
+            was_interrupted, self._is_recording_fit = self._is_recording_fit, False
             if self.recorder.stopped:
                 return
-            task = self._task_of_first_fit(whole, fit, steps) if is_first_fit else self._progress.task
+            # With `train=`, the fit's own data is read only where a restart may have to know it again.
+            may_read = self._train is None or self._options.get("resume")
+            data = data_fingerprint(fit.load(fit.train)) if may_read else None
+            known = self._progress.task_trained_on(data)
+            if not steps and known is not None and known < self.recorder.tasks_ended:
+                # The fit has only loaded the last checkpoint of a task that is recorded.
+                self._note_progress(known + 1 if is_first_fit else max(known + 1, self._progress.task))
+                return
+            task = self._task_of_first_fit(whole, fit, steps, data) if is_first_fit else self._progress.task
             self._check_fit(whole, fit, task, task_stated=not is_first_fit or self._first_task is not None)
             if not self.recorder.tasks_ended and not steps.start:
                 self._progress.first_weights = weights_fingerprint(whole)
+            if was_interrupted and data != self._progress.trained_on.get(task):
+                warn(
+                    "The fit before this one was interrupted, and is not recorded. This one has other training data, "
+                    f"and takes its place as the task of index {task}. If it is the next task, finish that fit first."
+                )
+            self._progress.trained_on[task] = data
+            self._is_recording_fit = True
             self._note_progress(task)
 
     def _store_data(self, fit: FitData) -> None:
         """After the last step, while the fit still has its data."""
-        if self.recorder is None or self.recorder.stopped:
+        if self.recorder is None or not self._is_recording_fit:
             return
         task = self._progress.task
         with never_raising(self.recorder):
@@ -111,11 +134,12 @@ class FitRecorder:
 
     def _end(self, model: nn.Module, placed: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
         """Once nothing will change the model any more, on every rank. `placed` puts it on its device."""
-        if self.recorder is None:
+        if self.recorder is None or not self._is_recording_fit:
             # The main process reports what goes wrong in gathering the shards.
             with suppress(Exception), unsharded(model):
                 return
         else:
+            self._is_recording_fit = False
             with never_raising(self.recorder), placed():
                 self.recorder.end_task(model, task=self._progress.task)
             self._note_progress(self._progress.task + 1)
@@ -127,7 +151,7 @@ class FitRecorder:
         self._progress.stopped = self.recorder.stopped
         self._progress.write(self._path)
 
-    def _task_of_first_fit(self, model: nn.Module, fit: FitData, steps: range) -> int:
+    def _task_of_first_fit(self, model: nn.Module, fit: FitData, steps: range, data: str | None) -> int:
         assert self.recorder is not None
         recording = self.recorder.recording
         ended = self.recorder.tasks_ended
@@ -136,6 +160,9 @@ class FitRecorder:
         if recording.replay is None or not ended:
             return 0
         task = task_by_weights(recording.run, model, self._progress.first_weights, steps)
+        if self._progress.is_other_task(data, ended if task is None else task):
+            # A checkpoint from within a recorded task looks like one of the next task.
+            raise unclear_restart(ended)
         if task is not None and (task < ended or self._test is not None):
             return task
         # Data that is looked up by the task's index cannot tell which task this is. The fit's own can.
@@ -147,7 +174,7 @@ class FitRecorder:
         assert self.recorder is not None
         recording = self.recorder.recording
         ended = self.recorder.tasks_ended
-        with rehearsal(recording, ended) as trial:
+        with rehearsal(recording, task=0) as trial:
             validation = trial.with_task(TaskData(fit.load(fit.validation()), None))[0].manifest.tasks[-1].test
         # Domains that share their test set are told apart by their weights alone.
         return [task.test for task in recording.manifest.tasks[:ended]].count(validation) == 1

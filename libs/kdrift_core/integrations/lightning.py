@@ -29,13 +29,14 @@ class RecorderCallback(FitRecorder, Callback):
     _trained_on: Any = None
     """The device of a fit whose training has ended, and which is not yet recorded."""
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         """The check waits for the first batch, since later hooks may still grow the model."""
         self._has_begun = False
+        self._trained_on = None
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *args: Any) -> None:
-        """Check the set-up before the first step."""
-        if not self._has_begun:
+        """Check the set-up before the first step. A `fast_dev_run` is no task."""
+        if not self._has_begun and not trainer.fast_dev_run:
             self._has_begun = True
             # Lightning starts no batch of a fit that is finished, so at least one step remains.
             steps = range(trainer.global_step, trainer.global_step + 1)
@@ -48,6 +49,15 @@ class RecorderCallback(FitRecorder, Callback):
             self._has_begun = False
             self._trained_on = pl_module.device
             with _as_in_validation(trainer, pl_module):
+                self._store_data(_fit_data(trainer))
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        """A fit from its own last checkpoint trains nothing. The script may have died before it was recorded."""
+        if self._trained_on is None and trainer.ckpt_path and not trainer.fast_dev_run:
+            self._trained_on = trainer.strategy.root_device
+            steps = range(trainer.global_step, trainer.global_step)
+            with _as_in_validation(trainer, pl_module), _back_on(self._trained_on, pl_module):
+                self._begin(_model(trainer), _fit_data(trainer), trainer.is_global_zero, steps)
                 self._store_data(_fit_data(trainer))
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -118,11 +128,14 @@ def _loaders(loaders: Any) -> list[Any]:
 
 def _through_hooks(module: Any, data: Any) -> Any:
     """The data as the model receives it, after the batch-transfer hooks of the module or the data module."""
+    precision = module.trainer.precision_plugin
+    # The recorder itself gives a model of half precision its inputs.
+    widened = precision.convert_input if precision.precision == "64-true" else lambda batch: batch
     if not isinstance(data, DataLoader | Dataset):
-        return data
+        return widened(data)
     loader = copy.copy(data) if isinstance(data, DataLoader) else DataLoader(data, DEFAULT_BATCH)
     collate = loader.collate_fn
     loader.collate_fn = lambda rows: module._apply_batch_transfer_handler(
-        module._on_before_batch_transfer(collate(rows))
+        module._on_before_batch_transfer(widened(collate(rows)))
     )
     return loader

@@ -3,14 +3,18 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import torch
 from pydantic import BaseModel, ValidationError
 from torch import nn
 
 from kdrift_core.errors import UsageError
 from kdrift_core.files import write_atomically
+from kdrift_core.network.keep import own_randomness
 from kdrift_core.run.lineage import ended_task_with
 from kdrift_core.run.reader import Run
+from kdrift_core.run.sources import is_stream, open_source
 from kdrift_core.run.weights import fingerprint
 
 _FILE = ".fits.json"
@@ -27,6 +31,17 @@ class Progress(BaseModel):
     stopped: bool = False
     first_weights: str | None = None
     """The fingerprint of the model before the first task."""
+    trained_on: dict[int, str | None] = {}
+    """The fingerprint of the training data of each task that has begun."""
+
+    def task_trained_on(self, data: str | None) -> int | None:
+        """The task with this training data, if there is exactly one."""
+        tasks = [task for task, known in self.trained_on.items() if known == data]
+        return tasks[0] if data is not None and len(tasks) == 1 else None
+
+    def is_other_task(self, data: str | None, task: int) -> bool:
+        """Whether a fit's training data is known as that of another task than this one."""
+        return data is not None and data != self.trained_on.get(task) and data in self.trained_on.values()
 
     @classmethod
     def read(cls, folder: Path) -> "Progress":
@@ -46,6 +61,18 @@ def weights_fingerprint(model: nn.Module) -> str | None:
     """None for a model that has lazy layers."""
     parameters = dict(model.named_parameters())
     return None if any(map(nn.parameter.is_lazy, parameters.values())) else fingerprint(parameters)
+
+
+def data_fingerprint(data: Any) -> str | None:
+    """Of a data set's size and first samples. None for a stream, and for what the recorder cannot read."""
+    if is_stream(data):
+        return None
+    with suppress(Exception), own_randomness(data):
+        source = open_source(data, "The training data")
+        if source.positions is not None:
+            for x, y, _ in source.batches():
+                return fingerprint({"x": x, "y": torch.from_numpy(y), "size": torch.tensor(len(source.positions))})
+    return None
 
 
 def task_by_weights(run: Run, model: nn.Module, first_weights: str | None, steps: range) -> int | None:
