@@ -37,7 +37,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *window: Any) ->
     # With a stride, few channels and several threads, oneDNN's weight gradient writes outside its memory.
     if pointwise and (max(stride) == 1 or weight.requires_grad):
         steps = [slice(None, None, step) for _, step in zip(x.shape[2:], cycle(stride))]
-        return linear(x[(..., *steps)].movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
+        return linear(x.movedim(1, -1)[(slice(None), *steps)], weight.flatten(1), bias).movedim(-1, 1)
     if (
         torch.is_grad_enabled()
         and x.requires_grad
