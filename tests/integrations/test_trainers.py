@@ -7,7 +7,7 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import EMAWeightAveraging
+from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
 
@@ -81,6 +81,45 @@ def test_lightning_batch_hooks_apply_and_mixed_labels_cost_only_the_training_sam
     run = open_run(tmp_path)
     assert run.train(0) is None
     assert torch.equal(run.test(0).inputs(np.arange(40)), 2 * x)
+
+
+def test_lightning_batch_hooks_see_eval_mode_and_keep_nothing_of_the_recorders_batches(tmp_path):
+    class Replaying(Lit):
+        def __init__(self):
+            super().__init__()
+            self.memory = []
+
+        def on_after_batch_transfer(self, batch, index):
+            self.memory.append(batch)
+            return (self.memory[len(self.memory) // 2][0].mean() + batch[0], batch[1]) if self.training else batch
+
+    def train(callbacks):
+        model, accuracy = Replaying(), []
+        for task in range(2):
+            fit(model.train(), callbacks, task, loader(task, 40))
+            accuracy.append(first_task_accuracy(model, 2 * task + 2))
+        return model, accuracy
+
+    run = assert_recorded_unchanged(tmp_path, train, LightningCallback(tmp_path, scenario="class"))
+    assert torch.equal(run.test(0).inputs(np.arange(40)), task_data(0, 40)[0])
+
+
+class LoadsTheBest(Lit):
+    def on_fit_end(self):
+        self.load_state_dict(torch.load(self.trainer.checkpoint_callback.best_model_path)["state_dict"])
+
+
+@pytest.mark.parametrize(("module", "warned"), [(Lit, True), (LoadsTheBest, False)])
+def test_lightning_warns_when_it_evaluates_a_best_checkpoint_that_is_not_recorded(tmp_path, module, warned):
+    first_is_best = ModelCheckpoint(tmp_path, monitor="step", mode="min")
+    callbacks = [LightningCallback(tmp_path / "run", scenario="class"), first_is_best]
+    trainer = lightning.Trainer(max_epochs=2, callbacks=callbacks, **QUIET | {"enable_checkpointing": True})
+    model = module()
+    trainer.fit(model, loader(0, 80), loader(0, 40))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        trainer.validate(model, loader(0, 40), ckpt_path="best")
+    assert any("the weights that the fit left" in str(each.message) for each in caught) == warned
 
 
 class Halving(lightning.Callback):

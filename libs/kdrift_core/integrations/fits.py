@@ -4,13 +4,13 @@ import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
 
-from kdrift_core.errors import TrainingDataError, UsageError, warn
+from kdrift_core.errors import TrainingDataError, warn
+from kdrift_core.integrations.fit_data import FitData, PerTask, entry
 from kdrift_core.integrations.progress import (
     Progress,
     data_fingerprint,
@@ -26,20 +26,6 @@ from kdrift_core.run.rehearsal import rehearsal
 from kdrift_core.run.sharding import unsharded
 from kdrift_core.run.sources import is_stream
 from kdrift_core.run.tasks import TaskData
-
-PerTask = Sequence[Any] | Callable[[int], Any]
-"""A list with one entry for each task, or a function of the task's index."""
-
-
-@dataclass(frozen=True)
-class FitData:
-    """The data of one fit, as its framework has it."""
-
-    train: Any
-    validation: Callable[[], Any]
-    """Gives the validation data, or raises a `UsageError` that says why there is none."""
-    load: Callable[[Any], Any]
-    """From the user's data to batches as the model receives them."""
 
 
 class FitRecorder:
@@ -196,23 +182,8 @@ class FitRecorder:
     def _data(self, fit: FitData, task: int) -> TaskData:
         names = self._class_names
         return TaskData(
-            test=fit.load(fit.validation() if self._test is None else _entry(self._test, task, "test")),
-            train=fit.load(fit.train if self._train is None else _entry(self._train, task, "train")),
-            classes=None if self._classes is None else _entry(self._classes, task, "classes"),
+            test=fit.load(fit.validation() if self._test is None else entry(self._test, task, "test")),
+            train=fit.load(fit.train if self._train is None else entry(self._train, task, "train")),
+            classes=None if self._classes is None else entry(self._classes, task, "classes"),
             class_names=names(task) if callable(names) else names,
         )
-
-
-def no_test_data(remedy: str) -> UsageError:
-    """For a fit without validation data."""
-    return UsageError(f"The recorder has no test data for this task. {remedy}, or give the callback `test=`.")
-
-
-def _entry(values: PerTask, task: int, argument: str) -> Any:
-    if callable(values):
-        return values(task)
-    if isinstance(values, Dataset | DataLoader):
-        raise UsageError(f"`{argument}=` is a {type(values).__name__}. Give a list with one entry for each task.")
-    if len(values) <= task:
-        raise UsageError(f"`{argument}=` has {len(values)} entries, and this is one fit more. Give one a task.")
-    return values[task]

@@ -2,16 +2,20 @@
 
 import copy
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from kdrift_core.errors import UsageError
-from kdrift_core.integrations.fits import FitData, FitRecorder, no_test_data
-from kdrift_core.network.keep import kept, own_randomness
+from kdrift_core.errors import UsageError, warn
+from kdrift_core.integrations.fit_data import FitData, no_test_data
+from kdrift_core.integrations.fits import FitRecorder
+from kdrift_core.network.keep import kept, own_randomness, within
+from kdrift_core.run.lineage import ended_task_with
 from kdrift_core.run.recording import DEFAULT_BATCH
 from kdrift_core.run.sharding import is_fsdp_wrapper
 
@@ -66,6 +70,20 @@ class RecorderCallback(FitRecorder, Callback):
         if device is not None:
             with _as_in_validation(trainer, pl_module):
                 self._end(_model(trainer), partial(_back_on, device, pl_module))
+        elif stage in ("validate", "test") and trainer.ckpt_path:
+            self._warn_if_not_recorded(_model(trainer), trainer.ckpt_path)
+
+    def _warn_if_not_recorded(self, model: Any, checkpoint: Any) -> None:
+        """`trainer.test(ckpt_path="best")` loads other weights after the fit, and the next task starts from them."""
+        if self.recorder is None or self.recorder.stopped or not self.recorder.tasks_ended:
+            return
+        trained = {key: parameter for key, parameter in model.named_parameters() if parameter.requires_grad}
+        is_whole = not is_fsdp_wrapper(model) and all(type(each) is nn.Parameter for each in trained.values())
+        if is_whole and ended_task_with(self.recorder.recording.run, trained) is None:
+            warn(
+                f"The trainer has evaluated {checkpoint}, but the recording has the weights that the fit left, so "
+                "their accuracies differ. To record the best weights, load them in your module's `on_fit_end`."
+            )
 
 
 def _model(trainer: Any) -> Any:
@@ -75,9 +93,10 @@ def _model(trainer: Any) -> Any:
 
 @contextmanager
 def _as_in_validation(trainer: Any, module: Any) -> Iterator[None]:
-    """Batch hooks often augment while the trainer says that it is training. What a pass logs is dropped."""
+    """Batch hooks often augment while the trainer says that it is training. What they log or keep is dropped."""
     stage = trainer.state.stage
-    with kept([vars(module)]):
+    held = within(vars(owner) for owner in (module, trainer.datamodule) if owner is not None)
+    with kept(item for item in held if isinstance(item, dict | list | set | deque)):
         vars(module)["log"] = lambda *args, **kwargs: None
         trainer.validating = True
         try:
@@ -135,7 +154,23 @@ def _through_hooks(module: Any, data: Any) -> Any:
         return widened(data)
     loader = copy.copy(data) if isinstance(data, DataLoader) else DataLoader(data, DEFAULT_BATCH)
     collate = loader.collate_fn
-    loader.collate_fn = lambda rows: module._apply_batch_transfer_handler(
-        module._on_before_batch_transfer(widened(collate(rows)))
-    )
+
+    def transferred(rows: Any) -> Any:
+        with _not_training(module):
+            return module._apply_batch_transfer_handler(module._on_before_batch_transfer(widened(collate(rows))))
+
+    loader.collate_fn = transferred
     return loader
+
+
+@contextmanager
+def _not_training(module: Any) -> Iterator[None]:
+    """Hooks also ask the module's own mode. Its `eval` is not called, since that may merge adapters."""
+    training = [part for part in module.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True

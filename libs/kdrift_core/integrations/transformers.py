@@ -8,7 +8,8 @@ from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerCallback
 
 from kdrift_core.errors import UsageError
-from kdrift_core.integrations.fits import FitData, FitRecorder, no_test_data
+from kdrift_core.integrations.fit_data import FitData, no_test_data
+from kdrift_core.integrations.fits import FitRecorder
 from kdrift_core.network.keep import own_randomness
 
 

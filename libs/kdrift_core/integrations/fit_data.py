@@ -1,0 +1,39 @@
+"""Where a callback finds a task's data: in the fit itself, or in the user's lists."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset
+
+from kdrift_core.errors import UsageError
+
+PerTask = Sequence[Any] | Callable[[int], Any]
+"""A list with one entry for each task, or a function of the task's index."""
+
+
+@dataclass(frozen=True)
+class FitData:
+    """The data of one fit, as its framework has it."""
+
+    train: Any
+    validation: Callable[[], Any]
+    """Gives the validation data, or raises a `UsageError` that says why there is none."""
+    load: Callable[[Any], Any]
+    """From the user's data to batches as the model receives them."""
+
+
+def no_test_data(remedy: str) -> UsageError:
+    """For a fit without validation data."""
+    return UsageError(f"The recorder has no test data for this task. {remedy}, or give the callback `test=`.")
+
+
+def entry(values: PerTask, task: int, argument: str) -> Any:
+    """One task's value of the callback's `argument`."""
+    if callable(values):
+        return values(task)
+    if isinstance(values, Dataset | DataLoader):
+        raise UsageError(f"`{argument}=` is a {type(values).__name__}. Give a list with one entry for each task.")
+    if len(values) <= task:
+        raise UsageError(f"`{argument}=` has {len(values)} entries, and this is one fit more. Give one a task.")
+    return values[task]
