@@ -150,3 +150,22 @@ def test_a_binary_head_takes_labels_as_its_loss_does(tmp_path):
     fit(model, *TRAIN, forward=lambda x: functional.pad(model(x), (1, 0)))
     run = record(tmp_path, model, (X, Y.float()[:, None]), scenario="domain")
     assert analyze(run, "performance")["accuracy"][0, 0] == ((model(X)[:, 0] > 0) == Y).double().mean()
+
+
+def test_a_new_task_that_often_loses_to_old_classes_is_not_called_near_chance(tmp_path):
+    """Methods with class means do so. Here 40% are right among four classes, and all among the task's two."""
+    model, y = nn.Linear(4, 4, bias=False), torch.arange(100) % 2
+    nn.init.eye_(model.weight)
+    recorder = Recorder(tmp_path, scenario="class")
+    recorder.end_task(model, test=(torch.eye(4)[y], y), train=None)
+    x = torch.eye(4)[y + 2]
+    x[:60, 0] = 2
+    model.weight.data *= 2
+    recorder.end_task(model, test=(x, y + 2), train=None)
+    assert analyze(open_run(tmp_path), "performance")["accuracy"][1, 1] == pytest.approx(0.4)
+
+
+def test_a_one_hot_choice_is_not_called_a_softmax(tmp_path, model):
+    recorder = Recorder(tmp_path, scenario="class", forward=lambda net, x, task: torch.eye(4)[net(x).argmax(dim=1)])
+    recorder.end_task(model, test=(X, Y), train=None)
+    assert recorder.tasks_ended == 1

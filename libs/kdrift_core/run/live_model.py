@@ -46,7 +46,8 @@ class ModelRunner:
         output = outputs[0] if outputs else live(x)
         if not sums_to_one(output):
             return live, output
-        self.gives_probabilities = True
+        # One-hot rows are a choice, not a softmax.
+        self.gives_probabilities |= bool((output.amax(dim=1) < 1).any())
         return LiveModel(live.model, lambda x: logarithm(live.forward(x)), live.state), logarithm(output)
 
     def _check_heads(self, live: LiveModel, x: Tensor) -> None:

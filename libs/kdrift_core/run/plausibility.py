@@ -102,7 +102,7 @@ def _warn_if_inaccurate(manifest: Manifest, writer: StageWriter, task: int) -> N
     chance = 1 / len(record.classes)
     if accuracy <= chance + 1.5 * np.sqrt(chance * (1 - chance) / len(chosen)):
         warn(
-            f"{record.name} scores {accuracy:.0%} right after its training, which is near "
+            f"{record.name} scores {accuracy:.0%} among its own classes right after its training, which is near "
             "chance or below. If your own evaluation is better, check the class order (`classes=`) and "
             "that the test inputs have the training normalisation."
         )

@@ -117,10 +117,11 @@ class StageWriter:
         return Evaluation.model_validate(fields)
 
     def accuracy(self, task: int, evaluation: Evaluation, samples: Samples, chosen: np.ndarray) -> float:
-        """The live model's accuracy on some samples of the task that has just been evaluated."""
-        allowed = self._allowed(task)
+        """The live model's accuracy among the task's own classes, on some samples of the task just evaluated."""
+        allowed, own = self._allowed(task), self.manifest.tasks[task].classes
+        column = dict(zip(allowed, evaluation.columns or allowed, strict=True))
         logits = torch.cat([self._live[task](x) for x in samples.chunks(chosen, min(self.batch_size, 50))])
-        predicted = np.array(allowed)[logits[:, evaluation.columns or allowed].argmax(dim=1).numpy()]
+        predicted = np.array(own)[logits[:, [column[label] for label in own]].argmax(dim=1).numpy()]
         return float((predicted == samples.labels[chosen]).mean())
 
     @property
