@@ -4,6 +4,8 @@ import argparse
 import errno
 import os
 import random
+from collections import UserDict, namedtuple
+from dataclasses import make_dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -243,6 +245,16 @@ def test_any_settings_become_json(tmp_path):
     config = argparse.Namespace(rate=np.float32(0.5), out=Path("a"), device=torch.device("cpu"), cap=float("inf"))
     Recorder(tmp_path, scenario="task", config=config).end_task(TinyNet(), test=(X, Y), train=None)
     assert open_run(tmp_path).manifest.config == {"rate": 0.5, "out": "a", "device": "cpu", "cap": "inf"}
+
+
+def test_settings_in_slots_in_a_tuple_or_without_a_value_become_json(tmp_path):
+    class Unresolved(UserDict):
+        def __getitem__(self, key):
+            return 1 / self.data[key]
+
+    slotted = make_dataclass("Slotted", ["rate", "seed"], slots=True)
+    for config in (slotted(0.5, None), namedtuple("Named", "rate seed")(0.5, None), Unresolved(rate=2, seed=0)):
+        assert Recorder(tmp_path, scenario="task", config=config).manifest.config == {"rate": 0.5, "seed": None}
 
 
 def test_a_random_test_transform_is_recorded_once_with_a_warning(tmp_path):

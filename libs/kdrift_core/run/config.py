@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pydantic_core import to_json
@@ -21,8 +22,7 @@ _NAME = re.compile(r"[A-Za-z]\w*[_-][\w-]+|[A-Z]\w+|password")
 
 def plain_config(config: Any) -> Any:
     """A mapping or a namespace. What JSON has no type for becomes its text, and nothing in it is consumed."""
-    settings = config if isinstance(config, Mapping) else getattr(config, "__dict__", config) or {}
-    plain = without_secrets(_plain(settings, 0))
+    plain = without_secrets(_plain(_settings(config), 0))
     return _within_limit(plain) if isinstance(plain, dict) else plain
 
 
@@ -46,6 +46,16 @@ def without_secrets(value: Any, name: str = "") -> Any:
     if is_secret(name, value):
         return HIDDEN
     return hide_in_text(value) if isinstance(value, str) else value
+
+
+def _settings(config: Any) -> Any:
+    if isinstance(config, Mapping):
+        return config
+    if hasattr(config, "_asdict"):
+        return config._asdict()
+    if is_dataclass(config) and not hasattr(config, "__dict__"):
+        return {field.name: getattr(config, field.name) for field in fields(config)}
+    return getattr(config, "__dict__", config) or {}
 
 
 def _follows_secret_name(items: list[Any], index: int) -> bool:
@@ -80,12 +90,20 @@ def _plain(value: Any, depth: int) -> Any:
     if value is None or isinstance(value, bool | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if depth < MAX_DEPTH and isinstance(value, Mapping):
-        return {_text(key): _plain(item, depth + 1) for key, item in value.items()}
+        return {_text(key): _plain(_entry(value, key), depth + 1) for key in value}
     if isinstance(value, set):
         value = sorted(value, key=str)  # Its own order differs from one process to the next.
     if depth < MAX_DEPTH and isinstance(value, list | tuple):
         return [_plain(item, depth + 1) for item in value]
     return _text(value)
+
+
+def _entry(settings: Mapping[Any, Any], key: Any) -> Any:
+    """Hydra's configs raise when a setting is read that has no value yet. Training may never need that one."""
+    try:
+        return settings[key]
+    except Exception:
+        return None
 
 
 def _text(value: Any) -> str:
