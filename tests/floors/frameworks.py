@@ -45,10 +45,11 @@ def with_transformers():
 
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
     model = ViTForImageClassification(ViTConfig(image_size=8, patch_size=4, num_labels=4, **sizes))
-    callback = TransformersCallback("transformers", scenario="class", test=lambda task: samples(task, 40))
+    callback = TransformersCallback("transformers", scenario="class")
     for task in range(2):
         arguments = TrainingArguments("trainer", learning_rate=0.02, report_to="none", use_cpu=True)
-        Trainer(model, arguments, train_dataset=samples(task, 80), callbacks=[callback]).train()
+        data = {"train_dataset": samples(task, 80), "eval_dataset": samples(task, 40)}
+        Trainer(model, arguments, callbacks=[callback], **data).train()
 
 
 def with_avalanche():

@@ -133,7 +133,7 @@ def test_the_frameworks_the_trainers_and_the_analyses_beside_torch_2_1(tmp_path)
     with lowest(tmp_path, BESIDE_TORCH_2_1, "torch==2.1.0") as researcher:
         assert_records_imports_diagnoses_and_uploads(researcher, ["resnet", "vit", *OWN_NETWORKS])
         python_of(researcher, "-m", "tests.floors.frameworks")
-        researcher.run("train", "er-ring", "--benchmark", "demo", "--out", "trained")
+        researcher.run("train", "er-ring", "--benchmark", "split-mnist-5k", "--tasks", 2, "--out", "trained")
     for name in ("lightning", "transformers", "avalanche", "trained"):
         assert_analysed_here(researcher.folder / name)
 
