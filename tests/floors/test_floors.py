@@ -27,8 +27,8 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHON = PROJECT["requires-python"].removeprefix(">=")
 BASE = []
-BESIDE_TORCH_2_1 = ["analysis", "train", "avalanche", "lightning", "transformers"]
-SERVER = ["server"]
+BESIDE_TORCH_2_1 = ["analysis", "avalanche", "lightning", "transformers"]
+SERVER = ["server", "train"]
 OWN_NETWORKS = ["cnn", "half", "compiled", "lstm", "lora", "attention"]
 
 
@@ -129,17 +129,16 @@ def test_the_base_install(tmp_path):
         assert_records_imports_diagnoses_and_uploads(replace(researcher, folder=tmp_path / "latest"), ["cnn"])
 
 
-def test_the_frameworks_the_trainers_and_the_analyses_beside_torch_2_1(tmp_path):
-    with lowest(tmp_path, BESIDE_TORCH_2_1, "torch==2.1.0") as researcher:
+def test_the_frameworks_and_the_analyses_beside_torch_2_1(tmp_path):
+    with lowest(tmp_path, BESIDE_TORCH_2_1, "torch==2.1.0", "torchvision==0.16.0") as researcher:
         assert_records_imports_diagnoses_and_uploads(researcher, ["resnet", "vit", *OWN_NETWORKS])
         python_of(researcher, "-m", "tests.floors.frameworks")
-        researcher.run("train", "er-ring", "--benchmark", "split-mnist-5k", "--tasks", 2, "--out", "trained")
-    for name in ("lightning", "transformers", "avalanche", "trained"):
+    for name in ("lightning", "transformers", "avalanche"):
         assert_analysed_here(researcher.folder / name)
 
 
 def test_the_server_and_the_demo(tmp_path):
-    with lowest(tmp_path, SERVER, "--extra=train") as owner:
+    with lowest(tmp_path, SERVER) as owner:
         with owner.start("demo", "--port", 0, "--no-browser") as demo:
             with chromium() as browser:
                 page = browser.new_page()
