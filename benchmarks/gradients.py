@@ -13,8 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.harness import Contender, Race, best_size
 from benchmarks.subjects import Subject
-from kdrift_core.network.layers import find_layers
-from kdrift_core.network.saliency import attribution_maps, filter_saliency
+from kdrift_core.evaluation.saliency import attribution_maps, filter_saliency
+from kdrift_core.network.inspect.layers import find_layers
 from kdrift_core.numerics.profiles import paper_score
 from tests.support import literal
 

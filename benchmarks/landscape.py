@@ -7,8 +7,8 @@ from torch.nn import functional
 from benchmarks.harness import Contender, Race, best_size
 from benchmarks.subjects import Subject
 from kdrift_core import analyze
+from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.results import Result
-from kdrift_core.sampling import balanced_sample
 from tests.support import literal
 
 GRID, POINTS = 25, 8

@@ -24,8 +24,8 @@ from torch import nn
 from kdrift_core import Recorder
 from kdrift_core.client import POLL_SECONDS, Client
 from kdrift_core.run.folder import RunFolder
+from kdrift_store.db.tables import jobs, runs
 from kdrift_store.store import Store
-from kdrift_store.tables import jobs, runs
 from kdrift_train.training import train
 from tests.support.deployment import Deployment, deployment
 from tests.support.runs import record_tiny

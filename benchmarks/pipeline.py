@@ -14,7 +14,7 @@ from benchmarks.literal_run import Work, literal_seconds
 from benchmarks.scaling import PAPER
 from benchmarks.subjects import recorded_subject
 from kdrift_core.client import Client
-from kdrift_core.schemas import RunInfo
+from kdrift_core.protocol.schemas import RunInfo
 from tests.support.deployment import Deployment, deployment
 
 

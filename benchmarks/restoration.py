@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from kdrift_core import analyze, open_run
-from kdrift_core.verdict import worst_stages
+from kdrift_core.findings.verdict import worst_stages
 
 SHOWN = (0.02, 0.05)
 

@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.harness import peak_bytes
 from kdrift_core import analyze, open_run
-from kdrift_core.plan import Planner
+from kdrift_core.planning.planner import Planner
 from tests.support.runs import TinyNet, record_model
 
 PAPER = ("predictions", "saliency", "attribution", "filter_information", "model_drift")

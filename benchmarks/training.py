@@ -13,8 +13,8 @@ from torch import nn
 
 from benchmarks.harness import timed
 from kdrift_train.benchmark import permuted
-from kdrift_train.images import load_mnist_5k
-from kdrift_train.loop import Course, learn_task
+from kdrift_train.data.images import load_mnist_5k
+from kdrift_train.loop import TaskTrainer, learn_task
 from kdrift_train.method import Batch
 from kdrift_train.networks.multihead import Blueprint, MultiHead
 from kdrift_train.registry import METHODS, NETWORKS
@@ -43,7 +43,7 @@ class OneHead(nn.Module):
 
 def ours(name: str, model: MultiHead, tasks: list[Batch], settings: Settings) -> Callable[[], None]:
     options = {"agem": {"memory_per_class": MEMORY // 10, "reference_batch": REFERENCE}, "ewc": {"strength": STRENGTH}}
-    method, course = METHODS[name](**options.get(name, {})), Course(settings, torch.Generator())
+    method, course = METHODS[name](**options.get(name, {})), TaskTrainer(settings, torch.Generator())
 
     def train() -> None:
         for data in tasks:

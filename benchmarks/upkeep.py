@@ -9,11 +9,11 @@ from pathlib import Path
 from sqlalchemy import delete, insert, select
 
 from benchmarks.harness import timed
-from kdrift_store.backup import backup, restore
-from kdrift_store.collection import collect
-from kdrift_store.pins import pin
+from kdrift_store.db.tables import jobs, results, runs
+from kdrift_store.runs.pins import pin
 from kdrift_store.store import Store
-from kdrift_store.tables import jobs, results, runs
+from kdrift_store.upkeep.backup import backup, restore
+from kdrift_store.upkeep.garbage import collect
 from tests.store.driver import finish_all, register
 from tests.store.released import RUN
 from tests.support.deployment import PROFILES, fresh_settings

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kdrift_core.engine import analyze
+    from kdrift_core.recording.recorder import Recorder
     from kdrift_core.run.reader import Run, open_run
-    from kdrift_core.run.recorder import Recorder
 
 __all__ = ["Recorder", "Run", "analyze", "open_run"]
 
 # These load torch, which the client, the API and the dashboard do without.
-_HOMES = {"Recorder": "run.recorder", "Run": "run.reader", "open_run": "run.reader", "analyze": "engine"}
+_HOMES = {"Recorder": "recording.recorder", "Run": "run.reader", "open_run": "run.reader", "analyze": "engine"}
 
 
 def __getattr__(name: str) -> Any:

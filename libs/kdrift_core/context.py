@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from kdrift_core.errors import NotApplicableError
+from kdrift_core.evaluation.evaluation_set import EvaluationSet
+from kdrift_core.network.batching import BatchPlan, plan_batches
 from kdrift_core.network.execute import Network
-from kdrift_core.network.pace import Pace, pace_for
-from kdrift_core.plan import Unit
+from kdrift_core.numerics.sampling import balanced_sample
+from kdrift_core.planning.planner import AnalysisRequest
 from kdrift_core.results import NOT_APPLICABLE, Result
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.reader import Run, Samples
-from kdrift_core.sampling import balanced_sample
-from kdrift_core.trial import Trial
 
 PROBE_SAMPLES = 4
 
@@ -26,9 +26,9 @@ class Context:
     """One unit of work on one run."""
 
     run: Run
-    unit: Unit
+    unit: AnalysisRequest
     device: torch.device
-    fetch: Callable[[Unit], Result]
+    fetch: Callable[[AnalysisRequest], Result]
     progress: Callable[[float], None]
 
     @property
@@ -83,11 +83,11 @@ class Context:
         """The same work, looking at another task."""
         return replace(self, unit=replace(self.unit, task=task))
 
-    def pace(self, network: Network, order: int = 0) -> Pace:
+    def pace(self, network: Network, order: int = 0) -> BatchPlan:
         """The pace for derivatives of this order. Samples that affect each other keep the recorded batch size."""
-        return pace_for(network, self.probe(), order, self.manifest.batch_size if network.graph.coupled else None)
+        return plan_batches(network, self.probe(), order, self.manifest.batch_size if network.graph.coupled else None)
 
-    def trial(self, split: Literal["train", "test"], size: int, stage: int, seed: int = 0) -> Trial:
+    def trial(self, split: Literal["train", "test"], size: int, stage: int, seed: int = 0) -> EvaluationSet:
         """Up to `size` samples of the task, to be scored among a stage's classes."""
         samples = self.test if split == "test" else self.run.train(self.task)
         if samples is None:
@@ -96,7 +96,7 @@ class Context:
                 "on test data. Record it with `train=`."
             )
         chosen = balanced_sample(samples.labels, size, seed)
-        return Trial(samples, chosen, self.targets(samples.labels[chosen], stage), self.pace)
+        return EvaluationSet(samples, chosen, self.targets(samples.labels[chosen], stage), self.pace)
 
     def batches(self, sample: np.ndarray, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Test inputs, and their targets at the unit's stage. Going through them reports the progress."""

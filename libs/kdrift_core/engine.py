@@ -10,9 +10,9 @@ import torch
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.context import Context
 from kdrift_core.errors import KdriftError, NotApplicableError, UsageError
-from kdrift_core.network.pace import memory_share
+from kdrift_core.network.batching import memory_share
 from kdrift_core.network.precision import strict_float32
-from kdrift_core.plan import Unit
+from kdrift_core.planning.planner import AnalysisRequest
 from kdrift_core.results import NOT_APPLICABLE, Result, dump_result, load_result
 from kdrift_core.run.reader import Run
 
@@ -36,7 +36,7 @@ def analyze(
     if not isinstance(run, Run):
         raise UsageError(f"analyze takes an open run, not a {type(run).__name__}. Use `open_run(path)`.")
 
-    def fetch(unit: Unit) -> Result:
+    def fetch(unit: AnalysisRequest) -> Result:
         if unit not in run.results:
             run.results[unit] = compute(run, unit, fetch, device=device)
         return run.results[unit]
@@ -51,8 +51,8 @@ def analyze(
 
 def compute(
     run: Run,
-    unit: Unit,
-    fetch: Callable[[Unit], Result],
+    unit: AnalysisRequest,
+    fetch: Callable[[AnalysisRequest], Result],
     progress: Callable[[float], None] = lambda fraction: None,
     device: str | torch.device | None = None,
 ) -> Result:

@@ -14,7 +14,7 @@ from kombu.transport import filesystem
 from kombu.utils.json import dumps, loads
 from redis import RedisError
 
-from kdrift_core.files import write_atomically
+from kdrift_core.base.files import write_atomically
 from kdrift_store.errors import UnavailableError
 from kdrift_store.settings import FOLDER_BROKER, Settings
 

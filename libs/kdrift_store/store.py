@@ -5,14 +5,14 @@ from functools import lru_cache
 
 from typing_extensions import Self
 
-from kdrift_core.plan import Planner
+from kdrift_core.planning.planner import Planner
+from kdrift_store.blobs.checked_reads import stored_manifest
+from kdrift_store.blobs.ownership import UNPROVEN, claim_store
+from kdrift_store.blobs.storage import open_storage
 from kdrift_store.broker import Broker
-from kdrift_store.database import Database
-from kdrift_store.ownership import UNPROVEN, claim_store
+from kdrift_store.db.database import Database
 from kdrift_store.settings import Settings
-from kdrift_store.storage import open_storage
-from kdrift_store.stored import stored_manifest
-from kdrift_store.stored_secrets import hide_stored_secrets
+from kdrift_store.upkeep.stored_secrets import hide_stored_secrets
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import rotate
 
 from kdrift_core.errors import UsageError
-from kdrift_core.sampling import balanced_sample
-from kdrift_train.images import Images, Samples
+from kdrift_core.numerics.sampling import balanced_sample
+from kdrift_train.data.images import Images, Samples
 from kdrift_train.settings import Settings
 
 DEGREES_A_TASK = 18

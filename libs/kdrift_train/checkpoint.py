@@ -8,8 +8,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from kdrift_core.base.files import write_atomically
 from kdrift_core.errors import UsageError
-from kdrift_core.files import write_atomically
 from kdrift_train.method import Method, Model, Tensors
 
 FILE = "training.safetensors"

@@ -29,7 +29,7 @@ def new_optimiser(kind: str, parameters: list[Tensor], rate: float) -> torch.opt
 
 
 @dataclass(frozen=True)
-class Course:
+class TaskTrainer:
     """How a task is gone through: the settings, and the generator that orders the samples."""
 
     settings: Settings
@@ -62,7 +62,7 @@ class Course:
         optimiser.zero_grad()
 
 
-def learn_task(model: Model, method: Method[Model], data: Batch, course: Course) -> None:
+def learn_task(model: Model, method: Method[Model], data: Batch, course: TaskTrainer) -> None:
     """Take a model through one task."""
     method.add_task(model, data.task)
     method.learn(model.to(data.x.device), data, course)

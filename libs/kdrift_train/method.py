@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from kdrift_train.networks.multihead import MultiHead
 
 if TYPE_CHECKING:
-    from kdrift_train.loop import Course
+    from kdrift_train.loop import TaskTrainer
 
 Model = TypeVar("Model", bound=nn.Module)
 Tensors = dict[str, Tensor]
@@ -50,7 +50,7 @@ class Method(BaseModel, Generic[Model]):
     def add_task(self, model: Model, task: int) -> None:
         """Give the model the modules and buffers that a task adds. Resuming repeats this, and then loads them."""
 
-    def learn(self, model: Model, data: Batch, course: "Course") -> None:
+    def learn(self, model: Model, data: Batch, course: "TaskTrainer") -> None:
         """Train on a task. A method may prepare first, or fit several times."""
         course.fit(model, self, data)
 

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from kdrift_core.errors import UsageError
 from kdrift_train import presets
 from kdrift_train.benchmark import Benchmark, permuted, rotated
-from kdrift_train.images import Source, load_mnist_5k
+from kdrift_train.data.images import Source, load_mnist_5k
+from kdrift_train.data.tiny_imagenet import load_tiny_imagenet
 from kdrift_train.method import Method
 from kdrift_train.methods.agem import AGEM
 from kdrift_train.methods.den import DEN
@@ -27,7 +28,6 @@ from kdrift_train.networks.convnet import convnet
 from kdrift_train.networks.mlp import mlp
 from kdrift_train.networks.multihead import Blueprint, MultiHead
 from kdrift_train.networks.resnet import ResNet18
-from kdrift_train.tiny_imagenet import load_tiny_imagenet
 
 Entry = TypeVar("Entry")
 

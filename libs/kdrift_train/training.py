@@ -16,7 +16,7 @@ from kdrift_core.errors import UsageError, first_problem
 from kdrift_core.run.folder import RunFolder
 from kdrift_train import checkpoint
 from kdrift_train.benchmark import Benchmark, Task
-from kdrift_train.loop import Course, count_steps, learn_task
+from kdrift_train.loop import TaskTrainer, count_steps, learn_task
 from kdrift_train.method import Batch, Method
 from kdrift_train.networks.multihead import Blueprint, MultiHead
 from kdrift_train.registry import BENCHMARKS, METHODS, NETWORKS, find
@@ -79,7 +79,7 @@ def train(
         # The checkpoint comes before the stage, so an interruption between the two loses no training.
         if index >= learned:
             steps = count_steps(len(task.train.y), settings)
-            course = Course(settings, order, _ticker(progress, bar, index, steps))
+            course = TaskTrainer(settings, order, _ticker(progress, bar, index, steps))
             samples = Batch(task.train.x.to(device), task.columns(task.train.y).to(device), index)
             learn_task(model, learner, samples, course)
             checkpoint.save_checkpoint(saved, identity, index + 1, model, learner, order)

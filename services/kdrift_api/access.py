@@ -4,7 +4,7 @@ from typing import Annotated, Any, get_args
 
 from fastapi import Depends, Request
 
-from kdrift_core.schemas import Identity, Role
+from kdrift_core.protocol.schemas import Identity, Role
 from kdrift_store.errors import ForbiddenError
 
 RULE = "x-role"

@@ -16,12 +16,12 @@ from kdrift_api.observed import Observed
 from kdrift_api.problems import DOCUMENTED, install_handlers
 from kdrift_api.room import Room
 from kdrift_api.routes import blobs, health, jobs, metrics, results, runs, tokens, users
-from kdrift_core.schemas import API_PREFIX
-from kdrift_store.probes import Probes
-from kdrift_store.replanning import replan_outdated
+from kdrift_core.protocol.schemas import API_PREFIX
+from kdrift_store.accounts.tokens import install_admin_token
+from kdrift_store.monitoring.probes import Probes
+from kdrift_store.queue.replanning import replan_outdated
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
-from kdrift_store.tokens import install_admin_token
 
 
 def create_app(settings: Settings) -> FastAPI:

@@ -15,10 +15,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from kdrift_api.problems import problem
 from kdrift_core.errors import KdriftError
 from kdrift_core.limits import MAX_MANIFEST_BYTES
-from kdrift_core.schemas import API_PREFIX, Identity
-from kdrift_core.sessions import presented_secret
+from kdrift_core.protocol.schemas import API_PREFIX, Identity
+from kdrift_core.protocol.sessions import presented_secret
+from kdrift_store.accounts.tokens import authenticate
 from kdrift_store.store import Store
-from kdrift_store.tokens import authenticate
 
 OPEN_PATHS = ("/healthz", "/readyz")
 MAX_BODY_BYTES = 2**20

@@ -8,8 +8,8 @@ from prometheus_client.registry import Collector
 from starlette.types import Scope
 
 from kdrift_api.observed import Observer, route_of
+from kdrift_store.monitoring.vitals import vitals
 from kdrift_store.store import Store
-from kdrift_store.vitals import vitals
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _METHODS = {"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "TRACE"}

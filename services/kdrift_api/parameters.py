@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
-from kdrift_core.schemas import MAX_PAGE
+from kdrift_core.protocol.schemas import MAX_PAGE
 from kdrift_store.store import Store
 
 

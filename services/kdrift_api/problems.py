@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from kdrift_core.errors import KdriftError
-from kdrift_core.schemas import API_PREFIX, Problem
+from kdrift_core.protocol.schemas import API_PREFIX, Problem
 from kdrift_store.errors import ConflictError, DiskFullError, ForbiddenError, NotFoundError, UnavailableError
 
 MEDIA_TYPE = "application/problem+json"

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kdrift_store.blobs import Shelf
+from kdrift_store.blobs.blob_store import BlobStore
 from kdrift_store.space import Space
 
 
 class Room:
     """The room for uploads in the blob store, less that of the blobs which are being written."""
 
-    def __init__(self, blobs: Shelf) -> None:
+    def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
         self._writing = 0
         self._lock = threading.Lock()

@@ -21,10 +21,10 @@ from kdrift_api.app import create_app as create_api
 from kdrift_cli.output import say
 from kdrift_cli.private_home import private_home
 from kdrift_cli.workers import running_workers
+from kdrift_core.client.login import home, save_login, stored_login
 from kdrift_core.errors import ServerError, UsageError
-from kdrift_core.login import home, save_login, stored_login
 from kdrift_dashboard.app import create_app as create_dashboard
-from kdrift_store.database import Database
+from kdrift_store.db.database import Database
 from kdrift_store.errors import UnavailableError
 from kdrift_store.settings import Settings
 

@@ -11,7 +11,7 @@ from kdrift_core.errors import NotApplicableError, UsageError
 
 if TYPE_CHECKING:
     from kdrift_core import Run
-    from kdrift_core.verdict import Verdict
+    from kdrift_core.findings.verdict import Verdict
 
 RunPath = Annotated[Path, typer.Argument(help="A run folder.")]
 OutFile = Annotated[Path, typer.Option(dir_okay=False, help="The file to write.")]
@@ -20,7 +20,7 @@ OutFile = Annotated[Path, typer.Option(dir_okay=False, help="The file to write."
 def findings(run: "Run", tasks: Sequence[str] = ()) -> Iterator["Verdict"]:
     """The verdict on each task at its worst stage, or on those named, the most forgotten first."""
     from kdrift_core import analyze
-    from kdrift_core.verdict import verdict, worst_stages
+    from kdrift_core.findings.verdict import verdict, worst_stages
 
     manifest, performance = run.manifest, analyze(run, "performance")
     wanted = [manifest.task_index(name) for name in tasks]
@@ -50,7 +50,7 @@ def refuse_to_overwrite(*paths: Path) -> None:
 
 def write_new(files: Mapping[Path, bytes]) -> None:
     """Write files that do not exist. Minutes may have passed since the first look."""
-    from kdrift_core.files import write_atomically
+    from kdrift_core.base.files import write_atomically
 
     refuse_to_overwrite(*files)
     for path, data in files.items():

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kdrift_core.formatting import format_number
+from kdrift_core.base.formatting import format_number
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kdrift_core.client.login import home
 from kdrift_core.errors import UsageError
-from kdrift_core.login import home
 from kdrift_store.private import private_files
 
 _PRIVATE = ("kdrift.db*", "store", "broker", "demo", "worker.log", "server.lock", "*login.json")

@@ -10,7 +10,7 @@ from kdrift_core.errors import UsageError
 
 if TYPE_CHECKING:
     from kdrift_core.client import Client
-    from kdrift_core.schemas import RunInfo
+    from kdrift_core.protocol.schemas import RunInfo
 
 
 def _stored_id(text: str | None, exact: bool) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from starlette.types import ASGIApp, Scope
 
 from kdrift_api.observed import Observed, route_of
-from kdrift_core.schemas import Identity
+from kdrift_core.protocol.schemas import Identity
 
 PROBES = ("/healthz", "/readyz")
 MAX_PATH = 300

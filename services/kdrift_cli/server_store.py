@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def server_settings() -> Iterator["Settings"]:
     """Of the server that the KDRIFT_* variables name, or else of that of `kdrift up`."""
     from kdrift_cli.private_home import private_home
-    from kdrift_core.login import home
+    from kdrift_core.client.login import home
     from kdrift_store.settings import Settings
 
     if os.environ.get("KDRIFT_DATABASE_URL"):

@@ -8,7 +8,7 @@ from kdrift_cli.output import printable, progress_bars, say
 
 if TYPE_CHECKING:
     from kdrift_core.client import Client
-    from kdrift_core.schemas import Job, RunInfo
+    from kdrift_core.protocol.schemas import Job, RunInfo
 
 FAILURES_SHOWN = 10
 

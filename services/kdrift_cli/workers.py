@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kdrift_cli.output import say
-from kdrift_core.processes import module_command
+from kdrift_core.base.processes import module_command
 
 GRACE_SECONDS = 10
 MAX_PAUSE_SECONDS = 30

@@ -16,13 +16,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
-from kdrift_dashboard.access import Guard, Viewers
-from kdrift_dashboard.callbacks import connect
-from kdrift_dashboard.documents import ASSETS, SecurityHeaders, document, joined, script_hash
-from kdrift_dashboard.downloads import download_route
-from kdrift_dashboard.frame import layout
-from kdrift_dashboard.signin import signin_routes
-from kdrift_dashboard.source import Caches
+from kdrift_dashboard.data.source import Caches
+from kdrift_dashboard.pages.frame import layout
+from kdrift_dashboard.render.documents import ASSETS, SecurityHeaders, document, joined, script_hash
+from kdrift_dashboard.web.access import Guard, Viewers
+from kdrift_dashboard.web.callbacks import connect
+from kdrift_dashboard.web.downloads import download_route
+from kdrift_dashboard.web.signin import signin_routes
 
 PLOTLY = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
 PLOTLY_URL = f"/plotly-{plotly.__version__}.js"

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from kdrift_core.catalog import ANALYSES
+from kdrift_core.protocol.schemas import Job
 from kdrift_core.results import Result
-from kdrift_core.schemas import Job
-from kdrift_dashboard.parameters import chosen_for
-from kdrift_dashboard.selection import Selection
-from kdrift_dashboard.source import Supply
+from kdrift_dashboard.data.parameters import chosen_for
+from kdrift_dashboard.data.selection import Selection
+from kdrift_dashboard.data.source import Supply
 from kdrift_dashboard.theme import Theme
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from dash.development.base_component import Component
 from pydantic import BaseModel
 
+from kdrift_core.protocol.schemas import Job
 from kdrift_core.run.manifest import Manifest
-from kdrift_core.schemas import Job
 from kdrift_dashboard.scene import Scene
 
 Changes = dict[str, Any]

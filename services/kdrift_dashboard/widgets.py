@@ -7,10 +7,10 @@ from typing import Any
 from dash import dcc, html
 from dash.development.base_component import Component
 
+from kdrift_core.protocol.schemas import JobCounts
 from kdrift_core.results import Result
-from kdrift_core.schemas import JobCounts
+from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.wording import shorten, time_left
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 from pydantic import JsonValue
 
-from kdrift_core.formatting import format_number
+from kdrift_core.base.formatting import format_number
 
 MISSING = "–"
 

@@ -5,23 +5,23 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from kdrift_core.base.files import atomic_file, sha256_of
 from kdrift_core.errors import InvalidRunError
-from kdrift_core.files import atomic_file, sha256_of
-from kdrift_store.blobs import Shelf
-from kdrift_store.folder_shelf import FolderShelf
+from kdrift_store.blobs.blob_store import BlobStore
+from kdrift_store.blobs.folder import FolderBlobStore
 
 
 class LocalBlobs:
     """Reads a folder store in place. From S3 it keeps the most recently used blobs, up to `limit` bytes."""
 
-    def __init__(self, shelf: Shelf, folder: Path, limit: int) -> None:
+    def __init__(self, shelf: BlobStore, folder: Path, limit: int) -> None:
         self._shelf, self._folder, self._limit = shelf, folder, limit
         self._verified: dict[str, tuple[int, int]] = {}
         """The size and the time of change that each blob had when it was last hashed."""
 
     def locate(self, sha256: str) -> Path:
         """The file of a blob. A later call may evict it."""
-        if isinstance(self._shelf, FolderShelf):
+        if isinstance(self._shelf, FolderBlobStore):
             path = self._shelf.path(sha256)
             if self._shelf.size(sha256) is None:
                 raise self._shelf.missing(sha256)

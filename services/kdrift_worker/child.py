@@ -10,13 +10,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from multiprocessing.connection import Connection
 
+from kdrift_core.base.logs import log_as_json
 from kdrift_core.errors import KdriftError, UsageError
-from kdrift_core.logs import log_as_json
 from kdrift_core.results import NOT_APPLICABLE, Result, dump_result
+from kdrift_store.blobs.checked_reads import stored_manifest, stored_result
+from kdrift_store.blobs.storage import open_storage
 from kdrift_store.errors import NotFoundError, UnavailableError
 from kdrift_store.settings import Settings
-from kdrift_store.storage import open_storage
-from kdrift_store.stored import stored_manifest, stored_result
 from kdrift_worker.cache import LocalBlobs
 from kdrift_worker.device import open_device
 from kdrift_worker.messages import Order, Report

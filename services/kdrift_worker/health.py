@@ -4,9 +4,9 @@ import sys
 from contextlib import closing
 
 from kdrift_core.errors import KdriftError
-from kdrift_store.database import Database
+from kdrift_store.db.database import Database
+from kdrift_store.queue.workers import Presence
 from kdrift_store.settings import Settings
-from kdrift_store.workers import Presence
 
 
 def problem() -> str | None:

@@ -12,9 +12,9 @@ from celery.worker import state
 from kdrift_core.errors import KdriftError
 from kdrift_store.broker import WAKE_TASK
 from kdrift_store.errors import UnavailableError
+from kdrift_store.queue.workers import Presence
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
-from kdrift_store.workers import Presence
 from kdrift_worker.device import wanted_device
 from kdrift_worker.reconciler import Reconciler
 from kdrift_worker.runner import POLL_SECONDS, Runner

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from kdrift_core.schemas import Job
+from kdrift_core.protocol.schemas import Job
 
 
 class Order(BaseModel):

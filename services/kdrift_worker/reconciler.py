@@ -5,11 +5,11 @@ import math
 import threading
 import time
 
-from kdrift_store import leases
-from kdrift_store.collection import collect
 from kdrift_store.errors import UnavailableError
+from kdrift_store.queue import leases
+from kdrift_store.queue.workers import Presence
 from kdrift_store.store import Store
-from kdrift_store.workers import Presence
+from kdrift_store.upkeep.garbage import collect
 from kdrift_worker.runner import Runner
 
 RECONCILE_SECONDS = 2.0

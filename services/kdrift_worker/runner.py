@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from kdrift_core.schemas import Job
-from kdrift_store import leases
+from kdrift_core.protocol.schemas import Job
+from kdrift_store.db.rows import title
 from kdrift_store.errors import UnavailableError
-from kdrift_store.results import forget_result
-from kdrift_store.rows import title
+from kdrift_store.queue import leases
+from kdrift_store.queue.results import forget_result
 from kdrift_store.store import Store
 from kdrift_worker.messages import Order, Report
-from kdrift_worker.shares import Shares
+from kdrift_worker.scheduler import FairScheduler
 from kdrift_worker.supervisor import Supervisor
 
 POLL_SECONDS = 0.1
@@ -28,7 +28,7 @@ class Runner:
 
     def __init__(self, store: Store, child: Supervisor, worker: str) -> None:
         self._store, self._child, self._worker = store, child, worker
-        self._shares = Shares(store, worker)
+        self._shares = FairScheduler(store, worker)
         self._interval = min(RENEW_SECONDS, store.settings.lease_seconds / 4)
         self._pause = 0.0
         self._stopping = threading.Event()

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 from multiprocessing import Pipe
 
-from kdrift_core.processes import module_command
+from kdrift_core.base.processes import module_command
 from kdrift_store.settings import Settings
 from kdrift_worker.memory import MemoryGuard, memory_limit
 from kdrift_worker.messages import Order, Report

@@ -5,11 +5,11 @@ import socket
 
 import pytest
 
-from kdrift_core.addresses import proxy_for, server_address
 from kdrift_core.client import Client
+from kdrift_core.client.addresses import proxy_for, server_address
+from kdrift_core.client.login import resolve_login, save_login
 from kdrift_core.errors import KdriftError, ServerError, UsageError
-from kdrift_core.login import resolve_login, save_login
-from kdrift_dashboard.access import Viewers
+from kdrift_dashboard.web.access import Viewers
 from tests.support.proxy import VARIABLES, mock_proxy
 from tests.support.servers import free_port
 

@@ -7,7 +7,7 @@ import statistics
 import pytest
 
 from kdrift_core import analyze, open_run
-from kdrift_core.comparison import experiments
+from kdrift_core.findings.comparison import experiments
 from kdrift_core.run.manifest import Manifest
 from kdrift_train.training import train
 

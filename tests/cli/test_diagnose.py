@@ -4,8 +4,8 @@ import pytest
 from safetensors.torch import load_file
 
 from kdrift_core import analyze, open_run
-from kdrift_core.causes import CAUSES
-from tests.core.test_blame import scores
+from kdrift_core.findings.causes import CAUSES
+from tests.core.analyses.test_blame import scores
 from tests.support.runs import TinyNet, record_tiny
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from kdrift_cli.main import app
 from kdrift_core import analyze, open_run
-from kdrift_core.metrics import METRICS
+from kdrift_core.numerics.metrics import METRICS
 from kdrift_train.registry import BENCHMARKS, METHODS, NETWORKS
 from kdrift_train.settings import Settings
 from tests.support.runs import record_tiny

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from kdrift_dashboard.report import render_report
+from kdrift_dashboard.render.report import render_report
 from tests.dashboard.lab import upload_copy
 
 DARK_PANEL = "rgb(21, 29, 46)"

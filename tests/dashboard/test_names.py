@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kdrift_core.run.folder import RunFolder
-from kdrift_dashboard.report import FIGURE_NEEDS, render_report
+from kdrift_dashboard.render.report import FIGURE_NEEDS, render_report
 from tests.dashboard.lab import Person, upload_copy
 
 ODD = "=1+1 <b>x</b><br>&lt;%{y}%{meta}$a^2$ \"'</script><img src=a> 猫 قط"

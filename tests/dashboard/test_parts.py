@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from kdrift_dashboard.cache import BoundedCache
-from kdrift_dashboard.class_rows import class_rows
-from kdrift_dashboard.downloads import file_name
-from kdrift_dashboard.flows import Sankey
-from kdrift_dashboard.images import map_url
-from kdrift_dashboard.selection import Selection
+from kdrift_dashboard.charts.class_rows import class_rows
+from kdrift_dashboard.charts.flows import Sankey
+from kdrift_dashboard.charts.images import map_url
+from kdrift_dashboard.data.cache import BoundedCache
+from kdrift_dashboard.data.selection import Selection
+from kdrift_dashboard.web.downloads import file_name
 from kdrift_dashboard.wording import percent, points, time_left
 
 names = st.none() | st.text(min_size=1)

@@ -117,7 +117,7 @@ def lightning_names(tasks):
 
 
 EXAMPLES = [(page, block) for page, block in blocks("python") if not block.startswith("# Before the loop over tasks")]
-"""The others are pieces of a framework's training function, which tests/integrations/test_recipes.py runs."""
+"""The others are pieces of a framework's training function, which tests/core/integrations/test_recipes.py runs."""
 
 
 @pytest.mark.parametrize(("page", "block"), EXAMPLES, ids=lambda text: text[:24])

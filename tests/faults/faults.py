@@ -10,9 +10,9 @@ import httpx
 import psutil
 import pytest
 
-from kdrift_store.collection import collect
-from kdrift_store.leases import MAX_ATTEMPTS
-from kdrift_store.tables import jobs
+from kdrift_store.db.tables import jobs
+from kdrift_store.queue.leases import MAX_ATTEMPTS
+from kdrift_store.upkeep.garbage import collect
 from tests.faults import outages
 from tests.faults.lab import LEASE
 from tests.support.servers import eventually, stop

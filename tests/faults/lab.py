@@ -7,9 +7,9 @@ import httpx
 import numpy as np
 from sqlalchemy import column, delete, func, select, table, text
 
-from kdrift_core.schemas import API_PREFIX
+from kdrift_core.protocol.schemas import API_PREFIX
+from kdrift_store.db.tables import jobs, pins
 from kdrift_store.store import Store
-from kdrift_store.tables import jobs, pins
 from tests.support.deployment import deployment
 from tests.support.servers import child_of, eventually, own_servers
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from kdrift_core.errors import ServerError
-from kdrift_store.tables import jobs
+from kdrift_store.db.tables import jobs
 from tests.faults.faults import FAULTS
 from tests.faults.lab import MEMORY
 from tests.support.servers import eventually

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 from kdrift_core.errors import KdriftError
-from kdrift_core.plan import Planner, check_upload
+from kdrift_core.loading.validation import check_run
+from kdrift_core.planning.planner import Planner, check_upload
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.validate import check_run
 
 
 class CountingFolder(RunFolder):

@@ -6,8 +6,8 @@ import pytest
 
 from kdrift_core.client import Client
 from kdrift_core.errors import ServerError
+from kdrift_core.protocol.schemas import API_PREFIX
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.schemas import API_PREFIX
 from tests.support.deployment import PROFILES, deployment
 from tests.support.runs import record_tiny
 from tests.support.servers import eventually, stop

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 from kdrift_core import Recorder, analyze, limits, open_run
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import RecordingWarning, UsageError
-from kdrift_core.plan import Planner, check_upload
+from kdrift_core.planning.planner import Planner, check_upload
 from kdrift_core.run.folder import RunFolder
 from tests.input.bounded import within
 from tests.input.made_up import graph_reading, header_blob, made_up, write

@@ -9,7 +9,7 @@ import pytest
 
 from kdrift_core import Recorder, open_run
 from kdrift_core.errors import UsageError
-from kdrift_core.plan import Planner
+from kdrift_core.planning.planner import Planner
 from tests.cli.command import User
 from tests.input.made_up import made_up, write
 from tests.support.deployment import deployment

@@ -16,7 +16,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from kdrift_core.schemas import API_PREFIX
+from kdrift_core.protocol.schemas import API_PREFIX
 from tests.input.made_up import made_up
 from tests.input.mutations import mutated_json, places
 

@@ -5,8 +5,8 @@ from functools import cache
 import httpx
 import pytest
 
+from kdrift_core.protocol.schemas import API_PREFIX
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.schemas import API_PREFIX
 from tests.support.runs import record_tiny
 
 

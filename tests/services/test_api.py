@@ -12,7 +12,7 @@ import pytest
 from kdrift_core.errors import ServerError
 from kdrift_core.results import dump_result
 from kdrift_core.run.folder import RunFolder
-from kdrift_store import leases
+from kdrift_store.queue import leases
 from kdrift_store.store import Store
 from tests.support.deployment import PROFILES, deployment
 

@@ -10,7 +10,7 @@ import pytest
 from kdrift_core import analyze, open_run
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import NotApplicableError, ServerError
-from kdrift_core.plan import Planner
+from kdrift_core.planning.planner import Planner
 from kdrift_store.store import Store
 from tests.support.deployment import PROFILES, deployment
 from tests.support.servers import child_of, eventually

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from kdrift_core.errors import UsageError
+from kdrift_store.queue.workers import Presence
 from kdrift_store.store import Store
-from kdrift_store.workers import Presence
 from kdrift_worker.device import open_device, wanted_device
 from kdrift_worker.runner import Runner
 from kdrift_worker.supervisor import Supervisor

@@ -7,8 +7,8 @@ from fastapi.testclient import TestClient
 from pydantic import HttpUrl, SecretStr
 
 from kdrift_api.app import create_app
-from kdrift_store import runs
 from kdrift_store.errors import UnavailableError
+from kdrift_store.runs import records as runs
 from tests.store.driver import register
 from tests.support.deployment import fresh_settings
 

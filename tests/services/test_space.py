@@ -10,15 +10,15 @@ import pytest
 from kdrift_core.client import Client
 from kdrift_core.errors import ServerError
 from kdrift_core.run.folder import RunFolder
-from kdrift_store import runs
-from kdrift_store.collection import collect
+from kdrift_store.blobs.storage import open_storage
 from kdrift_store.errors import DiskFullError
+from kdrift_store.runs import records as runs
 from kdrift_store.space import Space
-from kdrift_store.storage import open_storage
+from kdrift_store.upkeep.garbage import collect
 from tests.infra.programs import services, write_secrets
 from tests.services.test_outages import TOKEN, api
 from tests.store.driver import register
-from tests.store.test_collection import assert_whole
+from tests.store.upkeep.test_garbage import assert_whole
 from tests.support.runs import record_tiny
 from tests.support.servers import team_servers
 

@@ -15,7 +15,7 @@ from kdrift_api.app import create_app
 from kdrift_api.guard import OPEN_PATHS, RATE_SECONDS
 from kdrift_core.client import Client
 from kdrift_core.errors import ServerError
-from kdrift_core.sessions import cookie_name
+from kdrift_core.protocol.sessions import cookie_name
 from kdrift_store.settings import Settings
 from tests.support.deployment import PROFILES, deployment
 

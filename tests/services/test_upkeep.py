@@ -9,7 +9,7 @@ import numpy as np
 
 from kdrift_api.routes import blobs
 from kdrift_core import analyze, open_run
-from kdrift_store.collection import collect
+from kdrift_store.upkeep.garbage import collect
 from tests.cli.command import User
 from tests.services.test_outages import api
 from tests.support.deployment import deployment

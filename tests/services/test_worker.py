@@ -15,12 +15,12 @@ import pytest
 from sqlalchemy import update
 
 from kdrift_core.errors import InvalidRunError
-from kdrift_store import leases
+from kdrift_store.db.tables import jobs
 from kdrift_store.errors import UnavailableError
-from kdrift_store.jobs import cancel_job, get_job
+from kdrift_store.queue import leases
+from kdrift_store.queue.jobs import cancel_job, get_job
+from kdrift_store.queue.workers import Presence
 from kdrift_store.store import Store
-from kdrift_store.tables import jobs
-from kdrift_store.workers import Presence
 from kdrift_worker import reconciler as reconciling
 from kdrift_worker.cache import LocalBlobs
 from kdrift_worker.runner import Runner

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from kdrift_core.protocol.schemas import Identity
 from kdrift_core.results import dump_result
-from kdrift_core.schemas import Identity
-from kdrift_store import leases
-from kdrift_store.jobs import list_jobs
-from kdrift_store.planning import plan_jobs
-from kdrift_store.rows import run_row
-from kdrift_store.runs import register_run
+from kdrift_store.db.rows import run_row
+from kdrift_store.queue import leases
+from kdrift_store.queue.jobs import list_jobs
+from kdrift_store.queue.planning import plan_jobs
+from kdrift_store.runs.records import register_run
 
 ADMIN = Identity(name="admin", role="admin")
 

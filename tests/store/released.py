@@ -8,15 +8,16 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import MetaData, insert, select
 
+from kdrift_core.protocol.schemas import Identity, RunFilter
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.schemas import Identity, RunFilter
-from kdrift_store import leases, tables
-from kdrift_store.database import Database
-from kdrift_store.runs import get_run, list_runs
+from kdrift_store.accounts.tokens import authenticate
+from kdrift_store.blobs.storage import open_storage
+from kdrift_store.db import tables
+from kdrift_store.db.database import Database
+from kdrift_store.queue import leases
+from kdrift_store.runs.records import get_run, list_runs
 from kdrift_store.settings import Settings
-from kdrift_store.storage import open_storage
 from kdrift_store.store import Store
-from kdrift_store.tokens import authenticate
 from tests.store.driver import finish, finish_all, register
 
 RUN = RunFolder(Path(__file__).parents[1] / "data" / "format-1")
@@ -34,7 +35,7 @@ def fill_as_released(settings, scratch):
             for entry in origin.entries():
                 shelf.put(entry.sha256, origin.get(entry.sha256))
         config, old, rows = Config(), MetaData(), {}
-        config.set_main_option("script_location", "kdrift_store:migrations")
+        config.set_main_option("script_location", "kdrift_store.db:migrations")
         with database.write() as target, source.database.read() as connection:
             config.attributes["connection"] = target
             command.upgrade(config, "001")

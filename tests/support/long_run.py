@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
-from kdrift_core.plan import Planner
+from kdrift_core.planning.planner import Planner
 from kdrift_core.results import dump_result
-from kdrift_store.database import insert_if_absent
-from kdrift_store.planning import plan_jobs
-from kdrift_store.rows import run_row
+from kdrift_store.db.database import insert_if_absent
+from kdrift_store.db.rows import run_row
+from kdrift_store.db.tables import results
+from kdrift_store.queue.planning import plan_jobs
 from kdrift_store.store import Store
-from kdrift_store.tables import results
 from tests.input.made_up import made_up, write
 from tests.support.made_up_results import SHOWN_TASKS, MadeUpResults
 

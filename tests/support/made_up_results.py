@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from kdrift_core.analyses import label_drift, performance
-from kdrift_core.causes import INTERVENTIONS
-from kdrift_core.filters import describe_filters
-from kdrift_core.restoring import FRACTIONS, RANKINGS
+from kdrift_core.analyses.blame.restoration import FRACTIONS, RANKINGS
+from kdrift_core.findings.causes import INTERVENTIONS
+from kdrift_core.results.filters import describe_filters
 
 CLUSTERS = 12
 SHOWN_TASKS = 3

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from kdrift_train.loop import Course, learn_task, logits_of
+from kdrift_train.loop import TaskTrainer, learn_task, logits_of
 from kdrift_train.method import Batch
 from kdrift_train.networks.multihead import Blueprint
 from kdrift_train.registry import NETWORKS
@@ -34,7 +34,7 @@ class Student:
         plan = Blueprint(1, SIDE, TASKS, CLASSES, WIDTHS[self.network])
         self.model = self.method.build(partial(NETWORKS[self.network], plan))
         settings = {"learning_rate": 0.05, "batch_size": 16, "epochs": 4} | self.settings
-        self.course = Course(Settings(**settings), torch.Generator().manual_seed(0))
+        self.course = TaskTrainer(Settings(**settings), torch.Generator().manual_seed(0))
 
     def learn(self, task):
         learn_task(self.model, self.method, lesson(task, device=self.device), self.course)

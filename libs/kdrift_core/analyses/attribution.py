@@ -8,12 +8,12 @@ import torch
 from kdrift_core.catalog import AttributionOptions
 from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.network.layers import find_layers
-from kdrift_core.network.saliency import attribution_maps
+from kdrift_core.evaluation.saliency import attribution_maps
+from kdrift_core.network.inspect.layers import find_layers
 from kdrift_core.numerics.images import as_images
 from kdrift_core.numerics.profiles import levin_score, paper_score
+from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.results import Result
-from kdrift_core.sampling import balanced_sample
 
 
 def compute(context: Context, options: AttributionOptions) -> Result:

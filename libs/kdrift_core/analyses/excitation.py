@@ -5,10 +5,10 @@ from torch import Tensor
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
-from kdrift_core.filters import describe_filters
-from kdrift_core.network.layers import find_layers
-from kdrift_core.network.outputs import reduce_layers
+from kdrift_core.network.inspect.layers import find_layers
+from kdrift_core.network.inspect.outputs import reduce_layers
 from kdrift_core.results import Result
+from kdrift_core.results.filters import describe_filters
 
 TOP = 8
 

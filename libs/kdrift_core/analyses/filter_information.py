@@ -6,13 +6,13 @@ from torch import Tensor
 
 from kdrift_core.catalog import InformationOptions
 from kdrift_core.context import Context
-from kdrift_core.filters import describe_filters
-from kdrift_core.network.layers import find_layers
-from kdrift_core.network.outputs import reduce_layers
-from kdrift_core.network.pace import Pace, block_bytes, pace_for
+from kdrift_core.network.batching import BatchPlan, block_bytes, plan_batches
+from kdrift_core.network.inspect.layers import find_layers
+from kdrift_core.network.inspect.outputs import reduce_layers
 from kdrift_core.numerics.entropy import class_blocks, label_entropy, mutual_information
+from kdrift_core.numerics.sampling import label_batches
 from kdrift_core.results import Result
-from kdrift_core.sampling import label_batches
+from kdrift_core.results.filters import describe_filters
 
 
 def compute(context: Context, options: InformationOptions) -> Result:
@@ -39,8 +39,8 @@ def compute(context: Context, options: InformationOptions) -> Result:
 
         return torch.cat(reduce_layers(network, layers, context.test.inputs(batches[index]), reduce), dim=1).cpu()
 
-    lanes = min(pace_for(network, context.probe(), size=len(batches[0])).lanes, len(batches))
-    for found in Pace(1, lanes).map(estimate, range(len(batches))):
+    lanes = min(plan_batches(network, context.probe(), size=len(batches[0])).lanes, len(batches))
+    for found in BatchPlan(1, lanes).map(estimate, range(len(batches))):
         values.append(found)
         context.progress(len(values) / len(batches))
     used = torch.cat([layer.used for layer in layers]).cpu()

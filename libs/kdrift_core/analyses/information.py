@@ -7,8 +7,8 @@ import numpy as np
 from kdrift_core.catalog import InformationOptions
 from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.filters import align_filters, describe_filters, layer_sizes
 from kdrift_core.results import Result
+from kdrift_core.results.filters import align_filters, describe_filters, layer_sizes
 
 
 def compute(context: Context, options: InformationOptions) -> Result:

@@ -4,7 +4,7 @@ import numpy as np
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
-from kdrift_core.metrics import METRICS, Scores, accuracy_of
+from kdrift_core.numerics.metrics import METRICS, Scores, accuracy_of
 from kdrift_core.results import Result
 
 

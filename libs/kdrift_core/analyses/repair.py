@@ -9,16 +9,16 @@ from torch import Tensor
 from kdrift_core.catalog import RepairOptions
 from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.filters import describe_filters
+from kdrift_core.evaluation.evaluation_set import EvaluationSet
+from kdrift_core.evaluation.search import TaskObjective, proposal_count, proposals
+from kdrift_core.network.edit.layer_filters import LayerFilters, State, find_layer_filters, restored
 from kdrift_core.network.execute import Network
-from kdrift_core.network.layers import layers_and_heads
-from kdrift_core.network.search import Goal, proposal_count, proposals
-from kdrift_core.network.units import State, Units, find_units, restored
+from kdrift_core.network.inspect.layers import layers_and_heads
 from kdrift_core.numerics.intervals import Z
+from kdrift_core.numerics.sampling import balanced_sample
+from kdrift_core.recording.weights import dump_tensors
 from kdrift_core.results import Result
-from kdrift_core.run.weights import dump_tensors
-from kdrift_core.sampling import balanced_sample
-from kdrift_core.trial import Trial
+from kdrift_core.results.filters import describe_filters
 
 JUDGING_SAMPLES = 250
 SHARES = (0.125, 0.25, 0.5, 1)
@@ -35,14 +35,14 @@ def compute(context: Context, options: RepairOptions) -> Result:
     sources, networks = [context.run.state_dict(stage) for stage in stages], [task.network(last) for task in tasks]
     ranking, judging = zip(*(_halves(task, options, last) for task in tasks), strict=True)
     goals = [
-        Goal(network, _units(task, network), trial)
+        TaskObjective(network, _units(task, network), trial)
         for task, network, trial in zip(tasks, networks, ranking, strict=True)
     ]
     units = list({entry.layer.name: entry for goal in goals for entry in goal.units}.values())
     if not units:
         raise NotApplicableError("The network has no filters that can be restored one by one.")
 
-    def outcomes(trials: Sequence[Trial], chosen: np.ndarray) -> list[np.ndarray]:
+    def outcomes(trials: Sequence[EvaluationSet], chosen: np.ndarray) -> list[np.ndarray]:
         changed = (network.with_state(restored(network.state, units, sources, chosen)) for network in networks)
         return [trial.correct(network) for trial, network in zip(trials, changed, strict=True)]
 
@@ -70,7 +70,7 @@ def compute(context: Context, options: RepairOptions) -> Result:
     }
 
 
-def _halves(task: Context, options: RepairOptions, stage: int) -> tuple[Trial, Trial]:
+def _halves(task: Context, options: RepairOptions, stage: int) -> tuple[EvaluationSet, EvaluationSet]:
     """Two disjoint class-balanced parts of the training sample."""
     whole = task.trial("train", options.train_samples + JUDGING_SAMPLES, stage, options.seed)
     size = max(min(options.train_samples, len(whole.chosen) // 2), 1)
@@ -80,10 +80,10 @@ def _halves(task: Context, options: RepairOptions, stage: int) -> tuple[Trial, T
     return whole.part(np.flatnonzero(first)), whole.part(np.flatnonzero(~first if len(first) > 1 else first))
 
 
-def _units(task: Context, network: Network) -> list[Units]:
+def _units(task: Context, network: Network) -> list[LayerFilters]:
     """The rows of a head count as units here, unless each task has a head of its own to be written beside the file."""
     head = task.manifest.task_head
-    units = find_units(network, layers_and_heads(network, task.probe()))
+    units = find_layer_filters(network, layers_and_heads(network, task.probe()))
     return [u for u in units if u.slices and not (head and any(key.startswith(f"{head}.") for key in u.slices))]
 
 
@@ -98,7 +98,7 @@ def _beyond_noise(after: list[np.ndarray], before: list[np.ndarray]) -> bool:
     return bool(sum(c.mean() for c in changes) > Z * np.sqrt(sum(c.var() / len(c) for c in changes)))
 
 
-def _files(context: Context, units: list[Units], sources: list[dict[str, Tensor]], chosen: np.ndarray) -> Result:
+def _files(context: Context, units: list[LayerFilters], sources: list[dict[str, Tensor]], chosen: np.ndarray) -> Result:
     """The state dict under the user's keys and types, and with `task_head` each task's head, as safetensors files."""
     manifest, last = context.manifest, len(context.manifest.stages) - 1
     state = context.run.state_dict(last)

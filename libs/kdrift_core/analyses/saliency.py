@@ -7,14 +7,14 @@ import torch
 
 from kdrift_core.catalog import SaliencyOptions
 from kdrift_core.context import Context
-from kdrift_core.filters import describe_filters
-from kdrift_core.network.layers import find_layers
-from kdrift_core.network.saliency import filter_saliency, require_independent_samples
+from kdrift_core.evaluation.saliency import filter_saliency, require_independent_samples
+from kdrift_core.network.inspect.layers import find_layers
 from kdrift_core.numerics.embedding import cluster, embed
 from kdrift_core.numerics.forgetting import is_forgotten
 from kdrift_core.numerics.profiles import Moments, z_scores
+from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.results import Result
-from kdrift_core.sampling import balanced_sample
+from kdrift_core.results.filters import describe_filters
 
 TOP_FILTERS = 5
 

@@ -13,10 +13,10 @@ from kdrift_core.importing.checkpoints import in_order
 from kdrift_core.importing.matching import listed
 from kdrift_core.importing.series import Models, Series
 from kdrift_core.importing.staging import staged
+from kdrift_core.recording.live_upload import LiveUpload
+from kdrift_core.recording.recorder import Recorder
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.live import LiveUpload
 from kdrift_core.run.manifest import Scenario
-from kdrift_core.run.recorder import Recorder
 
 _TASK_KEYS = {"test", "train", "classes", "class_names", "name"}
 

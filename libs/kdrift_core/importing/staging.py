@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kdrift_core.recording.resuming.identity import mark_as_original
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.identity import mark_as_original
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
+from kdrift_core.base.extras import release
 from kdrift_core.errors import UsageError
-from kdrift_core.extras import release
 
 _DTYPES = {str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
 _BUILDERS: dict[str, Callable[..., Any]] = {

@@ -13,11 +13,11 @@ from torch.utils.data import DataLoader
 
 from kdrift_core.errors import UsageError, warn
 from kdrift_core.integrations.safety import check_task, never_raising
-from kdrift_core.network.keep import own_randomness
+from kdrift_core.recording.capture.preserve_state import own_randomness
+from kdrift_core.recording.data.tasks import TaskData
+from kdrift_core.recording.distributed.sharding import unsharded
+from kdrift_core.recording.recorder import Recorder
 from kdrift_core.run.manifest import Scenario
-from kdrift_core.run.recorder import Recorder
-from kdrift_core.run.sharding import unsharded
-from kdrift_core.run.tasks import TaskData
 
 
 class RecorderPlugin(SupervisedPlugin):

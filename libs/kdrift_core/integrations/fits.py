@@ -19,13 +19,13 @@ from kdrift_core.integrations.progress import (
     weights_fingerprint,
 )
 from kdrift_core.integrations.safety import check_task, never_raising
+from kdrift_core.recording.data.sources import is_stream
+from kdrift_core.recording.data.tasks import TaskData
+from kdrift_core.recording.distributed.sharding import unsharded
+from kdrift_core.recording.recorder import Recorder
+from kdrift_core.recording.rehearsal import rehearsal
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Scenario
-from kdrift_core.run.recorder import Recorder
-from kdrift_core.run.rehearsal import rehearsal
-from kdrift_core.run.sharding import unsharded
-from kdrift_core.run.sources import is_stream
-from kdrift_core.run.tasks import TaskData
 
 
 class FitRecorder:

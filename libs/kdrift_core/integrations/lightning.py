@@ -14,10 +14,10 @@ from torch.utils.data import DataLoader, Dataset
 from kdrift_core.errors import UsageError, warn
 from kdrift_core.integrations.fit_data import FitData, no_test_data
 from kdrift_core.integrations.fits import FitRecorder
-from kdrift_core.network.keep import kept, own_randomness, within
-from kdrift_core.run.lineage import ended_task_with
-from kdrift_core.run.recording import DEFAULT_BATCH
-from kdrift_core.run.sharding import is_fsdp_wrapper
+from kdrift_core.recording.capture.preserve_state import kept, own_randomness, within
+from kdrift_core.recording.distributed.sharding import is_fsdp_wrapper
+from kdrift_core.recording.in_progress import DEFAULT_BATCH
+from kdrift_core.recording.resuming.lineage import ended_task_with
 
 # Lightning comes under two names, and refuses a callback of the other.
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:

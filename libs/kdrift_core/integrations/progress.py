@@ -9,13 +9,13 @@ import torch
 from pydantic import BaseModel, ValidationError
 from torch import nn
 
+from kdrift_core.base.files import write_atomically
 from kdrift_core.errors import UsageError
-from kdrift_core.files import write_atomically
-from kdrift_core.network.keep import own_randomness
-from kdrift_core.run.lineage import ended_task_with
+from kdrift_core.recording.capture.preserve_state import own_randomness
+from kdrift_core.recording.data.sources import is_stream, open_source
+from kdrift_core.recording.resuming.lineage import ended_task_with
+from kdrift_core.recording.weights import fingerprint
 from kdrift_core.run.reader import Run
-from kdrift_core.run.sources import is_stream, open_source
-from kdrift_core.run.weights import fingerprint
 
 _FILE = ".fits.json"
 

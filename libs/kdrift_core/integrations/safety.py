@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from torch import nn
 
 from kdrift_core.errors import is_out_of_memory
-from kdrift_core.run.ranks import writes_folder
-from kdrift_core.run.recorder import Recorder, is_storage_fault
-from kdrift_core.run.recording import NewStage
-from kdrift_core.run.rehearsal import rehearsal
-from kdrift_core.run.tasks import TaskData
-from kdrift_core.run.weights import model_state
+from kdrift_core.recording.data.tasks import TaskData
+from kdrift_core.recording.distributed.ranks import writes_folder
+from kdrift_core.recording.in_progress import NewStage
+from kdrift_core.recording.recorder import Recorder, is_storage_fault
+from kdrift_core.recording.rehearsal import rehearsal
+from kdrift_core.recording.weights import model_state
 
 
 def check_task(

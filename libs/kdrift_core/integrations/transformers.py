@@ -10,7 +10,7 @@ from transformers import Trainer, TrainerCallback
 from kdrift_core.errors import UsageError
 from kdrift_core.integrations.fit_data import FitData, no_test_data
 from kdrift_core.integrations.fits import FitRecorder
-from kdrift_core.network.keep import own_randomness
+from kdrift_core.recording.capture.preserve_state import own_randomness
 
 
 class RecorderCallback(FitRecorder, TrainerCallback):

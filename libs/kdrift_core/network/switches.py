@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from kdrift_core.extras import release
+from kdrift_core.base.extras import release
 
 Switch = tuple[str, str]
 """A backend and an operation."""

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import torch
 
-from kdrift_core.extras import missing_extra, needs_extra, release
+from kdrift_core.base.extras import missing_extra, needs_extra, release
 
 UMAP_FROM = 10
 MAX_CLUSTERS = 8

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kdrift_core.extras import release
+from kdrift_core.base.extras import release
 
 _ONEDNN = (
     release(torch.__version__) >= (2, 1)

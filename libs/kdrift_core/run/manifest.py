@@ -11,9 +11,9 @@ from pydantic import Field, JsonValue, StringConstraints, ValidationError, model
 from typing_extensions import Self
 
 from kdrift_core import limits
+from kdrift_core.base.records import Dict, List, Record, cause
 from kdrift_core.errors import InvalidRunError, UsageError
 from kdrift_core.limits import MAX_MANIFEST_BYTES, LimitError, read_json, require_at_most
-from kdrift_core.run.record import Dict, List, Record, cause
 
 FORMAT_VERSION = 1
 

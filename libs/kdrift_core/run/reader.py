@@ -12,16 +12,16 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from kdrift_core.errors import InvalidRunError, KdriftError, LogitMismatchError, NotApplicableError
+from kdrift_core.loading.validation import check_run
 from kdrift_core.network.execute import Network, StepError
 from kdrift_core.network.graph import parse_graph
 from kdrift_core.network.precision import TOLERANCE, logits_agree, strict_float32
 from kdrift_core.network.program import Program
-from kdrift_core.plan import Planner, Unit
+from kdrift_core.planning.planner import AnalysisRequest, Planner
 from kdrift_core.results import Result
 from kdrift_core.run.config import masked
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Manifest, Split
-from kdrift_core.run.validate import check_run
 
 Locate = Callable[[str], Path]
 """From a blob's SHA-256 to a local file with that content."""
@@ -66,7 +66,7 @@ class Run:
 
     def __init__(self, manifest: Manifest, locate: Locate) -> None:
         self.manifest, self._locate = manifest, locate
-        self.results: dict[Unit, Result] = {}
+        self.results: dict[AnalysisRequest, Result] = {}
         """What `analyze` has computed as a part of something else."""
         self._programs = lru_cache(8)(self._program)
         self._samples = lru_cache(64)(lambda task, split: Samples(getattr(manifest.tasks[task], split), locate))

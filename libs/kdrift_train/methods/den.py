@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, softshrink
 
 from kdrift_core.numerics.shapes import corner
-from kdrift_train.loop import Course, logits_of
+from kdrift_train.loop import TaskTrainer, logits_of
 from kdrift_train.method import Batch, Tensors
 from kdrift_train.shared.growing import Growing
 from kdrift_train.structures.gated import Gated
@@ -32,7 +32,7 @@ class DEN(Growing):
 
     _penalties: list[Callable[[], object]] = PrivateAttr(default_factory=list)
 
-    def learn(self, model: Gated, data: Batch, course: Course) -> None:
+    def learn(self, model: Gated, data: Batch, course: TaskTrainer) -> None:
         rate, brief, task = course.settings.learning_rate, math.ceil(course.settings.epochs / 5), data.task
         old = {name: layer.weight.detach().clone() for name, layer in model.net.layers().items()}
         biases = {name: layer.get_parameter("bias").detach().clone() for name, layer in model.net.layers().items()}

@@ -8,8 +8,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import linear
 
+from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.numerics.similarity import class_similarity, mask_similarity
-from kdrift_core.sampling import balanced_sample
 from kdrift_train.loop import new_optimiser
 from kdrift_train.method import Batch, Tensors
 from kdrift_train.shared.gating import SHARPEST, GateLearning

@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from kdrift_train.loop import Course, logits_of
+from kdrift_train.loop import TaskTrainer, logits_of
 from kdrift_train.method import Batch
 from kdrift_train.shared.growing import Growing
 from kdrift_train.structures.gated import Gated
@@ -57,11 +57,11 @@ class RCL(Growing):
     """The most that a task may add to a layer, as a share of its first size."""
     unit_cost: NonNegativeFloat = 1e-4
 
-    def learn(self, model: Gated, data: Batch, course: Course) -> None:
+    def learn(self, model: Gated, data: Batch, course: TaskTrainer) -> None:
         self._expand(model, self._search(model, data, course) if data.task else {}, data.task)
         super().learn(model, data, course)
 
-    def _search(self, model: Gated, data: Batch, course: Course) -> dict[str, int]:
+    def _search(self, model: Gated, data: Batch, course: TaskTrainer) -> dict[str, int]:
         order = torch.randperm(len(data.y), generator=self._generator).to(data.y.device)
         parts = order.tensor_split([max(1, round(VALIDATION * len(order)))])
         held, fitted = (Batch(data.x[part], data.y[part], data.task) for part in parts)

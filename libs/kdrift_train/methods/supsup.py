@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from kdrift_train.loop import Course
+from kdrift_train.loop import TaskTrainer
 from kdrift_train.method import Batch
 from kdrift_train.networks.multihead import MultiHead
 from kdrift_train.shared.scoring import ScoreLearning
@@ -21,6 +21,6 @@ class SupSup(ScoreLearning):
             layer.get_parameter("bias").detach().zero_()
         return model
 
-    def learn(self, model: Masked, data: Batch, course: Course) -> None:
+    def learn(self, model: Masked, data: Batch, course: TaskTrainer) -> None:
         self.new_scores(model)
         super().learn(model, data, course)

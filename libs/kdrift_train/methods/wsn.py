@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from kdrift_train.loop import Course
+from kdrift_train.loop import TaskTrainer
 from kdrift_train.method import Batch
 from kdrift_train.shared.scoring import ScoreLearning
 from kdrift_train.structures.gated import restrict
@@ -18,7 +18,7 @@ class WSN(ScoreLearning):
 
     _freedom: list[tuple[Tensor, Tensor]]
 
-    def learn(self, model: Masked, data: Batch, course: Course) -> None:
+    def learn(self, model: Masked, data: Batch, course: TaskTrainer) -> None:
         if not self._kept:
             self.new_scores(model)
         self._freedom = []

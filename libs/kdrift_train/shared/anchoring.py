@@ -6,7 +6,7 @@ import torch
 from pydantic import PrivateAttr
 from torch import Tensor
 
-from kdrift_train.loop import Course
+from kdrift_train.loop import TaskTrainer
 from kdrift_train.method import Batch, Method
 from kdrift_train.networks.multihead import MultiHead
 
@@ -22,7 +22,7 @@ class Anchored(Method[MultiHead]):
         """Of each entry of a shared parameter."""
         raise NotImplementedError
 
-    def learn(self, model: MultiHead, data: Batch, course: Course) -> None:
+    def learn(self, model: MultiHead, data: Batch, course: TaskTrainer) -> None:
         self._springs = []
         for key, parameter in model.shared_parameters().items() if self._kept else ():
             last = self._kept[f"last.{key}"]

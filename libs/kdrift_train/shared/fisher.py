@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm, cross_entropy
 
-from kdrift_core.network.pace import block_bytes
+from kdrift_core.network.batching import block_bytes
 from kdrift_core.numerics.gradients import Use, summed_squared_gradient
 from kdrift_core.numerics.patches import Window
 from kdrift_train.method import Batch, Tensors

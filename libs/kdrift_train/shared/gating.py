@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from kdrift_train.loop import Course
+from kdrift_train.loop import TaskTrainer
 from kdrift_train.method import Batch, Method, Tensors
 from kdrift_train.networks.chain import require_chain
 from kdrift_train.networks.multihead import MultiHead
@@ -38,7 +38,7 @@ class GateLearning(Method[Gated]):
     def build(self, new_network: Callable[[], MultiHead]) -> Gated:
         return Gated(require_chain(new_network()))
 
-    def learn(self, model: Gated, data: Batch, course: Course) -> None:
+    def learn(self, model: Gated, data: Batch, course: TaskTrainer) -> None:
         used = model.used_before(data.task)
         free = 1 - torch.cat(list(used.values()))
         self._sizes, self._freedom = {name: len(units) for name, units in used.items()}, model.freedom(used)

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from kdrift_train.loop import Course
+from kdrift_train.loop import TaskTrainer
 from kdrift_train.method import Batch, Method, Tensors
 from kdrift_train.networks.chain import require_chain
 from kdrift_train.networks.multihead import MultiHead
@@ -35,7 +35,7 @@ class ScoreLearning(Method[Masked]):
         for name, layer in model.net.layers().items():
             self._kept[name] = nn.init.kaiming_uniform_(torch.empty_like(layer.weight), a=math.sqrt(5))
 
-    def learn(self, model: Masked, data: Batch, course: Course) -> None:
+    def learn(self, model: Masked, data: Batch, course: TaskTrainer) -> None:
         for scores in self._kept.values():
             scores.requires_grad_()
         super().learn(model, data, course)

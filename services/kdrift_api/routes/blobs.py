@@ -14,9 +14,9 @@ from kdrift_api.access import needs
 from kdrift_api.parameters import TheStore
 from kdrift_api.room import Room, require_temporary_room
 from kdrift_core.errors import InvalidRunError
+from kdrift_core.protocol.schemas import BlobList, BlobQuery
 from kdrift_core.run.manifest import Sha256
-from kdrift_core.schemas import BlobList, BlobQuery
-from kdrift_store.pins import pin
+from kdrift_store.runs.pins import pin
 from kdrift_store.store import Store
 
 BYTES = "application/octet-stream"

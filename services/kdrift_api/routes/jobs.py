@@ -4,9 +4,10 @@ from fastapi import APIRouter
 
 from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
+from kdrift_core.protocol.schemas import Job, JobRequest, JobState, Page, Queue
 from kdrift_core.run.manifest import Name
-from kdrift_core.schemas import Job, JobRequest, JobState, Page, Queue
-from kdrift_store import jobs, queue
+from kdrift_store.queue import jobs
+from kdrift_store.queue import overview as queue
 
 router = APIRouter(tags=["jobs"])
 

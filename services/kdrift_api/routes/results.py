@@ -7,9 +7,9 @@ from fastapi.responses import StreamingResponse
 
 from kdrift_api.access import needs
 from kdrift_api.parameters import TheStore
+from kdrift_core.protocol.schemas import JobRequest
 from kdrift_core.results import MEDIA_TYPE
-from kdrift_core.schemas import JobRequest
-from kdrift_store.results import read_result
+from kdrift_store.queue.results import read_result
 
 _IN_ONE_PIECE = 2**20
 _NOT_PARAMETERS = ("task", "stage", "omit")

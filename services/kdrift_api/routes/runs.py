@@ -5,9 +5,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
+from kdrift_core.protocol.schemas import Line, Page, RunChange, RunFilter, RunInfo, RunOrder
 from kdrift_core.run.manifest import Manifest, parse_manifest
-from kdrift_core.schemas import Line, Page, RunChange, RunFilter, RunInfo, RunOrder
-from kdrift_store import runs
+from kdrift_store.runs import records as runs
 
 _MANIFEST_BODY = {"application/json": {"schema": {"$ref": "#/components/schemas/Manifest"}}}
 

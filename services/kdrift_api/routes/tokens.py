@@ -6,9 +6,9 @@ from fastapi import APIRouter, Depends, Request
 
 from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import TheStore
-from kdrift_core.schemas import Handle, Page, Secret, TokenInfo, TokenRequest
-from kdrift_core.sessions import presented_secret
-from kdrift_store import tokens
+from kdrift_core.protocol.schemas import Handle, Page, Secret, TokenInfo, TokenRequest
+from kdrift_core.protocol.sessions import presented_secret
+from kdrift_store.accounts import tokens
 from kdrift_store.errors import ForbiddenError
 
 router = APIRouter(tags=["tokens"])

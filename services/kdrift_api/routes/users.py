@@ -4,8 +4,8 @@ from fastapi import APIRouter
 
 from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import TheStore
-from kdrift_core.schemas import Handle, Identity, Page, RoleChange
-from kdrift_store import users
+from kdrift_core.protocol.schemas import Handle, Identity, Page, RoleChange
+from kdrift_store.accounts import users
 from kdrift_store.errors import ConflictError
 
 router = APIRouter(tags=["users"])

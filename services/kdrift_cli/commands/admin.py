@@ -8,7 +8,7 @@ from kdrift_cli.commands import upkeep
 from kdrift_cli.commands.tokens import show_secret, show_tokens
 from kdrift_cli.output import AsJson, print_json, print_table, say
 from kdrift_cli.server_store import open_store
-from kdrift_core.extras import needs_extra
+from kdrift_core.base.extras import needs_extra
 
 app = typer.Typer(help="Manage a server, on the machine or in the container of its API.", no_args_is_help=True)
 users = typer.Typer(help="Add, list and remove users.", no_args_is_help=True)
@@ -24,7 +24,7 @@ User = Annotated[str, typer.Argument(help="A user's name.")]
 @needs_extra("server")
 def set_role(user: User, role: Annotated[Literal["viewer", "member", "admin"], typer.Argument()]) -> None:
     """Add a user, or change one's role."""
-    from kdrift_store.users import set_user
+    from kdrift_store.accounts.users import set_user
 
     with open_store() as store:
         set_user(store, user, role)
@@ -35,7 +35,7 @@ def set_role(user: User, role: Annotated[Literal["viewer", "member", "admin"], t
 @needs_extra("server")
 def list_all_users(as_json: AsJson = False) -> None:
     """List the users and their roles."""
-    from kdrift_store.users import list_users
+    from kdrift_store.accounts.users import list_users
 
     with open_store() as store:
         found = list_users(store)
@@ -49,7 +49,7 @@ def list_all_users(as_json: AsJson = False) -> None:
 @needs_extra("server")
 def remove(user: User) -> None:
     """Delete a user and their tokens. Their runs stay, without an owner."""
-    from kdrift_store.users import remove_user
+    from kdrift_store.accounts.users import remove_user
 
     with open_store() as store:
         remove_user(store, user)
@@ -64,8 +64,8 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a token and print it. It cannot be shown again. A new user becomes a member."""
-    from kdrift_store.tokens import create_token
-    from kdrift_store.users import set_user
+    from kdrift_store.accounts.tokens import create_token
+    from kdrift_store.accounts.users import set_user
 
     with open_store() as store:
         user = set_user(store, user).name
@@ -76,7 +76,7 @@ def create(
 @needs_extra("server")
 def list_all_tokens(as_json: AsJson = False) -> None:
     """List the tokens' names."""
-    from kdrift_store.tokens import list_tokens
+    from kdrift_store.accounts.tokens import list_tokens
 
     with open_store() as store:
         show_tokens(list_tokens(store), as_json)
@@ -86,7 +86,7 @@ def list_all_tokens(as_json: AsJson = False) -> None:
 @needs_extra("server")
 def revoke(user: User, name: Annotated[str | None, typer.Option(help="Only the token of this name.")] = None) -> None:
     """Make a user's tokens stop working."""
-    from kdrift_store.tokens import revoke_token
+    from kdrift_store.accounts.tokens import revoke_token
 
     with open_store() as store:
         revoke_token(store, user, name)
@@ -94,7 +94,7 @@ def revoke(user: User, name: Annotated[str | None, typer.Option(help="Only the t
 
 
 def _say_revoked(message: str, user: str, name: str | None) -> None:
-    from kdrift_store.tokens import ADMIN
+    from kdrift_store.accounts.tokens import ADMIN
 
     say(message)
     if user == ADMIN and name in (None, ADMIN):

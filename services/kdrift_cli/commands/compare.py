@@ -74,7 +74,7 @@ def _measure(path: Path) -> Measured:
     import numpy as np
 
     from kdrift_core import analyze, open_run
-    from kdrift_core.metrics import METRICS, Scores, accuracy_of
+    from kdrift_core.numerics.metrics import METRICS, Scores, accuracy_of
 
     run = open_run(path)
     if not (ends := run.manifest.task_ends):
@@ -105,8 +105,8 @@ def _is_copy(copy: "Manifest", whole: "Manifest") -> bool:
 
 
 def _rows(runs: list[Measured], references: list[Measured]) -> list[Row]:
-    from kdrift_core.comparison import mean_and_spread
-    from kdrift_core.seeds import OTHER_TESTS, averaged_together
+    from kdrift_core.findings.comparison import mean_and_spread
+    from kdrift_core.findings.seeds import OTHER_TESTS, averaged_together
 
     manifests = [run.manifest for run in runs]
     found = averaged_together(manifests, manifests)
@@ -141,8 +141,8 @@ def _rows(runs: list[Measured], references: list[Measured]) -> list[Row]:
 
 def _separate_accuracy(run: Measured, references: list[Measured]) -> float:
     """The mean ACC of the references on the same test sets, of those whose settings are closest to the run's."""
-    from kdrift_core.comparison import differing, flattened
-    from kdrift_core.seeds import averaged_together
+    from kdrift_core.findings.comparison import differing, flattened
+    from kdrift_core.findings.seeds import averaged_together
 
     if not (fitting := [other for other in references if other.tests == run.tests]):
         return math.nan

@@ -15,7 +15,7 @@ from kdrift_cli.commands.train import DataFolder
 from kdrift_cli.commands.up import DEFAULT_PORT, Port
 from kdrift_cli.output import progress_bars, say
 from kdrift_cli.waiting import report_failures, wait_with_progress
-from kdrift_core.extras import needs_extra
+from kdrift_core.base.extras import needs_extra
 
 # The first look's network is too small for threads to help, so the cores go to separate jobs.
 WORKERS = 2
@@ -37,7 +37,7 @@ def demo(
     """
     from kdrift_cli.embedded import embedded_server
     from kdrift_core.client import Client
-    from kdrift_core.login import home
+    from kdrift_core.client.login import home
 
     with embedded_server(port, 1 if study else WORKERS) as server, Client(server.url, server.token) as client:
         ids: list[str] = []

@@ -11,7 +11,7 @@ from kdrift_cli.offline import RunPath, findings
 from kdrift_cli.output import AsJson, percent, print_json, printable, say
 
 if TYPE_CHECKING:
-    from kdrift_core.verdict import Verdict
+    from kdrift_core.findings.verdict import Verdict
 
 WIDTH = 100
 
@@ -46,7 +46,7 @@ def diagnose(
     The worst task comes first. It needs no server.
     """
     from kdrift_core import analyze, open_run
-    from kdrift_core.gate import Gate
+    from kdrift_core.findings.gate import Gate
     from kdrift_core.results import jsonable
 
     opened = open_run(run)

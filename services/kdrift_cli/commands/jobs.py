@@ -11,7 +11,7 @@ from kdrift_cli.waiting import describe, report_failures, time_left, wait_with_p
 
 if TYPE_CHECKING:
     from kdrift_core.client import Client
-    from kdrift_core.schemas import Job
+    from kdrift_core.protocol.schemas import Job
 
 JobIds = Annotated[list[str] | None, typer.Argument(help="Jobs' ids, from `kdrift jobs`.")]
 TaskName = Annotated[str | None, typer.Option(help="Such as T1.")]

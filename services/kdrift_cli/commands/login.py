@@ -14,9 +14,9 @@ def login(
     url: Annotated[str, typer.Argument(help="The server, such as https://drift.example.org, or a link to it.")],
 ) -> None:
     """Check a token with a server, and store it. It comes from a sign-in link, KDRIFT_TOKEN, a prompt or stdin."""
-    from kdrift_core.addresses import is_loopback, server_address, token_in_link
     from kdrift_core.client import Client
-    from kdrift_core.login import save_login
+    from kdrift_core.client.addresses import is_loopback, server_address, token_in_link
+    from kdrift_core.client.login import save_login
 
     address = server_address(url)
     # There is no --token: other users can read a command line, and the shell's history keeps it.
@@ -31,7 +31,7 @@ def login(
 
 def token(as_json: AsJson = False) -> None:
     """Print the token that the other commands use."""
-    from kdrift_core.login import resolve_login
+    from kdrift_core.client.login import resolve_login
 
     url, secret = resolve_login()
     if as_json:
@@ -41,7 +41,7 @@ def token(as_json: AsJson = False) -> None:
 
 
 def _ask_for_token() -> str:
-    from kdrift_core.addresses import token_in_link
+    from kdrift_core.client.addresses import token_in_link
 
     if sys.stdin.isatty():
         typed = typer.prompt("Token", hide_input=True, err=True)

@@ -29,7 +29,7 @@ def metrics(
 
 def _measure(path: Path) -> Report:
     from kdrift_core import analyze, open_run
-    from kdrift_core.metrics import METRICS
+    from kdrift_core.numerics.metrics import METRICS
     from kdrift_core.results import jsonable
 
     run = open_run(path)
@@ -47,7 +47,7 @@ def _measure(path: Path) -> Report:
 
 
 def _print_tables(report: Report) -> None:
-    from kdrift_core.metrics import METRICS
+    from kdrift_core.numerics.metrics import METRICS
 
     print(printable(f"{report['name']} ({report['scenario']}-incremental)"), end="\n\n")
     for matrix in filter(report.__contains__, MATRICES):
@@ -66,7 +66,7 @@ def _print_tables(report: Report) -> None:
 
 
 def _print_csv(report: Report) -> None:
-    from kdrift_core.metrics import METRICS
+    from kdrift_core.numerics.metrics import METRICS
 
     scalars = [[report["name"], name, None, None, report[name]] for name in METRICS]
     cells = [

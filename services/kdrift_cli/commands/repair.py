@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kdrift_cli.offline import OutFile, RunPath, refuse_to_overwrite, write_new
 from kdrift_cli.output import AsJson, percent, print_json, print_table, printable, say
-from kdrift_core.formatting import format_number
+from kdrift_core.base.formatting import format_number
 
 
 def repair(run: RunPath, out: OutFile = Path("repaired.safetensors"), as_json: AsJson = False) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from kdrift_cli.offline import OutFile, RunPath, findings, refuse_to_overwrite, write_new
 from kdrift_cli.output import printable
+from kdrift_core.base.extras import needs_extra
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.extras import needs_extra
 
 
 @needs_extra("server")
@@ -18,8 +18,8 @@ def report(run: RunPath, out: OutFile = Path("report.html")) -> None:
     from kdrift_core import analyze, open_run
     from kdrift_core.catalog import ANALYSES
     from kdrift_core.results import NOT_APPLICABLE, Result
-    from kdrift_dashboard.report import FIGURE_NEEDS, render_report
-    from kdrift_dashboard.source import Address
+    from kdrift_dashboard.data.source import Address
+    from kdrift_dashboard.render.report import FIGURE_NEEDS, render_report
 
     opened = open_run(run)
     refuse_to_overwrite(out)

@@ -11,9 +11,9 @@ from kdrift_cli.waiting import report_failures, wait_with_progress
 from kdrift_core.errors import UsageError
 
 if TYPE_CHECKING:
+    from kdrift_core.client.transfer import Counterpart
+    from kdrift_core.protocol.schemas import RunInfo
     from kdrift_core.run.manifest import Manifest
-    from kdrift_core.schemas import RunInfo
-    from kdrift_core.transfer import Counterpart
 
 Project = Annotated[str | None, typer.Option(help="The project that the run belongs to.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="A tag to add; may be repeated.")]

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kdrift_cli.commands.up import Port
+from kdrift_core.base.extras import needs_extra
 from kdrift_core.errors import UsageError
-from kdrift_core.extras import needs_extra
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -21,7 +21,7 @@ def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Serve the HTTP API."""
     from kdrift_api.app import create_app
     from kdrift_cli.request_log import logged
-    from kdrift_core.logs import log_as_json
+    from kdrift_core.base.logs import log_as_json
     from kdrift_store.settings import Settings
 
     log_as_json("api")
@@ -32,7 +32,7 @@ def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 @needs_extra("server")
 def worker() -> None:
     """Run analyses, one at a time."""
-    from kdrift_core.logs import log_as_json
+    from kdrift_core.base.logs import log_as_json
     from kdrift_store.settings import Settings
     from kdrift_worker.main import run_worker
 
@@ -52,10 +52,10 @@ def dashboard(
 ) -> None:
     """Serve the dashboard. It reads through the API, and needs no secret."""
     from kdrift_cli.request_log import logged
-    from kdrift_core.addresses import server_address
-    from kdrift_core.logs import log_as_json
-    from kdrift_dashboard.access import VIEWER
+    from kdrift_core.base.logs import log_as_json
+    from kdrift_core.client.addresses import server_address
     from kdrift_dashboard.app import create_app
+    from kdrift_dashboard.web.access import VIEWER
 
     try:
         api_url = server_address(api_url)

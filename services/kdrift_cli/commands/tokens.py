@@ -8,7 +8,7 @@ from kdrift_cli.output import AsJson, print_json, print_table, say
 from kdrift_cli.remote import connect
 
 if TYPE_CHECKING:
-    from kdrift_core.schemas import TokenInfo
+    from kdrift_core.protocol.schemas import TokenInfo
 
 app = typer.Typer(help="Make, list and revoke your own tokens.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The token's name, such as laptop.")]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kdrift_cli.output import progress_bars, say
-from kdrift_core.extras import needs_extra
+from kdrift_core.base.extras import needs_extra
 
 _METHODS = "sgd, agem, er-ring, ewc, mean-imm, mode-imm, pgn, den, rcl, hat, supsup, wsn, dsn or separate."
 _BENCHMARKS = (

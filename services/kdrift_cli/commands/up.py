@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from kdrift_cli.output import say
-from kdrift_core.extras import needs_extra
+from kdrift_core.base.extras import needs_extra
 
 DEFAULT_PORT = 8040
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")]
@@ -18,7 +18,7 @@ def up(
 ) -> None:
     """Serve API, dashboard and worker on this machine. Ctrl-C stops them."""
     from kdrift_cli.embedded import embedded_server
-    from kdrift_core.login import home, resolve_login
+    from kdrift_core.client.login import home, resolve_login
 
     with embedded_server(port, workers) as server:
         say(f"KnowledgeDrift is up, with its data in {home()}. Ctrl-C stops it. This link signs you in:")

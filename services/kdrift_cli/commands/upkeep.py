@@ -8,10 +8,10 @@ import typer
 
 from kdrift_cli.output import AsJson, print_json, progress_bar, say
 from kdrift_cli.server_store import open_store, server_settings
-from kdrift_core.extras import needs_extra
+from kdrift_core.base.extras import needs_extra
 
 if TYPE_CHECKING:
-    from kdrift_store.archive import Index
+    from kdrift_store.upkeep.archive import Index
 
 Folder = Annotated[Path, typer.Argument(help="The backup folder.")]
 
@@ -22,7 +22,7 @@ def backup(folder: Folder, as_json: AsJson = False) -> None:
 
     Later backups into the same folder copy only what is new.
     """
-    from kdrift_store import backup as backups
+    from kdrift_store.upkeep import backup as backups
 
     with open_store() as store, progress_bar("Backing up") as progress:
         index = backups.backup(store, folder, progress)
@@ -36,7 +36,7 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Restore a backup into a server that holds no runs."""
-    from kdrift_store import backup as backups
+    from kdrift_store.upkeep import backup as backups
 
     with open_store() as store, progress_bar("Restoring") as progress:
         index = backups.restore(store, folder, name, progress)
@@ -55,8 +55,9 @@ def collect(
 
     Workers do this every hour.
     """
-    from kdrift_store import collection, pins
-    from kdrift_store.blobs import KINDS
+    from kdrift_store.blobs.blob_store import KINDS
+    from kdrift_store.runs import pins
+    from kdrift_store.upkeep import garbage as collection
 
     with open_store() as store:
         grace = 0 if now else collection.GRACE_SECONDS
@@ -76,9 +77,9 @@ def collect(
 @needs_extra("server")
 def adopt(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
     """Give the blob store to this database, if its own database is lost."""
-    from kdrift_store.database import Database
-    from kdrift_store.ownership import count_manifests, mark_store
-    from kdrift_store.storage import open_storage
+    from kdrift_store.blobs.ownership import count_manifests, mark_store
+    from kdrift_store.blobs.storage import open_storage
+    from kdrift_store.db.database import Database
 
     with server_settings() as settings, closing(Database(settings.database_url)) as database:
         storage = open_storage(settings)

@@ -4,11 +4,11 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.comparison import mean_and_spread
+from kdrift_core.findings.comparison import mean_and_spread
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, small_print
+from kdrift_dashboard.compare.compared_runs import ComparedRuns
 from kdrift_dashboard.compare.curves import Curves
-from kdrift_dashboard.compare.lineup import Lineup
 from kdrift_dashboard.figures import accuracy_axis, titled
 from kdrift_dashboard.scene import Scene
 
@@ -36,7 +36,7 @@ def _chosen(scene: Scene) -> dict[str, float]:
     return dict(zip(scene.stages_on_offer, _percent(scene)[scene.stages[0] :, scene.task], strict=True))
 
 
-def draw(lineup: Lineup) -> list[Component | None]:
+def draw(lineup: ComparedRuns) -> list[Component | None]:
     """The mean so far, each task at the end, and the chosen task through the stages."""
     mean, final, chosen = (Curves(lineup, "performance", values) for values in (_mean, _final, _chosen))
     lines = awaited(lineup, "performance", lineup.entries)

@@ -6,8 +6,8 @@ from typing import Literal
 
 from dash.development.base_component import Component
 
-from kdrift_core.schemas import Job
-from kdrift_dashboard.compare.lineup import Entry, Lineup
+from kdrift_core.protocol.schemas import Job
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, Entry
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.wording import time_left
@@ -15,18 +15,18 @@ from kdrift_dashboard.wording import time_left
 
 @dataclass(frozen=True)
 class Aspect:
-    """The fields are as those of `View`, but it draws a `Lineup`, and is as high as what it holds."""
+    """The fields are as those of `View`, but it draws a `ComparedRuns`, and is as high as what it holds."""
 
     key: str
     title: str
     hint: str
-    draw: Callable[[Lineup], list[Component | None]]
+    draw: Callable[[ComparedRuns], list[Component | None]]
     analyses: tuple[str, ...] = ()
     follows: tuple[str, ...] = ()
     about: Literal["run", "task", "stage"] = "run"
     columns: int = 12
 
-    def view(self, lineup: Lineup | None = None) -> View:
+    def view(self, lineup: ComparedRuns | None = None) -> View:
         """For `panel`. Without a lineup it only holds the place."""
 
         def draw(_: object) -> list[Component | None]:
@@ -34,11 +34,11 @@ class Aspect:
 
         return View(f"compare-{self.key}", "", self.title, self.hint, draw, (self.columns, 132), about=self.about)
 
-    def jobs(self, lineup: Lineup) -> list[tuple[Entry, Job]]:
+    def jobs(self, lineup: ComparedRuns) -> list[tuple[Entry, Job]]:
         """Those that it shows or waits for."""
         return [(entry, job) for entry in lineup.entries for job in map(entry.scene.job, self.analyses) if job]
 
-    def inputs(self, lineup: Lineup) -> object:
+    def inputs(self, lineup: ComparedRuns) -> object:
         """Changes whenever the panel's content would."""
         keys = (*{"run": (), "task": ("task",), "stage": ("task", "stage")}[self.about], "runs", "panel", *self.follows)
         return (

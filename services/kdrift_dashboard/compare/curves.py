@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from dash.development.base_component import Component
 
-from kdrift_core.comparison import mean_and_spread, merged
-from kdrift_dashboard.compare.lineup import Group, Lineup
+from kdrift_core.findings.comparison import mean_and_spread, merged
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, Group
 from kdrift_dashboard.figures import MANY, Trace, axis, graph, hover, named_ticks, plain, stage_band
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import translucent
@@ -30,7 +30,7 @@ def plus_minus(values: Sequence[float], form: str = ".1f") -> str:
 class Curves:
     """Values by name (of a stage, task or layer), for each run that has `analysis`."""
 
-    lineup: Lineup
+    lineup: ComparedRuns
     analysis: str
     values: Callable[[Scene], Mapping[str, float]]
     chosen: str | None = None

@@ -8,17 +8,17 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.comparison import merged
-from kdrift_core.filters import layer_sizes
+from kdrift_core.findings.comparison import merged
+from kdrift_core.results.filters import layer_sizes
+from kdrift_dashboard.charts.filter_columns import FilterColumns
+from kdrift_dashboard.charts.information_map import colour_key, colour_limit, heat_map
+from kdrift_dashboard.charts.stage_window import StageWindow
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, hidden_seeds, last_in_all, mismatch, side_by_side, small_print
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, Group
 from kdrift_dashboard.compare.curves import Curves
-from kdrift_dashboard.compare.lineup import Group, Lineup
 from kdrift_dashboard.figures import axis, titled
-from kdrift_dashboard.filter_columns import FilterColumns
-from kdrift_dashboard.information_map import colour_key, colour_limit, heat_map
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.stage_window import StageWindow
 from kdrift_dashboard.states import job_notice, no_later_stage, notice
 from kdrift_dashboard.widgets import menu
 
@@ -48,7 +48,7 @@ def _filters(scene: Scene, layer: str) -> np.ndarray:
     return np.flatnonzero(np.array(result["layers"])[result["filter_layer"]] == layer)
 
 
-def draw(lineup: Lineup) -> list[Component | None]:
+def draw(lineup: ComparedRuns) -> list[Component | None]:
     """A line through the layers for each experiment, above heat maps that share their colours."""
     if (last := last_in_all(lineup)) is not None:
         return [last]

@@ -4,16 +4,16 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.catalog import ANALYSES
-from kdrift_core.schemas import Job, JobCounts
+from kdrift_core.protocol.schemas import Job, JobCounts
 from kdrift_dashboard.compare.accuracy import ACCURACY
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, Entry
 from kdrift_dashboard.compare.layers import LAYERS
-from kdrift_dashboard.compare.lineup import Entry, Lineup
 from kdrift_dashboard.compare.planes import PLANES
 from kdrift_dashboard.compare.samples import SAMPLES
 from kdrift_dashboard.compare.scores import SCORE_TABLE, SETTINGS
 from kdrift_dashboard.compare.verdicts import VERDICTS
+from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.selection import Selection
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.widgets import link, menu
 from kdrift_dashboard.wording import count
@@ -21,7 +21,7 @@ from kdrift_dashboard.wording import count
 ASPECTS = (SCORE_TABLE, SETTINGS, ACCURACY, VERDICTS, PLANES, LAYERS, SAMPLES)
 
 
-def context(lineup: Lineup) -> list[Component]:
+def context(lineup: ComparedRuns) -> list[Component]:
     """The bar's title, task and stage."""
     ticked = Selection(runs=",".join(entry.id for entry in lineup.entries))
     return [
@@ -32,25 +32,25 @@ def context(lineup: Lineup) -> list[Component]:
     ]
 
 
-def leading(lineup: Lineup) -> Scene:
+def leading(lineup: ComparedRuns) -> Scene:
     """A scene that has the chosen task and stage, for the panels' frames."""
     return max((entry.scene for entry in lineup.entries), key=lambda scene: scene.selection.stage is not None)
 
 
-def all_jobs(lineup: Lineup) -> JobCounts:
+def all_jobs(lineup: ComparedRuns) -> JobCounts:
     """Of all the runs together."""
     counts = [entry.source.info.jobs for entry in lineup.entries]
     return JobCounts(**{state: sum(getattr(each, state) for each in counts) for state in JobCounts.model_fields})
 
 
-def last_first(lineup: Lineup) -> list[tuple[Entry, Job]]:
+def last_first(lineup: ComparedRuns) -> list[tuple[Entry, Job]]:
     """The jobs in sight, with the most urgent last: quick analyses come before slow ones in every run."""
     in_sight = [aspect for aspect in ASPECTS if aspect.view().key == lineup.selection.panel] or ASPECTS
     jobs = {job.id: (entry, job) for aspect in in_sight for entry, job in aspect.jobs(lineup)}
     return sorted(jobs.values(), key=lambda pair: list(ANALYSES).index(pair[1].analysis))[::-1]
 
 
-def nothing_left(lineup: Lineup) -> Component:
+def nothing_left(lineup: ComparedRuns) -> Component:
     """The page without a single run."""
     detail = (
         "The runs in this link have been deleted." if lineup.deleted else "Tick runs in the list, then compare them."

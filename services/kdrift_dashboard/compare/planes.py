@@ -7,12 +7,12 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_dashboard.charts.landscape import checkpoints, landscape, plane_axes
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, hidden_seeds, last_in_all, mismatch, side_by_side, small_print
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, Entry, Group
 from kdrift_dashboard.compare.curves import Curves, choices
-from kdrift_dashboard.compare.lineup import Entry, Group, Lineup
 from kdrift_dashboard.figures import axis, graph, titled
-from kdrift_dashboard.landscape import checkpoints, landscape, plane_axes
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import job_notice, no_later_stage, notice, weights_kept
 from kdrift_dashboard.widgets import caption
@@ -21,7 +21,7 @@ from kdrift_dashboard.wording import percent
 TEST = 1
 
 
-def draw(lineup: Lineup) -> list[Component | None]:
+def draw(lineup: ComparedRuns) -> list[Component | None]:
     """The planes of the seeds on show, above the loss and the distance of all seeds."""
     if (last := last_in_all(lineup)) is not None:
         return [last]

@@ -6,11 +6,11 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_dashboard.charts.following import has_diverged, mistake
+from kdrift_dashboard.charts.images import picture_url
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited
-from kdrift_dashboard.compare.lineup import Entry, Lineup
-from kdrift_dashboard.following import has_diverged, mistake
-from kdrift_dashboard.images import picture_url
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, Entry
 from kdrift_dashboard.states import job_notice, nothing_to_compare, notice
 from kdrift_dashboard.widgets import caption, choice, link, pager, swatch, toggle
 from kdrift_dashboard.wording import count
@@ -31,7 +31,7 @@ def _same_samples(one: Entry, other: Entry) -> bool:
     return one.scene.manifest.tasks[one.scene.task].test == other.scene.manifest.tasks[other.scene.task].test
 
 
-def _pair(lineup: Lineup, ready: list[Entry]) -> tuple[Entry, Entry]:
+def _pair(lineup: ComparedRuns, ready: list[Entry]) -> tuple[Entry, Entry]:
     """By default the run that forgets the most, and the one on the same samples that forgets the least."""
     by_id, ranked = {entry.id: entry for entry in ready}, sorted(ready, key=lambda entry: _forgotten(entry).mean())
     keeps = by_id.get(lineup.selection.keeps or "")
@@ -44,7 +44,7 @@ def _pair(lineup: Lineup, ready: list[Entry]) -> tuple[Entry, Entry]:
     return forgets, keeps
 
 
-def draw(lineup: Lineup) -> list[Component | None]:
+def draw(lineup: ComparedRuns) -> list[Component | None]:
     """The choice of the two runs, how their losses overlap, and a page of pictures."""
     task, stage = lineup.selection.task, lineup.selection.stage
     able = [entry for entry in lineup.entries if entry.scene.selection.stage]
@@ -84,7 +84,7 @@ def _chooser(ready: list[Entry], pair: dict[str, Entry], key: str) -> list[Compo
     return [html.Span(title, className="muted"), html.Div(chips, className=f"chips {key}")]
 
 
-def _gallery(lineup: Lineup, forgets: Entry, keeps: Entry) -> list[Component | None]:
+def _gallery(lineup: ComparedRuns, forgets: Entry, keeps: Entry) -> list[Component | None]:
     # What one run never learned, it neither forgets nor keeps.
     learned = _learned(forgets) & _learned(keeps)
     lost, also = _forgotten(forgets) & learned, _forgotten(keeps) & learned

@@ -5,22 +5,22 @@ from typing import Any
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.comparison import differing
-from kdrift_core.metrics import METRICS
-from kdrift_core.seeds import OTHER_TESTS
+from kdrift_core.findings.comparison import differing
+from kdrift_core.findings.seeds import OTHER_TESTS
+from kdrift_core.numerics.metrics import METRICS
+from kdrift_dashboard.charts.tables import Column, table, whole
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import named
+from kdrift_dashboard.compare.compared_runs import GAP, ComparedRuns, Group
 from kdrift_dashboard.compare.curves import plus_minus
-from kdrift_dashboard.compare.lineup import GAP, Group, Lineup
 from kdrift_dashboard.states import notice
-from kdrift_dashboard.tables import Column, table, whole
 from kdrift_dashboard.widgets import caption, choice, link
 from kdrift_dashboard.wording import MISSING, count, setting
 
 SCORES = {"final_accuracy": "ACC (%)", "bwt": "BWT (pp)"}
 
 
-def draw_scores(lineup: Lineup) -> list[Component | None]:
+def draw_scores(lineup: ComparedRuns) -> list[Component | None]:
     """One row for each experiment, and why the rows may not be comparable."""
     columns: list[Column[Group]] = [
         Column("Experiment", named, "rest"),
@@ -49,13 +49,13 @@ def _score(metric: str) -> Column[Group]:
     return Column(html.Span(SCORES[metric], title=METRICS[metric].definition), cell, "number")
 
 
-def _remove(lineup: Lineup, ids: list[str], label: str, style: str, gap: str = "") -> Component:
+def _remove(lineup: ComparedRuns, ids: list[str], label: str, style: str, gap: str = "") -> Component:
     listed = (lineup.selection.runs or "").replace(ids[0], gap).split(",")
     rest = [each for each in listed if each and each not in ids]
     return choice(label, {"runs": ",".join(rest)}, style, title="Take out of the comparison")
 
 
-def _caveats(lineup: Lineup) -> list[Component]:
+def _caveats(lineup: ComparedRuns) -> list[Component]:
     manifests = [entry.scene.manifest for entry in lineup.entries]
     tests = [[task.test for task in manifest.tasks] for manifest in manifests]
     found = {
@@ -76,7 +76,7 @@ def _with_scenario(group: Group) -> dict[str, Any]:
     return {key: recorded} | group.settings
 
 
-def draw_settings(lineup: Lineup) -> list[Component | None]:
+def draw_settings(lineup: ComparedRuns) -> list[Component | None]:
     """A row for each setting that differs. Seeds are left out, since they form the groups."""
     settings = [_with_scenario(group) for group in lineup.groups]
     keys = differing(settings)

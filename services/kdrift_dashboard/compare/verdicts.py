@@ -5,16 +5,16 @@ from collections import Counter
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.verdict import verdict
+from kdrift_core.findings.verdict import verdict
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, hidden_seeds, mismatch, side_by_side
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, Group
 from kdrift_dashboard.compare.curves import plus_minus
-from kdrift_dashboard.compare.lineup import Group, Lineup
 from kdrift_dashboard.states import accuracy_kept, job_notice, nothing_to_compare
 from kdrift_dashboard.views import verdict as one_run
 
 
-def draw(lineup: Lineup) -> list[Component | None]:
+def draw(lineup: ComparedRuns) -> list[Component | None]:
     """The words are those of the run's own page."""
 
     def column(group: Group) -> list[Component | None]:

@@ -3,10 +3,10 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_dashboard.charts.subnetworks import entries, has_masks
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
-from kdrift_dashboard.subnetworks import entries, has_masks
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import caption, swatches
 from kdrift_dashboard.wording import count, percent

@@ -6,12 +6,12 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.filters import layer_sizes
+from kdrift_core.findings.verdict import admitted
 from kdrift_core.results import Result
-from kdrift_core.verdict import admitted
+from kdrift_core.results.filters import layer_sizes
+from kdrift_dashboard.charts.filter_columns import FilterColumns
+from kdrift_dashboard.charts.following import lit_filters, lit_marks, lit_tags
 from kdrift_dashboard.figures import Trace, axis, colour_bar, graph, hover, named_ticks
-from kdrift_dashboard.filter_columns import FilterColumns
-from kdrift_dashboard.following import lit_filters, lit_marks, lit_tags
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import ROUNDING, nothing_to_compare, unchanged, weights_kept
 from kdrift_dashboard.theme import scale

@@ -3,6 +3,7 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_dashboard.charts.subnetworks import entries, has_masks
 from kdrift_dashboard.figures import (
     MANY,
     Trace,
@@ -17,7 +18,6 @@ from kdrift_dashboard.figures import (
     stage_band,
 )
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.subnetworks import entries, has_masks
 from kdrift_dashboard.theme import scale
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption

@@ -4,8 +4,8 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.catalog import RecoveryOptions
-from kdrift_core.schemas import Job
-from kdrift_core.verdict import Verdict, verdict, worst_stages
+from kdrift_core.findings.verdict import Verdict, verdict, worst_stages
+from kdrift_core.protocol.schemas import Job
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgetting_yet, notice
 from kdrift_dashboard.view import View

@@ -7,8 +7,8 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_dashboard.charts.following import cluster_name, top_filters
 from kdrift_dashboard.figures import FADED, Trace, csv_column, graph, hover, plain
-from kdrift_dashboard.following import cluster_name, top_filters
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgotten_samples
 from kdrift_dashboard.theme import scale, translucent

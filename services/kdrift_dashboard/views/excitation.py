@@ -4,9 +4,9 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.filters import layer_sizes
-from kdrift_dashboard.filter_columns import FilterColumns
-from kdrift_dashboard.images import picture_url
+from kdrift_core.results.filters import layer_sizes
+from kdrift_dashboard.charts.filter_columns import FilterColumns
+from kdrift_dashboard.charts.images import picture_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import information_kept, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View

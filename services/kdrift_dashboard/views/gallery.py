@@ -6,10 +6,10 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.protocol.schemas import Job
 from kdrift_core.results import Result
-from kdrift_core.schemas import Job
-from kdrift_dashboard.following import followed, has_diverged, mistake, on_show
-from kdrift_dashboard.images import map_url, picture_url
+from kdrift_dashboard.charts.following import followed, has_diverged, mistake, on_show
+from kdrift_dashboard.charts.images import map_url, picture_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View

@@ -4,12 +4,12 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.plan import EAGER_TASKS
+from kdrift_core.planning.planner import EAGER_TASKS
 from kdrift_core.results import Result
-from kdrift_dashboard.class_rows import class_rows, row_of
+from kdrift_dashboard.charts.class_rows import class_rows, row_of
+from kdrift_dashboard.charts.following import followed, on_show, predicted_name
+from kdrift_dashboard.charts.images import picture_url
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, stage_band
-from kdrift_dashboard.following import followed, on_show, predicted_name
-from kdrift_dashboard.images import picture_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, job_notice
 from kdrift_dashboard.view import Changes, Point, View

@@ -4,10 +4,10 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_dashboard.images import picture_url
+from kdrift_dashboard.charts.images import picture_url
+from kdrift_dashboard.charts.subnetworks import has_impressions
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
-from kdrift_dashboard.subnetworks import has_impressions
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import swatch, toggle
 from kdrift_dashboard.wording import percent

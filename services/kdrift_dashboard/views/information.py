@@ -6,13 +6,13 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.filters import layer_sizes
+from kdrift_core.results.filters import layer_sizes
+from kdrift_dashboard.charts.filter_columns import FilterColumns
+from kdrift_dashboard.charts.following import lit_filters, lit_marks, lit_tags
+from kdrift_dashboard.charts.information_map import cells_in_sight, colour_key, colour_limit, heat_map
+from kdrift_dashboard.charts.stage_window import WINDOW, StageWindow
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks
-from kdrift_dashboard.filter_columns import FilterColumns
-from kdrift_dashboard.following import lit_filters, lit_marks, lit_tags
-from kdrift_dashboard.information_map import cells_in_sight, colour_key, colour_limit, heat_map
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.stage_window import WINDOW, StageWindow
 from kdrift_dashboard.states import ROUNDING, information_kept, no_later_stage, notice, unchanged
 from kdrift_dashboard.theme import translucent
 from kdrift_dashboard.view import Changes, Point, View

@@ -7,12 +7,12 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_dashboard.class_rows import Row, class_rows, row_of
+from kdrift_dashboard.charts.class_rows import Row, class_rows, row_of
+from kdrift_dashboard.charts.flows import NODE_WIDTH, Flow, Sankey
+from kdrift_dashboard.charts.following import UNSEEN, followed, of_chosen_classes
+from kdrift_dashboard.charts.stage_window import StageWindow
 from kdrift_dashboard.figures import FADED, Trace, axis, csv_column, graph, hover, level, named_ticks, plain, stage_band
-from kdrift_dashboard.flows import NODE_WIDTH, Flow, Sankey
-from kdrift_dashboard.following import UNSEEN, followed, of_chosen_classes
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.stage_window import StageWindow
 from kdrift_dashboard.states import no_later_stage, notice
 from kdrift_dashboard.theme import translucent
 from kdrift_dashboard.view import Changes, Point, View

@@ -3,9 +3,9 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_dashboard.charts.subnetworks import has_masks, similarity_map
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
-from kdrift_dashboard.subnetworks import has_masks, similarity_map
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
 

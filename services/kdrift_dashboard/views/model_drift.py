@@ -6,12 +6,12 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.findings.verdict import admitted
 from kdrift_core.results import Result
-from kdrift_core.verdict import admitted
+from kdrift_dashboard.charts.landscape import SPLITS, checkpoints, landscape, plane_axes
+from kdrift_dashboard.charts.stage_window import StageWindow
 from kdrift_dashboard.figures import MANY, as_shape, graph
-from kdrift_dashboard.landscape import SPLITS, checkpoints, landscape, plane_axes
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.stage_window import StageWindow
 from kdrift_dashboard.states import unchanged, weights_kept
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, sends

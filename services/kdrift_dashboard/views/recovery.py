@@ -6,7 +6,7 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.causes import INTERVENTIONS
+from kdrift_core.findings.causes import INTERVENTIONS
 from kdrift_core.results import Result
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, named_ticks, titled
 from kdrift_dashboard.scene import Scene

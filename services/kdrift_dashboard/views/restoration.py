@@ -6,8 +6,8 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.findings.verdict import verdict
 from kdrift_core.results import Result
-from kdrift_core.verdict import verdict
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, plain, titled
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import nothing_to_compare, notice

@@ -3,10 +3,10 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_dashboard.charts.subnetworks import has_subnetworks
 from kdrift_dashboard.figures import accuracy_axis, accuracy_line, axis, graph, named_ticks, plain, stage_band
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
-from kdrift_dashboard.subnetworks import has_subnetworks
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.wording import shorten
 

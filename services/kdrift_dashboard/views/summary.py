@@ -4,7 +4,7 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.metrics import METRICS
+from kdrift_core.numerics.metrics import METRICS
 from kdrift_core.results import Result
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import job_notice

@@ -3,7 +3,7 @@
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.verdict import verdict
+from kdrift_core.findings.verdict import verdict
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import job_notice, nothing_to_compare
 from kdrift_dashboard.view import View

@@ -1,0 +1,1 @@
+"""Runs networks on a task's samples: scores, gradients, and the search for filters to restore."""

@@ -1,0 +1,1 @@
+"""Makes networks with other weights: interventions, restored filters and points between checkpoints."""

@@ -1,0 +1,1 @@
+"""Finds the parts of a network: its layers, heads, buffers, and what can reach its logits."""

@@ -1,0 +1,1 @@
+"""Which analyses a run needs, in which order, and under which keys their results are cached."""

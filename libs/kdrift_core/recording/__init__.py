@@ -1,0 +1,1 @@
+"""The recorder, which writes a run folder from the user's own training code."""

@@ -1,0 +1,172 @@
+"""The nodes of a trace in the making, and which node holds the value of each live tensor.
+
+Writes become pure operators. A write through a view updates the tensor that it views, and every other view is
+derived again from that when it is next read.
+"""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kdrift_core.errors import CaptureError
+from kdrift_core.network.graph import Node, tags
+from kdrift_core.network.operators import TORCH_DTYPES
+from kdrift_core.recording.capture.borrow import storage_of
+
+Place = tuple[int, int, tuple[int, ...], tuple[int, ...], torch.dtype, bool]
+
+
+def place_of(tensor: Tensor) -> Place:
+    """The same for all tensors that are the same view of the same memory, such as `t` and `t.data`."""
+    geometry = int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
+    return storage_of(tensor), *geometry, tensor.dtype, tensor.is_conj()
+
+
+@dataclass
+class Entry:
+    """A node, and what its value depends on."""
+
+    op: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    module: str
+    inputs: list[int]
+    from_input: bool
+    from_weights: bool
+    discrete: bool = False
+    """Integers that come from the values of the input, such as a vote."""
+
+
+@dataclass
+class Value:
+    """What a tensor holds: a node, or a view of another value."""
+
+    node: int = -1
+    base: "Value | None" = None
+    view: Callable[[int], int] | None = None
+    base_node: int = -1
+    """The node of `base` from which `node` was derived."""
+
+    def read(self) -> int:
+        """The node that holds the present content."""
+        if self.base and self.view and self.base_node != (current := self.base.read()):
+            self.node, self.base_node = self.view(current), current
+        return self.node
+
+
+class Tape:
+    """Collects nodes. Equal nodes are kept once, so a weight that is computed twice is still one weight."""
+
+    def __init__(self, x: Tensor, state: Mapping[str, Tensor]) -> None:
+        self.entries: list[Entry] = []
+        self.module = ""
+        self._known: dict[str, int] = {}
+        self._constants: dict[int, Tensor] = {}
+        self._values: dict[Place, Value] = {}
+        self._alive: list[Any] = []
+        self._state: dict[Place, tuple[str, str]] = {}
+        for key, tensor in state.items():
+            kind = "parameter" if isinstance(tensor, torch.nn.Parameter) else "buffer"
+            self._state.setdefault(place_of(tensor), (kind, key))
+            self._alive.append(tensor.untyped_storage())
+        self.bind(x, Value(self.emit("input")))
+
+    def emit(self, op: str, *args: Any, **kwargs: Any) -> int:
+        """Add a node whose arguments are already encoded."""
+        signature = json.dumps([op, args, kwargs])
+        if signature not in self._known:
+            inputs = [tag["node"] for tag in tags([*args, *kwargs.values()]) if "node" in tag]
+            from_input = op == "input" or any(self.entries[i].from_input for i in inputs)
+            from_weights = op == "parameter" or any(self.entries[i].from_weights for i in inputs)
+            self._known[signature] = len(self.entries)
+            self.entries.append(Entry(op, list(args), kwargs, self.module, inputs, from_input, from_weights))
+        return self._known[signature]
+
+    def refuse(self, reason: str) -> int:
+        """A node that cannot be stored. It matters only if the logits turn out to depend on it."""
+        return self.emit("refused", reason)
+
+    def bind(self, tensor: Tensor, value: Value) -> None:
+        """Say what a new tensor holds. Its memory is kept, so that no later tensor takes its place."""
+        self._values.setdefault(place_of(tensor), value)
+        self._alive.append(tensor.untyped_storage())
+
+    def value(self, tensor: Tensor) -> Value:
+        """What a tensor holds. One that the trace has not made is part of the state, or a constant."""
+        place = place_of(tensor)
+        if place not in self._values:
+            if place in self._state:
+                node = self.emit(*self._state[place])
+            else:
+                node = self.emit("constant", len(self._constants))
+                self._constants[node] = tensor.detach().clone()
+            self.bind(tensor, Value(node))
+        return self._values[place]
+
+    def write(self, value: Value, node: int) -> None:
+        """Give a value new content."""
+        if value.base and value.view:
+            whole = value.base.read()
+            positions = value.view(self.emit("positions", {"node": whole}))
+            value.base_node = self.emit("put.default", {"node": whole}, {"node": positions}, {"node": node})
+            self.write(value.base, value.base_node)
+        value.node = node
+
+    def encode(self, argument: Any) -> Any:
+        """An argument of a live call in the graph's notation."""
+        if isinstance(argument, Tensor):
+            return {"node": self.value(argument).read()}
+        if isinstance(argument, list | tuple):
+            return [self.encode(item) for item in argument]
+        if isinstance(argument, float) and not math.isfinite(argument):
+            return {"float": str(argument)}
+        if argument is None or isinstance(argument, bool | int | float | str):
+            return argument
+        if (name := str(argument).removeprefix("torch.")) in TORCH_DTYPES:
+            return {"dtype": name}
+        return {"node": self.refuse(f"it passes {argument!r} to an operator")}
+
+    def needed(self, output: int) -> list[int]:
+        """The input, and the nodes that `output` depends on, in order."""
+        needed = {0, output}
+        for index in range(output, 0, -1):
+            if index in needed:
+                needed.update(self.entries[index].inputs)
+        return sorted(needed)
+
+    def finish(self, output: int) -> tuple[list[Node], dict[str, Tensor]]:
+        """The nodes that the output needs, numbered afresh, and their constants."""
+        numbers = {old: new for new, old in enumerate(self.needed(output))}
+        nodes, constants = [], {}
+
+        def renumbered(argument: Any) -> Any:
+            if isinstance(argument, list):
+                return [renumbered(item) for item in argument]
+            is_node = isinstance(argument, dict) and "node" in argument
+            return {"node": numbers[argument["node"]]} if is_node else argument
+
+        for old, new in numbers.items():
+            entry = self.entries[old]
+            if entry.op == "refused":
+                raise CaptureError(entry.args[0])
+            if entry.op == "constant":
+                constants[f"c{new}"] = self._constants[old]
+            args = [f"c{new}"] if entry.op == "constant" else renumbered(entry.args)
+            kwargs = {name: renumbered(value) for name, value in entry.kwargs.items()}
+            nodes.append(Node(op=entry.op, args=args, kwargs=kwargs, module=self._module_of(entry)))
+        return nodes, constants
+
+    def _module_of(self, entry: Entry) -> str:
+        """The caller; but `linear(x, fc.weight * mask)` is the layer `fc`, whichever module computes it."""
+        if entry.op.partition(".")[0] in ("linear", "convolution"):
+            weight = self.entries[entry.args[1]["node"]]
+            factors = [self.entries[index] for index in weight.inputs] if weight.op == "mul.Tensor" else []
+            keys = [factor.args[0] for factor in factors if factor.op == "parameter"]
+            if len(owners := [key.removesuffix(".weight") for key in keys if key.endswith(".weight")]) == 1:
+                return owners[0]
+        return entry.module

@@ -1,0 +1,1 @@
+"""Reads the user's data sets, and stores each task's samples."""

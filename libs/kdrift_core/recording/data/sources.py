@@ -1,0 +1,139 @@
+"""Reads the user's data, whatever its container, as batches of inputs, labels and positions."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from torch import Generator, Tensor
+from torch.utils import data as torch_data
+
+from kdrift_core.errors import UsageError
+from kdrift_core.recording.capture.preserve_state import kept, within
+from kdrift_core.recording.data.samples import OtherPart, checked_batch, class_indexes, collate
+
+Batch = tuple[Tensor, np.ndarray, np.ndarray]
+"""Inputs, labels, and positions in the user's data set."""
+
+READ_BATCH = 64
+_PLAIN_LOADERS = ("torch", "torchdata", "timm")
+"""Libraries whose loaders change how samples are fetched, and not the samples."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set. One with `positions` can be read in any order; the others only from start to end."""
+
+    positions: np.ndarray | None
+    _read: Callable[[Any], Iterable[Any]]
+    other_parts: set[OtherPart] = field(default_factory=set)
+    """What the samples that have been read held beside input and label."""
+
+    def batches(self, positions: np.ndarray | None = None) -> Iterator[Batch]:
+        """The samples at these positions, or all."""
+        if positions is None:
+            positions = self.positions
+        start = 0
+        for batch in self._read(positions):
+            parts = checked_batch(batch)
+            self.other_parts.update(parts.others)
+            here = np.arange(start, start + len(parts.y))
+            start += len(parts.y)
+            if positions is not None and start > len(positions):
+                raise UsageError(
+                    "The loader makes more rows than it reads samples, as several crops of each image would. "
+                    "Give one input for each sample, and combine its crops in `forward=`."
+                )
+            yield parts.x, parts.y, here if positions is None else positions[here]
+
+
+def open_source(data: Any, what: str) -> Source:
+    """A Dataset, a DataLoader or an `(x, y)` pair."""
+    if isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "shape"):
+        x, y = data[0], class_indexes(data[1])
+        if len(x) != len(y):
+            raise UsageError(f"{what} has {len(x)} inputs and {len(y)} labels. Give one label for each input.")
+        return Source(np.arange(len(y)), lambda positions: ((x[p], y[p]) for p in _chunks(positions)))
+    if isinstance(data, torch_data.DataLoader):
+        # Accelerate wraps the user's loader.
+        return _loader_source(getattr(data, "base_dataloader", data))
+    if isinstance(data, torch_data.IterableDataset):
+        return Source(None, lambda _: torch_data.DataLoader(data, READ_BATCH, collate_fn=collate))
+    if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, str | Mapping | Tensor):
+        return _dataset_source(data)
+    raise UsageError(f"{what} is a {type(data).__name__}. Give a Dataset, a DataLoader or an (x, y) pair.")
+
+
+def is_stream(data: Any) -> bool:
+    """Whether the data can only be iterated, so that reading it may use it up."""
+    dataset = data.dataset if isinstance(data, torch_data.DataLoader) else data
+    return isinstance(dataset, torch_data.IterableDataset)
+
+
+def _loader_source(loader: Any) -> Source:
+    if is_stream(loader):
+        dataset = _unsharded(loader.dataset, "dataset")
+        return Source(None, lambda _: _private_copy(loader, dataset=dataset))
+    if loader.batch_sampler is None:
+        # The data set, or its sampler, makes the batches.
+        return Source(None, lambda _: _private_copy(loader))
+    positions = _loader_positions(loader)
+
+    def read(chosen: np.ndarray) -> Any:
+        return _private_copy(loader, batch_sampler=[part.tolist() for part in _chunks(chosen)])
+
+    return Source(positions, read)
+
+
+def _private_copy(loader: Any, **changes: Any) -> Any:
+    """A loader that gives what the user's gives, without workers, and leaves that one's generator where it was."""
+    if type(loader).__iter__.__module__.partition(".")[0] in _PLAIN_LOADERS:
+        private = torch_data.DataLoader.__new__(torch_data.DataLoader)
+        vars(private).update(vars(loader))
+    else:
+        # A subclass may transform each batch in its `__iter__`.
+        private = copy.copy(loader)
+    serial = {"num_workers": 0, "persistent_workers": False, "timeout": 0, "pin_memory": False}
+    vars(private).update(serial | changes, generator=Generator())
+    return private
+
+
+def _dataset_source(dataset: Any) -> Source:
+    def read(chosen: np.ndarray) -> Iterator[Any]:
+        return (collate([dataset[index] for index in part.tolist()]) for part in _chunks(chosen))
+
+    return Source(np.arange(len(dataset)), read)
+
+
+def _chunks(positions: np.ndarray) -> Iterator[np.ndarray]:
+    return (positions[start : start + READ_BATCH] for start in range(0, len(positions), READ_BATCH))
+
+
+def _unsharded(part: Any, attribute: str) -> Any:
+    """The data set or sampler of all processes, where Accelerate has cut out the share of this one."""
+    return getattr(part, attribute) if hasattr(part, "process_index") and hasattr(part, attribute) else part
+
+
+def _loader_positions(loader: Any) -> np.ndarray:
+    """The samples that a loader draws from on all ranks, in the data set's order, without advancing its sampler."""
+    batch_sampler = _unsharded(loader.batch_sampler, "batch_sampler")
+    plain = type(batch_sampler) is torch_data.BatchSampler
+    sampler = batch_sampler.sampler if plain else batch_sampler
+    if type(sampler) in (torch_data.SequentialSampler, torch_data.RandomSampler):
+        return np.arange(len(sampler.data_source))
+    if isinstance(sampler, torch_data.WeightedRandomSampler):
+        return np.flatnonzero(sampler.weights.numpy())
+    if isinstance(sampler, torch_data.DistributedSampler):
+        # Lightning shares out the user's own sampler by presenting it as a data set.
+        shared: Any = sampler.dataset
+        if not hasattr(shared, "_sampler"):
+            return np.arange(len(shared))
+        sampler = shared._sampler
+    elif hasattr(sampler, "num_replicas"):
+        return np.arange(len(loader.dataset))
+    # One that never ends has shown all its samples long before this many draws.
+    with kept(within([vars(sampler)] if hasattr(sampler, "__dict__") else [])):
+        drawn = islice(sampler if plain else chain.from_iterable(sampler), 20 * len(loader.dataset))
+        return np.unique([int(index) for index in drawn])

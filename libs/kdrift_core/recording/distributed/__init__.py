@@ -1,0 +1,1 @@
+"""Recording from several processes, and from a sharded model."""

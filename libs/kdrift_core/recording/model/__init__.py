@@ -1,0 +1,1 @@
+"""Runs the user's model, and finds its logits and its weights."""

@@ -1,0 +1,121 @@
+"""Runs the user's model on one task, and finds out on the way what its forward pass is like."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from torch import Tensor, nn
+
+from kdrift_core.errors import KdriftError, UsageError, is_out_of_memory
+from kdrift_core.recording.capture.verified_graph import LiveModel
+from kdrift_core.recording.model import heads
+from kdrift_core.recording.model.outputs import scores_in, task_logits
+from kdrift_core.recording.model.outside_weights import WholeModel
+from kdrift_core.recording.model.probabilities import LogitFinder, logarithm, sums_to_one
+from kdrift_core.run.manifest import Task
+from kdrift_core.run.reader import Run
+
+Forward = Callable[[Any, Tensor, int], Any]
+
+
+class ModelRunner:
+    """The model as it is at one stage. `tasks` are those that it has been trained on so far."""
+
+    def __init__(self, run: Run, model: nn.Module, forward: Forward | None, tasks: list[Task]) -> None:
+        self._run = run
+        self._forward = forward or _call_model
+        self._tasks = tasks
+        self.manifest = run.manifest
+        self.model = model
+        self.whole = WholeModel(model)
+        self.gives_probabilities = False
+        self._list_length = 0
+        self._has_checked_heads = False
+
+    def prepare(self, task: int, classes: int, x: Tensor) -> tuple[LiveModel, Tensor]:
+        """Try the model on a few inputs. Returns it as a function from inputs to logits, and those of `x`."""
+        outputs = []
+        recorded = self.manifest.weight_blobs(None, -1) if self.manifest.stages else {}
+
+        def first_pass(watch: AbstractContextManager[Any]) -> None:
+            outputs.append(self._live(task, classes, watch=watch, find_logits=True)(x))
+
+        self.whole.take_in(first_pass, self._forward, recorded)
+        live = self._live(task, classes, find_logits=self.gives_probabilities)
+        self._check_heads(live, x)
+        output = outputs[0] if outputs else live(x)
+        if not sums_to_one(output):
+            return live, output
+        # One-hot rows are a choice, not a softmax.
+        self.gives_probabilities |= bool((output.amax(dim=1) < 1).any())
+        return LiveModel(live.model, lambda x: logarithm(live.forward(x)), live.state), logarithm(output)
+
+    def _check_heads(self, live: LiveModel, x: Tensor) -> None:
+        count = self._list_length
+        if count > len(self._tasks) and not self._has_checked_heads:
+            with heads.watch_head_inputs(self.whole, count) as head_inputs:
+                live(x)
+            heads.require_heads_for_later_tasks(head_inputs, count, len(self._tasks))
+            self._has_checked_heads = True
+
+    def _live(
+        self, task: int, classes: int, find_logits: bool, watch: AbstractContextManager[Any] | None = None
+    ) -> LiveModel:
+        def forward(x: Tensor) -> Tensor:
+            samples = len(x)
+            finder = LogitFinder()
+            with watch or nullcontext(), finder if find_logits else nullcontext():
+                scores = scores_in(self._call(x, task))
+            if isinstance(scores, list):
+                self._list_length = len(scores)
+                heads.require_heads_to_fit(scores, self.manifest.scenario, self._tasks)
+                scores = [self._logits_of(head, finder) for head in scores]
+            else:
+                scores = self._logits_of(scores, finder)
+            return task_logits(scores, self.manifest.scenario, task, samples, classes)
+
+        return LiveModel(self.whole, forward, self.whole.state)
+
+    def _logits_of(self, output: Tensor, finder: LogitFinder) -> Tensor:
+        logits = finder.logits_of(output)
+        self.gives_probabilities |= logits is not output
+        return logits
+
+    def _call(self, x: Tensor, task: int) -> Any:
+        try:
+            return self._forward(self.model, x, task)
+        except Exception as error:
+            if isinstance(error, KdriftError) or is_out_of_memory(error):
+                raise
+            raise UsageError(
+                f"The model fails on the test inputs of {self.manifest.tasks[task].name} ({error!r}). "
+                "Give the inputs as the model takes them, after their transforms. If it needs more than "
+                "`model(x)`, give `forward=lambda model, x, task: ...`, with all three arguments."
+            ) from error
+
+    @contextmanager
+    def own_head(self, task: int) -> Iterator[None]:
+        """With `task_head`, put the tensors that an earlier task ended with into the head for a while."""
+        head = self.manifest.task_head
+        ends = self.manifest.task_ends
+        replaced = []
+        try:
+            if head is not None and task < len(ends):
+                for key, tensor in self._run.state_dict(ends[task], prefix=f"{head}.").items():
+                    path, _, name = key.rpartition(".")
+                    module = self.model.get_submodule(path)
+                    slots: dict[str, Any] = module._parameters if name in module._parameters else module._buffers
+                    present = slots.get(name)
+                    if present is None:
+                        raise UsageError(f"The head no longer has {key}. `task_head` needs heads of one kind.")
+                    replaced.append((slots, name, present))
+                    tensor = tensor.to(present.device, copy=True)
+                    slots[name] = nn.Parameter(tensor, False) if slots is module._parameters else tensor
+            yield
+        finally:
+            for slots, name, present in replaced:
+                slots[name] = present
+
+
+def _call_model(model: nn.Module, x: Tensor, task: int) -> Any:
+    return model(x)

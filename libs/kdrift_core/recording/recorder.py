@@ -1,0 +1,259 @@
+"""Records a run from the user's own training loop."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from kdrift_core.errors import KdriftError, UsageError, is_out_of_memory, warn
+from kdrift_core.recording.data.tasks import ClassNames, TaskData
+from kdrift_core.recording.distributed.ranks import writes_folder
+from kdrift_core.recording.distributed.sharding import unsharded
+from kdrift_core.recording.in_progress import DEFAULT_BATCH, NewStage, Options, Recording, checked_manifest
+from kdrift_core.recording.live_upload import LiveUpload
+from kdrift_core.recording.model.runner import Forward
+from kdrift_core.recording.rehearsal import rehearsal
+from kdrift_core.recording.resuming.identity import mark_as_original, resumed_manifest
+from kdrift_core.recording.resuming.replay import Replay
+from kdrift_core.recording.subnetworks import Impressions, Masks
+from kdrift_core.recording.weights import WeightWriter
+from kdrift_core.run.config import plain_config
+from kdrift_core.run.folder import RunFolder
+from kdrift_core.run.manifest import FORMAT_VERSION, Manifest, Scenario
+
+_UNSAID: Any = object()
+_STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
+
+
+class Recorder:
+    """Writes a run folder, one stage at a time. It never changes the model, the data or the random state.
+
+    Only a wrong call raises. If the disk or the memory runs out, recording stops with a warning and training goes on.
+    In a distributed training every rank may make the same calls, and under FSDP it must.
+
+    Args:
+        path: The run folder. One that already holds a run is an error, unless `resume` is set.
+        scenario: `"task"` predicts among a task's own classes, `"class"` among all classes seen so far, and
+            `"domain"` among one shared set.
+        forward: `(model, x, task index) -> logits`, by default `model(x)`. It may also return a list with one
+            tensor a head, or a mapping or object with `logits`.
+        task_head: A submodule that training replaces for each task. Each task keeps its own copy.
+        name: Shown in the dashboard; by default the folder's name.
+        config: Your settings, shown beside the results.
+        upload: Upload each stage as it ends, in the background, to the server that you are logged in to.
+        resume: Continue the recording in `path`, if there is one. It must be the same experiment.
+        batch_size: Of your own evaluation; by default that of the first test loader. It matters only where
+            the samples of a batch affect each other.
+        all_columns: In the class scenario, predict among all output columns, also those of classes not yet seen.
+            Set it if your own evaluation does.
+        masks: `(model, task index) -> {layer name: mask}`, the task's subnetwork. A mask has an entry from 0 to 1
+            for each unit or each weight. It is asked for at every stage, for every task that has ended.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        scenario: Scenario,
+        forward: Forward | None = None,
+        task_head: str | None = None,
+        name: str | None = None,
+        config: Mapping[str, Any] | Any | None = None,
+        upload: bool = False,
+        resume: bool = False,
+        batch_size: int | None = None,
+        all_columns: bool = False,
+        masks: Masks | None = None,
+    ) -> None:
+        if masks is not None and not callable(masks):
+            raise UsageError(f"`masks` is a {type(masks).__name__}. Give `lambda model, task: {{layer name: mask}}`.")
+        if all_columns and scenario == "task":
+            raise UsageError("The task scenario predicts among a task's own classes. Leave out `all_columns`.")
+        folder = RunFolder(path)
+        self.path = folder.path
+        manifest = checked_manifest(
+            format=FORMAT_VERSION,
+            id=secrets.token_hex(8),
+            name=name or self.path.name,
+            scenario=scenario,
+            task_head=task_head,
+            batch_size=batch_size or DEFAULT_BATCH,
+            config=plain_config(config),
+            tasks=[],
+            stages=[],
+        )
+        writes = writes_folder(self.path)
+        self._on_disk = _stored_manifest(folder) if writes or resume else None
+        replay = None
+        if self._on_disk is not None:
+            if not resume:
+                raise UsageError(
+                    f"{self.path} already holds a run. Choose another folder, delete that one, or continue it with "
+                    "`resume=True`."
+                )
+            manifest = resumed_manifest(folder, self._on_disk, manifest, name is not None, all_columns)
+            replay = Replay(folder, manifest)
+        if writes:
+            folder.require_writable()
+        options = Options(forward, masks, batch_size, all_columns)
+        self.recording = Recording(folder, manifest, options, WeightWriter(folder, manifest), replay)
+        self.stopped = False
+        self._has_written = False
+        self._ended_elsewhere = 0
+        self._upload = LiveUpload(self.path) if upload and writes else None
+
+    @property
+    def manifest(self) -> Manifest:
+        """What has been recorded so far."""
+        return self.recording.manifest
+
+    @property
+    def tasks_ended(self) -> int:
+        """How many tasks the recording holds to their end: the index of the task to train next."""
+        return len(self.manifest.task_ends) + self._ended_elsewhere
+
+    def declare_task(
+        self,
+        *,
+        test: Any,
+        train: Any,
+        classes: Iterable[int] | None = None,
+        class_names: ClassNames | None = None,
+        name: str | None = None,
+        task: int | None = None,
+    ) -> None:
+        """Give the next task's data ahead of time. The arguments are those of `end_task`."""
+        if self._records:
+            with self._stopping_on_faults():
+                recording, index = self.recording.with_task(TaskData(test, train, classes, class_names, name), task)
+                if task not in (None, index):
+                    raise UsageError(
+                        f"The next task to declare has the index {index}, not {task}. Declare them in order."
+                    )
+                self._keep(recording)
+
+    def end_task(
+        self,
+        model: nn.Module,
+        *,
+        test: Any = _UNSAID,
+        train: Any = _UNSAID,
+        classes: Iterable[int] | None = None,
+        class_names: ClassNames | None = None,
+        name: str | None = None,
+        task: int | None = None,
+        impressions: Impressions | None = None,
+    ) -> None:
+        """Record the model as it is after a task. A task that was declared needs no data here.
+
+        Args:
+            test: The task's test set: a Dataset, a DataLoader or an `(x, y)` pair.
+            train: Its training set, of which 2,000 samples are kept; or None, said explicitly.
+            classes: The task's labels. Where the output is only as wide as the task, in column order.
+            class_names: One for each class in that order, or all names by label.
+            name: Of the task; by default T1, T2 and so on.
+            task: Its index. Only a resumed recording may need it, to tell a new task from one that is repeated.
+            impressions: `{old task index: (x, soft_labels)}`, the inputs that the method crafted during this task,
+                with a probability for each of the old task's classes. 200 of each old task are kept.
+        """
+        data = None
+        described = classes is not None or class_names is not None or name is not None
+        if described or test is not _UNSAID or train is not _UNSAID:
+            if test is _UNSAID or test is None or train is _UNSAID:
+                raise UsageError("end_task needs both `test=` and `train=`. Say `train=None` if there is none.")
+            data = TaskData(test, train, classes, class_names, name)
+        with self._stopping_on_faults(), unsharded(model) as whole:
+            if not writes_folder(self.path):
+                self._ended_elsewhere += task is None or task >= self.tasks_ended
+            elif not self.stopped:
+                self._end_task(whole, data, task, impressions)
+
+    def snapshot(self, model: nn.Module, *, name: str | None = None, task: int | None = None) -> None:
+        """Record a stage that ends no task: before all training, or within a declared task.
+
+        Args:
+            task: The index of the task in progress. Only a resumed recording may need it.
+        """
+        with self._stopping_on_faults(), unsharded(model) as whole:
+            if self._records:
+                try:
+                    self._keep(self.recording.with_stage(whole, NewStage(ends=False, name=name, task=task)))
+                except MemoryError as error:
+                    warn(f"A snapshot is left out of {self.path} ({error}). Recording goes on.")
+
+    def check(self, model: nn.Module, *, test: Any, classes: Iterable[int] | None = None) -> str | None:
+        """Try the first task's recording before any training, and write nothing.
+
+        Raises what `end_task` would raise. Returns why the forward pass cannot be captured, or None if it can.
+        """
+        with unsharded(model) as whole, rehearsal(self.recording, task=0) as trial:
+            trial, _ = trial.with_task(TaskData(test, None, classes))
+            trial = trial.with_stage(whole, NewStage(ends=False))
+        return trial.manifest.stages[-1].evaluations[0].problem
+
+    def stop(self, reason: BaseException) -> None:
+        """Record nothing more, and say why."""
+        self.stopped = True
+        text = str(reason) if isinstance(reason, KdriftError | OSError | MemoryError) else repr(reason)
+        warn(f"Recording into {self.path} has stopped, and its finished stages are intact. The reason: {text}")
+
+    @property
+    def _records(self) -> bool:
+        return not self.stopped and writes_folder(self.path)
+
+    def _end_task(
+        self, model: nn.Module, data: TaskData | None, task: int | None, impressions: Impressions | None
+    ) -> None:
+        recording = self.recording
+        index = task
+        if data is not None:
+            recording, index = recording.with_task(data, task)
+            if index == len(self.manifest.tasks) > self.tasks_ended:
+                waiting = self.manifest.tasks[self.tasks_ended].name
+                raise UsageError(f"{waiting} is declared already. End it with `end_task(model)` alone.")
+        stated = task is not None
+        stage = NewStage(ends=True, task=task if stated else index, task_stated=stated, impressions=impressions)
+        self._keep(recording.with_stage(model, stage))
+
+    def _keep(self, recording: Recording) -> None:
+        """Make a change final. The manifest is written once it has a stage, and whenever it has grown."""
+        folder = recording.folder
+        if recording.manifest.stages and recording.manifest is not self.manifest:
+            if _stored_manifest(folder) != self._on_disk:
+                raise UsageError(f"Another recorder writes to {self.path}. Give each run its own folder.")
+            folder.write_manifest(recording.manifest)
+            self._on_disk = recording.manifest
+        is_first_write = self._on_disk is recording.manifest and not self._has_written
+        self.recording = recording
+        if is_first_write:
+            self._has_written = True
+            mark_as_original(folder)
+            folder.remove_partial_files()
+        if self._upload and self._on_disk:
+            self._upload.notify()
+
+    @contextmanager
+    def _stopping_on_faults(self) -> Iterator[None]:
+        """A lack of memory, or a disk that fails, is no wrong call."""
+        try:
+            yield
+        except Exception as error:
+            if not (is_out_of_memory(error) or is_storage_fault(error, self.path)):
+                raise
+            self.stop(error)
+
+
+def _stored_manifest(folder: RunFolder) -> Manifest | None:
+    return folder.read_manifest() if folder.manifest_path.exists() else None
+
+
+def is_storage_fault(error: Exception, path: Path) -> bool:
+    """A file that the user's data set lacks is none."""
+    if not isinstance(error, OSError):
+        return False
+    return error.errno in _STORAGE_FAULTS or str(error.filename).startswith(f"{path}{os.sep}")

@@ -1,0 +1,1 @@
+"""Decides whether a restarted script continues the recorded experiment."""

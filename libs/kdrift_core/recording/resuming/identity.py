@@ -1,0 +1,75 @@
+"""Decides whether a resumed folder is the same experiment, and whether it is the same run."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kdrift_core.base.files import write_atomically
+from kdrift_core.errors import UsageError
+from kdrift_core.run.config import plain_config
+from kdrift_core.run.folder import RunFolder
+from kdrift_core.run.manifest import Manifest
+
+_ORIGIN = ".origin"
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_ABSENT = "not set"
+
+
+def resumed_manifest(folder: RunFolder, stored: Manifest, fresh: Manifest, named: bool, all_columns: bool) -> Manifest:
+    """The manifest to go on with. `fresh` is what this script would have started, and `named` if it gave the name.
+
+    A copy of a folder takes the fresh id and name, so that it and its original can each go their own way.
+    """
+    _require_same_settings(folder, stored, fresh, all_columns)
+    if _is_copy(folder, stored, fresh):
+        return stored.model_copy(update={"id": fresh.id, "name": fresh.name})
+    return stored.model_copy(update={"name": fresh.name}) if named else stored
+
+
+def mark_as_original(folder: RunFolder) -> None:
+    """Note the folder's inode, which moving it keeps and copying it does not."""
+    write_atomically(folder.path / _ORIGIN, _inode(folder).encode())
+
+
+def _inode(folder: RunFolder) -> str:
+    return str(folder.path.stat().st_ino)
+
+
+def _is_copy(folder: RunFolder, stored: Manifest, fresh: Manifest) -> bool:
+    origin = folder.path / _ORIGIN
+    # A folder that was downloaded has no mark.
+    return origin.read_text() != _inode(folder) if origin.exists() else stored.name != fresh.name
+
+
+def _require_same_settings(folder: RunFolder, stored: Manifest, fresh: Manifest, all_columns: bool) -> None:
+    if (stored.scenario, stored.task_head) != (fresh.scenario, fresh.task_head):
+        raise UsageError(
+            f"{folder.path} was recorded with scenario={stored.scenario!r} and task_head={stored.task_head!r}. "
+            "Resume it with the same."
+        )
+    if _used_all_columns(stored) not in (None, all_columns):
+        raise UsageError(f"{folder.path} was recorded with all_columns={not all_columns}. Resume it with the same.")
+    if stored.config and fresh.config and (changes := list(_differences(plain_config(stored.config), fresh.config))):
+        raise UsageError(
+            f"{folder.path} holds another experiment: {'; '.join(changes[:5])}. Record this one into a new folder. "
+            "If such a setting changes with every start, as a job number does, resume without `config=`, or keep "
+            "it out of `config` from the first start on."
+        )
+
+
+def _used_all_columns(manifest: Manifest) -> bool | None:
+    """None where it has made no difference so far."""
+    first = manifest.stages[0] if manifest.stages else None
+    if manifest.scenario != "class" or first is None or 0 not in first.evaluations:
+        return None
+    width = first.evaluations[0].width
+    return None if width == len(manifest.tasks[0].classes) else len(first.classes) == width
+
+
+def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{name}.{key}".lstrip("."))
+    # The text of a function or an object holds its address, which is another in each process.
+    elif old != new and _ADDRESS.sub("", repr(old)) != _ADDRESS.sub("", repr(new)):
+        yield f"{name} was {old!s:.80} and is now {new!s:.80}"

@@ -1,0 +1,129 @@
+"""Follows a restarted script through what is recorded already, until it reaches something new.
+
+The script may start from the top, or skip to the next task. Whatever it appends must belong to the same experiment.
+"""
+
+from dataclasses import dataclass
+
+from kdrift_core.errors import UsageError, warn
+from kdrift_core.recording.resuming import lineage
+from kdrift_core.run.folder import RunFolder
+from kdrift_core.run.manifest import Manifest, Task
+from kdrift_core.run.reader import Run
+
+Weights = dict[str, list[str]]
+"""A stage's `weights`."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A stored recording, and how far into its tasks and stages the script has come."""
+
+    folder: RunFolder
+    stored: Manifest
+    task: int = 0
+    stage: int = 0
+
+    @property
+    def run(self) -> Run:
+        """The stored recording, to read its weights."""
+        return Run(self.stored, self.folder.blob_path)
+
+    def find_task(self, task: Task, index: int | None) -> int | None:
+        """The index of a task that is recorded already, or None for a new one. `index` is what the user says."""
+        stored = self.stored
+        if index is None:
+            index = self._find_by_data(task)
+        if index is None or not 0 <= index < len(stored.tasks):
+            return None
+        old = stored.tasks[index]
+        if (old.test, old.classes) != (task.test, task.classes):
+            raise self._other_data(old)
+        return index
+
+    def _find_by_data(self, task: Task) -> int | None:
+        """Domains may share their test set, so that alone is no sign."""
+        stored = self.stored
+        ahead = list(enumerate(stored.tasks))[self.task :]
+        for index, old in ahead:
+            same_train = task.train is not None and old.train == task.train
+            if same_train or (old.test == task.test and (stored.scenario != "domain" or task.train is None)):
+                return index
+        for _, old in ahead:
+            # A script that has begun to repeat the recorded tasks must repeat them all.
+            if self.task or (stored.scenario == "class" and set(old.classes) == set(task.classes)):
+                raise self._other_data(old)
+        return None
+
+    def find_stage(self, weights: Weights, ends: bool, task: int | None) -> int | None:
+        """The index of a recorded stage with these weights. `task` is the one that it ends, or lies within."""
+        ended = 0
+        for index, old in enumerate(self.stored.stages):
+            fits = index >= self.stage and (old.ends_task is not None) == ends and task in (None, ended)
+            if fits and _among(weights, old.weights):
+                return index
+            ended += old.ends_task is not None
+        return None
+
+    def require_new_end(self, state: lineage.State, task: int | None, stated: bool) -> None:
+        """Raise unless this is the end of the next task. `stated` says that the user gave `task`."""
+        stored = self.stored
+        ends = stored.task_ends
+        self._require_next(task)
+        if task is None and any(end >= self.stage for end in ends):
+            raise UsageError(
+                f"The recording holds {len(ends)} tasks, and it is not clear whether this call ends the next or "
+                "repeats one. Say which it ends: `end_task(model, task=index)`."
+            )
+        last = len(stored.stages) - 1
+        if stated or self.stage > last or not lineage.is_unrelated(self.run, state, last):
+            return
+        problem = (
+            f"The model has nothing in common with {stored.stages[last].name}, the last stage that is recorded. "
+            "Load the checkpoint of that stage before training goes on, or record into a new folder. If your method "
+            f"starts each task anew, say `end_task(model, task={len(ends)})`."
+        )
+        if len(ends) < 2:
+            # Nothing shows yet whether the method keeps its weights.
+            warn(problem)
+        elif not lineage.is_unrelated(self.run, self.run.state_dict(ends[-1]), ends[-2]):
+            raise UsageError(problem)
+
+    def require_new_snapshot(self, state: lineage.State, task: int | None) -> None:
+        """Raise unless this snapshot comes after all recorded stages."""
+        stored = self.stored
+        self._require_next(task)
+        snapshots_ahead = [stage for stage in stored.stages[self.stage :] if stage.ends_task is None]
+        if task is not None or not snapshots_ahead:
+            return
+        # After a snapshot the script may go on within the task, or train the task again from its start.
+        after_task_end = stored.stages[-1].ends_task is not None
+        if not after_task_end or not lineage.goes_on_from_last_stage(self.run, state):
+            raise UsageError(
+                f"This snapshot has other weights than {snapshots_ahead[0].name}, which a restarted script would "
+                f"repeat, and it is not clear that it comes after {stored.stages[-1].name}. Seed the script so that "
+                "it repeats itself, or record into a new folder. If it does go on from there, say "
+                f"`snapshot(model, task={len(stored.task_ends)})`."
+            )
+
+    def _require_next(self, task: int | None) -> None:
+        stored = self.stored
+        ended = len(stored.task_ends)
+        if task is not None and 0 <= task < ended:
+            raise UsageError(
+                f"{stored.tasks[task].name} is already recorded, with other weights. Go on from task index "
+                f"{ended} (`recorder.tasks_ended`), or record into a new folder. If this is a new task with the "
+                f"same data, say so with `task={ended}`."
+            )
+
+    def _other_data(self, old: Task) -> UsageError:
+        return UsageError(
+            f"{old.name} is already recorded, with other data or classes. Seed the script so that it splits its data "
+            "alike each time, or record into a new folder. If this is a new task, say so with "
+            f"`task={len(self.stored.tasks)}`."
+        )
+
+
+def _among(weights: Weights, recorded: Weights) -> bool:
+    """Some weights outside the model show only when a later task is evaluated, so a stage may have more."""
+    return all(set(keys) <= set(recorded.get(blob, ())) for blob, keys in weights.items())

@@ -1,0 +1,139 @@
+"""Evaluates one stage: for each task, the graph and the live logits that prove it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kdrift_core.errors import CaptureError, UsageError, is_out_of_memory
+from kdrift_core.network.precision import diverged, logits_agree
+from kdrift_core.recording.capture.verified_graph import FIXED_BATCH, LiveModel, capture
+from kdrift_core.recording.data.tasks import StoredTask
+from kdrift_core.recording.model.other_inputs import refuse_other_inputs
+from kdrift_core.recording.model.outputs import class_columns
+from kdrift_core.recording.model.probabilities import refuse_probabilities
+from kdrift_core.recording.model.runner import Forward, ModelRunner
+from kdrift_core.recording.weights import dump_tensors
+from kdrift_core.run.folder import RunFolder
+from kdrift_core.run.manifest import Evaluation, Manifest, allowed_classes
+from kdrift_core.run.reader import Run, Samples
+
+CHECK_SAMPLES = 5
+
+
+@dataclass
+class StageWriter:
+    """Evaluates the model, as it is now, on the tasks of a manifest."""
+
+    folder: RunFolder
+    manifest: Manifest
+    model: nn.Module
+    forward: Forward | None
+    given: Mapping[int, StoredTask]
+    """The tasks whose data this script has given."""
+    all_columns: bool
+    """Whether every output column is an allowed class."""
+    batch_size: int
+    """How many samples to run at once. Below the manifest's only after running out of memory."""
+    logits: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.run = Run(self.manifest, self.folder.blob_path)
+        self.current = min(len(self.manifest.task_ends), len(self.manifest.tasks) - 1)
+        tasks = self.manifest.tasks[: self.current + 1]
+        self.classes = list(dict.fromkeys(label for task in tasks for label in task.classes))
+        self.runner = ModelRunner(self.run, self.model, self.forward, tasks)
+        self._live: dict[int, LiveModel] = {}
+
+    def evaluations(self) -> dict[int, Evaluation]:
+        """One for each task so far, and for each declared one that the model can already run."""
+        for given in self.given.values():
+            refuse_other_inputs(self.model, given.other_parts, given.task.name, self.forward is not None)
+        found = {task: self.evaluate(task) for task in range(self.current + 1)}
+        for task in range(self.current + 1, len(self.manifest.tasks)):
+            with suppress(UsageError):
+                found[task] = self.evaluate(task)
+        return found
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the logits of a task so far are not finite."""
+        return any(diverged(self.logits[f"logits.{task}"]) for task in range(self.current + 1))
+
+    def weights_of_first_task(self) -> dict[str, Tensor]:
+        """The model's state, with those weights outside it that the first task uses. It takes a single pass."""
+        with suppress(UsageError), self.runner.own_head(0):
+            self.runner.prepare(0, len(self._allowed(0)), self.run.test(0).inputs(np.zeros(2, dtype=np.int64)))
+        return self.runner.whole.state()
+
+    def evaluate(self, task: int) -> Evaluation:
+        """Capture the forward pass on one task. Where that fails, the live logits of its test set stand in."""
+        test = self.run.test(task)
+        order = np.resize(np.random.default_rng(0).permutation(test.size), CHECK_SAMPLES + FIXED_BATCH)
+        sample, spare = np.split(order, [min(CHECK_SAMPLES, self._most_checked)])
+        x = test.inputs(sample)
+        with self.runner.own_head(task):
+            live, output = self.runner.prepare(task, len(self._allowed(task)), x)
+            self._live[task] = live
+            width = output.shape[1]
+            columns = self._columns(task, width)
+            picked = columns or self._allowed(task)
+            logits = output[:, picked]
+            if self.batch_size < self.manifest.batch_size and not logits_agree(live(x[:2]), output[:2]):
+                raise MemoryError("the samples of a batch affect each other, so smaller batches would change them")
+
+            @cache
+            def batch_logits(start: int) -> Tensor:
+                return live(test.inputs(np.arange(start, min(start + self.batch_size, test.size))))[:, picked]
+
+            def whole() -> Iterator[tuple[Tensor, Tensor]]:
+                for index, inputs in enumerate(test.chunks(np.arange(test.size), self.batch_size)):
+                    yield inputs, batch_logits(index * self.batch_size)
+
+            fields: dict[str, Any] = {"graph": None, "width": width, "columns": columns, "live": "all"}
+            try:
+                found = capture(live, picked, test.inputs(spare), (x, logits), whole)
+            except Exception as error:  # A model that runs but cannot be traced must not stop training.
+                if is_out_of_memory(error):
+                    raise
+                is_explained = isinstance(error, CaptureError)
+                fields["problem"] = str(error) if is_explained else f"tracing it raised {error!r}"[:500]
+            else:
+                refuse_probabilities(found.graph, self.manifest.tasks[task].name)
+                fields["graph"] = self.folder.add(found.graph.dump())
+                if found.constants:
+                    fields["constants"] = self.folder.add(dump_tensors(found.constants))
+                if not found.graph.coupled:
+                    fields["live"] = "check"
+            if fields["live"] == "all":
+                sample = np.arange(test.size)
+                logits = torch.cat([part for _, part in whole()])
+        self.logits |= {f"sample.{task}": torch.from_numpy(sample), f"logits.{task}": logits}
+        return Evaluation.model_validate(fields)
+
+    def accuracy(self, task: int, evaluation: Evaluation, samples: Samples, chosen: np.ndarray) -> float:
+        """The live model's accuracy among the task's own classes, on some samples of the task just evaluated."""
+        allowed, own = self._allowed(task), self.manifest.tasks[task].classes
+        column = dict(zip(allowed, evaluation.columns or allowed, strict=True))
+        logits = torch.cat([self._live[task](x) for x in samples.chunks(chosen, min(self.batch_size, 50))])
+        predicted = np.array(own)[logits[:, [column[label] for label in own]].argmax(dim=1).numpy()]
+        return float((predicted == samples.labels[chosen]).mean())
+
+    @property
+    def _most_checked(self) -> int:
+        return CHECK_SAMPLES if self.batch_size == self.manifest.batch_size else max(self.batch_size, 3)
+
+    def _columns(self, task: int, width: int) -> list[int] | None:
+        if self.all_columns and task == 0 and width > max(self.classes):
+            self.classes = list(range(width))
+        related = [task] if self.manifest.scenario == "task" else range(task + 1)
+        order_known = all(self.given[other].order_known for other in related if other in self.given)
+        return class_columns(self.manifest, task, self._allowed(task), width, order_known)
+
+    def _allowed(self, task: int) -> list[int]:
+        return allowed_classes(self.manifest.scenario, self.manifest.tasks[task].classes, self.classes)

@@ -1,0 +1,1 @@
+"""Jobs: how they are planned, claimed by workers and finished."""

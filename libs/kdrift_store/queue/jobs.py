@@ -1,0 +1,112 @@
+"""What users do with jobs: look, request, cancel and retry."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, func, select, update
+
+from kdrift_core.planning.planner import find_analysis
+from kdrift_core.protocol.schemas import Identity, Job, JobRequest, Page
+from kdrift_store.db.rows import check_owner, job_by_key, job_fields, job_row, run_row, title
+from kdrift_store.db.tables import ACTIVE, STOPPED, jobs, needs
+from kdrift_store.errors import ForbiddenError
+from kdrift_store.queue.dependants import stop_blocked
+from kdrift_store.queue.planning import plan_request
+from kdrift_store.store import Store
+
+
+def get_job(store: Store, job_id: str) -> Job:
+    """One job."""
+    with store.database.read() as connection:
+        return _job(store, connection, job_id)
+
+
+def list_jobs(store: Store, run_id: str, filters: Mapping[str, str | None], offset: int, limit: int) -> Page[Job]:
+    """A run's jobs whose columns equal the filters, oldest first."""
+    chosen = [jobs.c[name] == value for name, value in {**filters, "run_id": run_id}.items() if value]
+    with store.database.read() as connection:
+        _check_filters(store, run_row(connection, run_id), filters)
+        total = connection.execute(select(func.count()).select_from(jobs).where(*chosen)).scalar_one()
+        query = select(jobs, store.database.now.label("now")).where(*chosen)
+        query = query.order_by(jobs.c.position).offset(offset).limit(limit)
+        return Page(items=[Job(**job_fields(row)) for row in connection.execute(query)], total=total)
+
+
+def request_job(store: Store, run_id: str, request: JobRequest, user: Identity) -> Job:
+    """Queue what is missing for a result, and move it to the front. What has stopped stays stopped."""
+    with store.database.write() as connection:
+        run = run_row(connection, run_id, lock=True)
+        planner = store.planner(run.revision)
+        unit = planner.unit(request.analysis, request.task, request.stage, request.params)
+        if (row := job_by_key(connection, run_id, planner.key(unit))) is None:
+            if user.role == "viewer":
+                raise ForbiddenError(f"{title(request)} is not computed, and a viewer starts no jobs. Ask a member.")
+            plan_request(store, connection, run, unit, user.name)
+            row = job_by_key(connection, run_id, planner.key(unit))
+            assert row is not None
+        job = _job(store, connection, row.id)
+        if job.state == "queued":
+            urgent = update(jobs).where(_with_needs(job.id), jobs.c.state == "queued")
+            connection.execute(urgent.values(requested_at=store.database.now))
+    if job.state == "queued":
+        store.broker.wake()
+    return job
+
+
+def cancel_job(store: Store, job_id: str, user: Identity) -> Job:
+    """Stop a queued or running job, and those that need it. One that has ended is left as it is."""
+    with store.database.write() as connection:
+        job = _locked_job(connection, job_id, user)
+        active = update(jobs).where(jobs.c.id == job_id, jobs.c.state.in_(ACTIVE))
+        connection.execute(active.values(state="cancelled", error=None))
+        stop_blocked(connection, job.run_id)
+        return _job(store, connection, job_id)
+
+
+def retry_job(store: Store, job_id: str, user: Identity) -> Job:
+    """Queue a stopped job again, with its stopped needs and whatever only they were blocking."""
+    with store.database.write() as connection:
+        job = _locked_job(connection, job_id, user)
+        if job.state not in STOPPED:
+            return _job(store, connection, job_id)
+        run, causes = run_row(connection, job.run_id), jobs.c.state.in_(STOPPED) & ~jobs.c.blocked
+        for need in connection.execute(select(jobs).where(_with_needs(job_id), causes)).all():
+            check_owner(user, run, f"retry {title(need)}, which this job needs", need.requested_by)
+        stopped = update(jobs).where(jobs.c.run_id == job.run_id, jobs.c.state.in_(STOPPED))
+        connection.execute(
+            stopped.where(_with_needs(job_id) | jobs.c.blocked).values(
+                state="queued", error=None, blocked=False, losses=0, progress=0
+            )
+        )
+        # Those that wait for some other stopped job end again before anyone sees them queued.
+        stop_blocked(connection, job.run_id)
+        retried = _job(store, connection, job_id)
+    store.broker.wake()
+    return retried
+
+
+def _check_filters(store: Store, run: Row[Any], filters: Mapping[str, str | None]) -> None:
+    if analysis := filters.get("analysis"):
+        find_analysis(analysis)
+    if task := filters.get("task"):
+        store.planner(run.revision).manifest.task_index(task)
+    if stage := filters.get("stage"):
+        store.planner(run.revision).manifest.stage_index(stage)
+
+
+def _locked_job(connection: Connection, job_id: str, user: Identity) -> Row[Any]:
+    run = run_row(connection, job_row(connection, job_id).run_id, lock=True)
+    job = job_row(connection, job_id)
+    check_owner(user, run, "cancel or retry jobs that are not their own", job.requested_by)
+    return job
+
+
+def _with_needs(job_id: str) -> ColumnElement[bool]:
+    found = select(jobs.c.id).where(jobs.c.id == job_id).correlate(None)
+    tree = found.cte("tree", recursive=True, nesting=True)
+    tree = tree.union(select(needs.c.need_id).join(tree, needs.c.job_id == tree.c.id))
+    return jobs.c.id.in_(select(tree.c.id))
+
+
+def _job(store: Store, connection: Connection, job_id: str) -> Job:
+    return Job(**job_fields(job_row(connection, job_id, store.database.now.label("now"))))

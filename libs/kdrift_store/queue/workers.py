@@ -1,0 +1,56 @@
+"""Which workers there are. One is alive while it has been heard from within a lease's time."""
+
+import secrets
+import socket
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from sqlalchemy import Connection, Executable, bindparam, delete, select, update
+
+from kdrift_core.protocol.schemas import Worker
+from kdrift_store.db.database import Database, insert_if_absent
+from kdrift_store.db.tables import workers
+
+PURGE_LEASES = 10
+"""A worker that has been silent for this many leases loses its row."""
+
+
+@dataclass(frozen=True)
+class Presence:
+    """One worker process's row. It takes only the database, so that a health check loads little."""
+
+    database: Database
+    lease_seconds: float
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    host: str = field(default_factory=socket.gethostname)
+
+    def beat(self, device: str | None) -> None:
+        """Say that this worker is alive, and purge those long dead. One that was purged joins again."""
+        now = self.database.now
+        # A worker that froze in the middle of its own beat must not hold up the others.
+        dead = select(workers.c.id).where(workers.c.seen_at < now - PURGE_LEASES * self.lease_seconds)
+        with self.database.write() as connection:
+            insert_if_absent(connection, workers, id=self.id, host=self.host, started_at=now, seen_at=now)
+            connection.execute(update(workers).where(workers.c.id == self.id).values(seen_at=now, device=device))
+            connection.execute(delete(workers).where(workers.c.id.in_(dead.with_for_update(skip_locked=True))))
+
+    def leave(self) -> None:
+        """Remove this worker's row."""
+        with self.database.write() as connection:
+            connection.execute(delete(workers).where(workers.c.id == self.id))
+
+    def host_is_alive(self) -> bool:
+        """Whether some worker on this host is alive."""
+        with self.database.read() as connection:
+            return self.host in {worker.host for worker in live_workers(self.database, connection, self.lease_seconds)}
+
+
+def live_workers(database: Database, connection: Connection, lease_seconds: float) -> list[Worker]:
+    """The workers that are alive, by host."""
+    return [Worker(**row) for row in connection.execute(_alive(database), {"lease": lease_seconds}).mappings()]
+
+
+@lru_cache(maxsize=1)
+def _alive(database: Database) -> Executable:
+    alive = workers.c.seen_at > database.now - bindparam("lease")
+    return select(workers).where(alive).order_by(workers.c.host, workers.c.started_at)

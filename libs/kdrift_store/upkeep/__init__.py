@@ -1,0 +1,1 @@
+"""What an admin does to stored data: backups, restores and garbage collection."""

@@ -1,0 +1,1 @@
+"""Loads the image data sets that benchmarks are made from."""

@@ -1,0 +1,1 @@
+"""What the dashboard reads: runs and results from the API, and the selection from the URL."""

@@ -1,0 +1,56 @@
+"""The strip above a run's panels: its owner, project, tags and notes, and changing or deleting it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dash import html
+from dash.development.base_component import Component
+
+from kdrift_core.protocol.schemas import Identity, RunInfo
+from kdrift_dashboard.data.selection import Selection
+from kdrift_dashboard.forms import field, form, line, lines, submit
+from kdrift_dashboard.widgets import choice, confirmed, link
+from kdrift_dashboard.wording import MISSING
+
+
+def as_typed(run: RunInfo) -> dict[str, str]:
+    """A run's labels as the form holds them. A tag may hold a comma, but no line break."""
+    return {"owner": run.owner or "", "project": run.project, "tags": "\n".join(run.tags), "notes": run.notes}
+
+
+def edited(before: Mapping[str, Any], typed: Mapping[str, str]) -> dict[str, Any]:
+    """Only what was changed in the form, so that what someone else has changed meanwhile stays."""
+    changes: dict[str, Any] = {name: text for name, text in typed.items() if text != before.get(name)}
+    if "tags" in changes:
+        changes["tags"] = [tag for tag in changes["tags"].split("\n") if tag.strip()]
+    return changes
+
+
+def labels(run: RunInfo, user: Identity) -> Component:
+    """A label leads to the runs that share it."""
+    named = [
+        html.Span([html.Span(title, className="muted"), link(value, target) if value else MISSING], className="label")
+        for title, value, target in (
+            ("Owner", run.owner, Selection(owner=run.owner)),
+            ("Project", run.project, Selection(project=run.project)),
+        )
+    ]
+    tags = html.Div([link(tag, Selection(tag=tag), className="chip") for tag in run.tags], className="chips")
+    buttons: list[Component] = [html.Span("Only its owner or an admin can change it", className="muted")]
+    if user.may_change(run.owner):
+        question = f"Delete the run {run.name}, with its jobs? This cannot be undone."
+        buttons = [choice("Edit", {"form": "edit"}), confirmed("Delete", question, kind="delete", target=run.id)]
+    notes = html.P(run.notes, className="notes scroll") if run.notes else None
+    return html.Div([*named, tags, html.Div(buttons, className="buttons"), notes], className="about")
+
+
+def labels_form(run: RunInfo) -> Component:
+    """The same, to be changed."""
+    typed = as_typed(run)
+    fields = [
+        html.Div([field(name.capitalize(), line(name, typed[name])) for name in ("project", "owner")]),
+        field("Tags, one a line", lines("tags", typed["tags"])),
+        field("Notes", lines("notes", typed["notes"])),
+        html.Div([submit("Save"), choice("Close", {"form": None})], className="buttons"),
+    ]
+    return form([*fields], "about editing", kind="edit", target=run.id, params=typed)

@@ -1,0 +1,156 @@
+"""The first page, and the bar's chooser: runs, searched, sorted and a page at a time."""
+
+import math
+from typing import Any, get_args
+
+from dash import html
+from dash.development.base_component import Component
+
+from kdrift_core.client import Client
+from kdrift_core.findings.comparison import seeds_of
+from kdrift_core.protocol.schemas import Identity, Page, RunInfo, RunOrder
+from kdrift_dashboard.charts.tables import Column, table, whole
+from kdrift_dashboard.compare.compared_runs import MAX_RUNS, ids_in
+from kdrift_dashboard.data.selection import RUN_FILTERS, Selection
+from kdrift_dashboard.forms import search_form
+from kdrift_dashboard.states import notice
+from kdrift_dashboard.widgets import choice, job_status, link, pager, sends, toggle
+from kdrift_dashboard.wording import MISSING, count, moment, percent, points, setting
+
+PAGE_SIZE = 25
+CHOOSER_SIZE = 10
+TAGS_NAMED = 3
+FIRST_RUN = "kdrift train sgd --benchmark split-mnist-5k --out runs/sgd\nkdrift upload runs/sgd"
+
+
+def _filter(key: str, value: str | None, style: str = "word") -> Component | str:
+    return choice(value, {key: value}, style, title=f"Only runs with the {key} {value}") if value else MISSING
+
+
+def _tags(run: RunInfo) -> list[Component | str | None]:
+    rest = run.tags[TAGS_NAMED:]
+    more = html.Span(f"+{len(rest)}", title="\n".join(rest), className="muted") if rest else None
+    return [*(_filter("tag", tag, "chip") for tag in run.tags[:TAGS_NAMED]), more]
+
+
+def _tick(run: RunInfo, ticked: list[str]) -> Component:
+    state: dict[str, Any] = {"aria-checked": str(run.id in ticked).lower(), "aria-label": f"Compare {run.name}"}
+    full = run.id not in ticked and len(ticked) == MAX_RUNS
+    return html.Button(className="tick", role="checkbox", disabled=full, **state, **sends(kind="tick", target=run.id))
+
+
+def with_tick(selection: Selection, run_id: str) -> str:
+    """The ticked runs, with this one added or taken out."""
+    ticked = ids_in(selection.runs)
+    return ",".join([each for each in ticked if each != run_id] if run_id in ticked else [*ticked, run_id])
+
+
+def _columns(selection: Selection) -> list[Column[RunInfo]]:
+    ticked = ids_in(selection.runs)
+
+    def sorts(title: str, first: str) -> Component:
+        """Clicks go from the order `first` to its reverse, and then back to the newest first."""
+        key = first.removeprefix("-")
+        second = key if first != key else f"-{key}"
+        arrow = {key: " ↑", f"-{key}": " ↓"}.get(selection.sort or "", "")
+        following = {first: second, second: None}.get(selection.sort or "", first)
+        return toggle(title + arrow, {"sort": following}, "sort", bool(arrow), title=f"Sort by {key}")
+
+    def name(run: RunInfo) -> list[Component]:
+        return [_tick(run, ticked), link(run.name, Selection(run=run.id), title=run.name)]
+
+    return [
+        Column(sorts("Run", "name"), name, "clipped"),
+        Column(sorts("Owner", "owner"), lambda run: _filter("owner", run.owner)),
+        Column("Project", lambda run: _filter("project", run.project)),
+        Column("Tags", _tags, "tags"),
+        Column("Configuration", _configuration, "rest"),
+        Column("Scenario", lambda run: run.scenario),
+        Column(sorts("Tasks", "-tasks"), lambda run: run.tasks, "number"),
+        Column("Stages", lambda run: run.stages, "number"),
+        Column(sorts("Final accuracy", "-accuracy"), lambda run: percent(run.metrics.get("final_accuracy")), "number"),
+        Column(sorts("Forgetting", "-forgetting"), lambda run: points(run.metrics.get("forgetting")), "number"),
+        Column("Jobs", lambda run: job_status(run.jobs, run.seconds_left)),
+        Column(sorts("Updated (UTC)", "-date"), lambda run: moment(run.updated_at)),
+    ]
+
+
+def _configuration(run: RunInfo) -> Component:
+    """The seed comes first, since seeds share their name and all else."""
+    seeds = seeds_of(run.config)
+    keys = sorted(run.config, key=lambda key: key not in seeds)
+    return whole(", ".join(f"{key}={setting(run.config[key])}" for key in keys))
+
+
+def filters_of(selection: Selection) -> dict[str, str]:
+    """The selection's filters, under the API's names."""
+    return {name: value for key, name in RUN_FILTERS.items() if (value := getattr(selection, key))}
+
+
+def fetch_page(client: Client, selection: Selection) -> tuple[Page[RunInfo], int]:
+    """The chosen page with its number; the last one if there are fewer."""
+    filters = filters_of(selection)
+    if selection.sort and selection.sort in get_args(RunOrder):
+        filters["sort"] = selection.sort
+    runs = client.run_page(0, PAGE_SIZE, **filters)
+    if (number := min(selection.page or 1, math.ceil(runs.total / PAGE_SIZE) or 1)) > 1:
+        runs = client.run_page((number - 1) * PAGE_SIZE, PAGE_SIZE, **filters)
+    return runs, number
+
+
+def list_tools(selection: Selection, user: Identity) -> Component:
+    """The search, and the filters in force."""
+    mine = selection.owner == user.name
+    chips = [
+        toggle(f"{key}: {value} ×", {key: None}, "chip", True, title="Remove this filter")
+        for key in ("owner", "project", "tag")
+        if (value := getattr(selection, key))
+    ]
+    own = toggle("Mine", {"owner": None if mine else user.name}, "button", mine)
+    return html.Div([html.H1("Runs"), search_form(selection.find), own, *chips], className="list-tools")
+
+
+def run_list(runs: Page[RunInfo], number: int, selection: Selection) -> Component:
+    """A table of runs, or the commands that make the first."""
+    if not runs.total and filters_of(selection):
+        return notice("empty", "No run matches", None, choice("Show all runs", dict.fromkeys(RUN_FILTERS)))
+    if not runs.total:
+        return notice("empty", "No runs yet", "Train one and upload it:", html.Pre(html.Code(FIRST_RUN)))
+    order = "" if selection.sort in filter(None, get_args(RunOrder)) else ", newest first"
+    tally = html.Span(f"{count(runs.total, 'run')}{order}", className="muted")
+    head = html.Header(
+        [tally, *_compare(runs, ids_in(selection.runs)), pager(number, math.ceil(runs.total / PAGE_SIZE))]
+    )
+    return html.Section([head, table(_columns(selection), runs.items)], className="sheet runs")
+
+
+def _compare(runs: Page[RunInfo], ticked: list[str]) -> list[Component | None]:
+    """Ticks last through searches and pages."""
+    both = ids_in(",".join([*ticked, *(run.id for run in runs.items)]))
+    go = choice(
+        f"Compare {count(len(ticked), 'run')}" if len(ticked) > 1 else "Tick runs to compare",
+        {"section": "compare", "sort": None, **dict.fromkeys(RUN_FILTERS)},
+        "button primary" if len(ticked) > 1 else "button",
+        disabled=len(ticked) < 2,
+    )
+    return [
+        go,
+        choice("Tick this page", {"runs": ",".join(both)}, "button quiet") if both != ticked else None,
+        choice("Untick all", {"runs": None}, "button quiet") if ticked else None,
+        html.Span(f"At most {MAX_RUNS} at a time", className="muted") if len(ticked) == MAX_RUNS else None,
+    ]
+
+
+def run_chooser(runs: Page[RunInfo], selection: Selection) -> Component:
+    """The newest matches, under the run's name in the bar."""
+    entries = [
+        link(
+            [html.Strong(run.name), html.Span(" · ".join(filter(None, [run.owner, run.project])), className="muted")],
+            Selection(run=run.id),
+            className="entry chosen" if run.id == selection.run else "entry",
+            title=run.name,
+        )
+        for run in runs.items
+    ]
+    rest = link(f"List {count(runs.total, 'run')}", Selection(find=selection.find)) if entries else "No run matches"
+    return html.Div([search_form(selection.find, autoFocus=True), *entries, html.Footer(rest)], className="chooser")

@@ -1,0 +1,1 @@
+"""Turns pages into HTML, for the browser or for a report."""

@@ -1,0 +1,62 @@
+"""The HTML documents, and the headers that keep them from loading anything foreign."""
+
+import hashlib
+from base64 import b64encode
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from string import Template
+from urllib.parse import quote
+
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from kdrift_dashboard.theme import stylesheet
+
+PAGES = Path(__file__).parents[1] / "templates"
+ASSETS = PAGES.parent / "assets"
+SIGNIN_SCRIPT = (PAGES / "signin.js").read_text("utf-8")
+
+
+def document(name: str, /, **fields: str) -> str:
+    """A file of pages/, with the common head and these fields filled in as HTML."""
+    logo = "data:image/svg+xml," + quote((PAGES / "logo.svg").read_text("utf-8"))
+    head = (
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<link rel="icon" href="{logo}">'
+        f'<style>{stylesheet()}:root{{--logo:url("{logo}")}}{(PAGES / "base.css").read_text("utf-8")}</style>'
+    )
+    return Template((PAGES / name).read_text("utf-8")).substitute(head=head, **fields)
+
+
+def joined(paths: Iterable[Path]) -> str:
+    """Scripts or style sheets as one, for the page itself. Each file apart would cost a request and its check."""
+    return "".join(path.read_text("utf-8") for path in paths)
+
+
+def script_hash(script: str) -> str:
+    """What admits this inline script in a content security policy."""
+    return f"'sha256-{b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+
+
+class SecurityHeaders:
+    """Adds a content security policy that admits this origin and the listed inline scripts only."""
+
+    def __init__(self, app: ASGIApp, script_hashes: Sequence[str]) -> None:
+        self._app = app
+        self._headers = {
+            "Content-Security-Policy": (
+                f"default-src 'self'; script-src 'self' {script_hash(SIGNIN_SCRIPT)} {' '.join(script_hashes)}; "
+                "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+                "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+            ),
+            "Referrer-Policy": "strict-origin",
+            "X-Content-Type-Options": "nosniff",
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(self._headers)
+            await send(message)
+
+        await self._app(scope, receive, send_with_headers)

@@ -1,0 +1,132 @@
+"""One HTML file with the verdicts and the dashboard's own figures, from results that were computed elsewhere."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from html import escape
+from typing import Any
+
+from dash import html
+from dash.development.base_component import Component
+from plotly.offline import get_plotlyjs
+
+from kdrift_core.findings.verdict import worst_stages
+from kdrift_core.protocol.schemas import Job
+from kdrift_core.results import NOT_APPLICABLE, Result
+from kdrift_core.run.manifest import Manifest
+from kdrift_dashboard.data.selection import Selection
+from kdrift_dashboard.data.source import Address
+from kdrift_dashboard.pages import panel
+from kdrift_dashboard.pages.frame import theme_switch
+from kdrift_dashboard.render.documents import ASSETS, PAGES, document, joined, script_hash
+from kdrift_dashboard.render.markup import markup
+from kdrift_dashboard.scene import Scene
+from kdrift_dashboard.theme import DARK, LIGHT
+from kdrift_dashboard.view import View
+from kdrift_dashboard.views import (
+    allocation,
+    blame,
+    capacity,
+    causes,
+    class_similarity,
+    forgetting,
+    impressions,
+    label_drift,
+    mask_similarity,
+    recovery,
+    restoration,
+    sequence,
+    summary,
+    verdict,
+)
+
+OVERVIEW = ((summary.VIEW, (4, 300)), (forgetting.VIEW, (4, 300)), (causes.VIEW, (4, 300)))
+FIGURES = (
+    (recovery.VIEW, (12, 330)),
+    (restoration.VIEW, (12, 320)),
+    (blame.VIEW, (7, 460)),
+    (label_drift.VIEW, (5, 460)),
+)
+"""Those of each forgotten task, with their sizes."""
+FIGURE_NEEDS = tuple(name for view, _ in FIGURES for name in view.needs)
+"""What those figures need."""
+STYLES = (*(ASSETS / f"{name}.css" for name in ("frame", "widgets", "views", "samples")), PAGES / "report.css")
+SCRIPTS = (*(ASSETS / f"{name}.js" for name in ("theme", "morph", "exports", "figures")), PAGES / "report.js")
+
+
+class Computed:
+    """Results in hand, offered to the views as jobs that have succeeded."""
+
+    may_request = False
+
+    def __init__(self, manifest: Manifest, results: Mapping[Address, Result]) -> None:
+        self.manifest, self._results = manifest, results
+        self.name, self.config, self.version = manifest.name, manifest.config, ""
+
+    def job(self, analysis: str, task: str | None, stage: str | None, **params: Any) -> Job | None:
+        """A job for each result that was handed in."""
+        if (result := self._results.get((analysis, task, stage))) is None:
+            return None
+        done: dict[str, Any] = {"id": "", "state": "succeeded", "not_applicable": result.get(NOT_APPLICABLE)}
+        return Job.model_construct(analysis=analysis, task=task, stage=stage, **done)
+
+    def may_steer(self, job: Job) -> bool:
+        """There is nothing to cancel or retry."""
+        return False
+
+    def progress(self, job: Job) -> float:
+        """All are done."""
+        return 1
+
+    def result(self, job: Job) -> Result:
+        """The result that was handed in."""
+        return self._results[job.analysis, job.task, job.stage]
+
+
+def render_report(manifest: Manifest, results: Mapping[Address, Result]) -> str:
+    """The page. It needs `performance` and each task's `recovery` at its worst stage.
+
+    A task gets its figures if `FIGURE_NEEDS` are there for it. One that does not apply holds `NOT_APPLICABLE`.
+    With `subnetworks`, the page ends with a chapter on those.
+    """
+    scenes = (Scene(Computed(manifest, results), Selection(), theme, Selection()) for theme in (LIGHT, DARK))
+    light, dark = (markup(list(_panels(scene)), live=False) for scene in scenes)
+    scripts = [get_plotlyjs(), joined(SCRIPTS)]
+    return document(
+        "report.html",
+        name=escape(manifest.name),
+        hashes=" ".join(map(script_hash, scripts)),
+        style=joined(STYLES),
+        switch=markup(theme_switch()),
+        content=light,
+        dark=dark,
+        scripts="".join(f"<script>{script}</script>" for script in scripts),
+    )
+
+
+def _panels(scene: Scene) -> Iterator[Component]:
+    yield from (_panel(view, size, scene) for view, size in OVERVIEW)
+    for task, stage in worst_stages(scene.manifest, scene.result("performance")):
+        worst = scene.at(task, stage)
+        yield html.H2(worst.selection.task, className="chapter")
+        yield _panel(verdict.VIEW, (12, 0), worst)
+        if all(map(worst.job, FIGURE_NEEDS)):
+            yield from (_panel(view, size, worst) for view, size in FIGURES)
+    if scene.job("subnetworks") and scene.ended:
+        yield html.H2("Subnetworks", className="chapter")
+        yield from (_panel(view, size, at) for view, size, at in _subnetworks(scene) if view.applies(scene.manifest))
+
+
+def _subnetworks(scene: Scene) -> Iterator[tuple[View, tuple[int, int], Scene]]:
+    stages = scene.manifest.stages
+    for view in (sequence.VIEW, capacity.VIEW, mask_similarity.VIEW):
+        yield view, (4, 300), scene.at(0, len(stages) - 1)
+    for task in range(len(scene.ended)):
+        for view in (allocation.VIEW, class_similarity.VIEW):
+            yield view, (6, 260), scene.at(task, len(stages) - 1)
+        for stage in (index for index, record in enumerate(stages) if task in record.impressions):
+            yield replace(impressions.VIEW, about="stage"), (12, 0), scene.at(task, stage)
+
+
+def _panel(view: View, size: tuple[int, int], scene: Scene) -> Component:
+    view = replace(view, size=size, letter="")
+    return panel.shell(view, panel.draw(view, scene, controls=False))

@@ -1,0 +1,1 @@
+"""The HTTP side: signing in, callbacks, events and downloads."""
