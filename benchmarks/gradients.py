@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from benchmarks.harness import Contender, Race, best_size
 from benchmarks.subjects import Subject
 from kdrift_core.evaluation.saliency import attribution_maps, filter_saliency
+from kdrift_core.loading.networks import load_network
 from kdrift_core.network.inspect.layers import find_layers
 from kdrift_core.numerics.profiles import paper_score
 from tests.support import literal
@@ -24,7 +25,7 @@ Peer = Callable[[Tensor, Tensor], Tensor]
 def saliency(subject: Subject, samples: int) -> Race:
     """`v[sample, filter]`. Every peer differentiates only the filters' weights."""
     x, y = subject.data(np.arange(samples))
-    network = subject.run.network(0, len(subject.run.manifest.stages) - 1, subject.device)
+    network = load_network(subject.run, 0, len(subject.run.manifest.stages) - 1, subject.device)
     layers = find_layers(network, x[:4].cpu())
     ours = Contender("KnowledgeDrift", lambda: torch.cat(list(filter_saliency(network, layers, _cut(x, y), samples))))
     builders = {"Opacus": _opacus, "BackPACK": _backpack, "torch.func": _functional}
@@ -39,7 +40,7 @@ def saliency(subject: Subject, samples: int) -> Race:
 def attribution(subject: Subject, samples: int) -> Race:
     """Eq. 7, with given statistics."""
     x, y = subject.data(np.arange(samples))
-    network = subject.run.network(0, len(subject.run.manifest.stages) - 1, subject.device)
+    network = load_network(subject.run, 0, len(subject.run.manifest.stages) - 1, subject.device)
     layers = find_layers(network, x[:4].cpu())
     mean, sd = literal.statistics(torch.cat(list(filter_saliency(network, layers, _cut(x, y), samples))).to(x))
     model, weights = _filters_only(subject)

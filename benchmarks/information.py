@@ -7,6 +7,7 @@ from torch import Tensor
 from benchmarks.harness import Contender, Race
 from benchmarks.subjects import Subject
 from kdrift_core import analyze
+from kdrift_core.engine import forget_results
 from kdrift_core.results import Result
 from tests.support import literal
 
@@ -15,7 +16,7 @@ def information(subject: Subject, samples: int) -> Race:
     """Ours includes loading the stage, its logit check and the chance level. The peers compute none of these."""
 
     def ours() -> Result:
-        subject.run.results.clear()
+        forget_results(subject.run)
         return analyze(subject.run, "filter_information", 0, -1, samples=samples, device=subject.device)
 
     model, batches = subject.model(), [subject.data(batch) for batch in ours()["batches"]]

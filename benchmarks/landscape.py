@@ -7,6 +7,7 @@ from torch.nn import functional
 from benchmarks.harness import Contender, Race, best_size
 from benchmarks.subjects import Subject
 from kdrift_core import analyze
+from kdrift_core.engine import forget_results
 from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.results import Result
 from tests.support import literal
@@ -18,7 +19,7 @@ def landscape(subject: Subject, samples: int) -> Race:
     """Ours is the whole analysis. The peer is given the plane, and evaluates seeded cells of the grid."""
 
     def ours(size: int = samples, tolerance: float = 0.02) -> Result:
-        subject.run.results.clear()
+        forget_results(subject.run)
         return analyze(
             subject.run, "model_drift", 0, samples=size, grid=GRID, tolerance=tolerance, device=subject.device
         )

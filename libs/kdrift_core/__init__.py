@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kdrift_core.engine import analyze
+    from kdrift_core.loading.opening import open_run
     from kdrift_core.recording.recorder import Recorder
-    from kdrift_core.run.reader import Run, open_run
+    from kdrift_core.run.reader import Run
 
 __all__ = ["Recorder", "Run", "analyze", "open_run"]
 
-# These load torch, which the client, the API and the dashboard do without.
-_HOMES = {"Recorder": "recording.recorder", "Run": "run.reader", "open_run": "run.reader", "analyze": "engine"}
+# These names are imported on first use, since they load torch. The client, the API and the dashboard never do.
+_MODULES = {"Recorder": "recording.recorder", "Run": "run.reader", "open_run": "loading.opening", "analyze": "engine"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""The registry of analyses: scope, parameters and inputs. It loads no torch, so the API can plan jobs."""
+"""The list of analyses, with the scope, parameters and inputs of each. It loads no torch, so the API can plan jobs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,16 +7,24 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from kdrift_core.errors import UsageError
+from kdrift_core.results.blame import BLAME
+from kdrift_core.results.drift import FILTER_INFORMATION, INFORMATION, MODEL_DRIFT
+from kdrift_core.results.predictions import CONFIDENCE, LABEL_DRIFT, PERFORMANCE, PICTURES, PREDICTIONS, PROBABILITIES
+from kdrift_core.results.recovery import RECOVERY
+from kdrift_core.results.repair import REPAIR
+from kdrift_core.results.saliency import ATTRIBUTION, EXCITATION, SALIENCY
+from kdrift_core.results.subnetworks import SUBNETWORKS
 from kdrift_core.run.manifest import Manifest
 
 Need = tuple[str, int, int]
-"""An analysis, a task and a stage."""
+"""A result that an analysis reads: the name of another analysis, a task and a stage."""
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Count = Annotated[int, Field(ge=2, le=1_000_000)]
 
 
 class Options(BaseModel):
-    """The parameters of an analysis. One that it shares with an analysis that it needs is passed on."""
+    """The parameters of an analysis. It passes on those that it shares with an analysis that it needs."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -68,67 +76,84 @@ def _nothing(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
 
 
 def _all_predictions(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
-    return (("predictions", t, s) for s, record in enumerate(manifest.stages) for t in record.evaluations)
+    return ((PREDICTIONS, t, s) for s, record in enumerate(manifest.stages) for t in record.evaluations)
 
 
-def _at_every_stage(part: str, manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
-    return ((part, task, s) for s, record in enumerate(manifest.stages) if task in record.evaluations)
+def _at_every_stage(analysis: str, manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
+    return ((analysis, task, s) for s, record in enumerate(manifest.stages) if task in record.evaluations)
 
 
-def _before_and_after(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
-    return (("predictions", task, s) for s in (manifest.task_ends[task], stage))
+def _before_and_after(analysis: str, manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
+    return [(analysis, task, manifest.task_ends[task]), (analysis, task, stage)]
 
 
 def _saliency(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
-    return [("saliency", task, stage)]
+    return [(SALIENCY, task, stage)]
 
 
-def _task_information(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
-    return (("filter_information", task, s) for s in manifest.stages_since(task))
+def _information_since_task(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
+    return ((FILTER_INFORMATION, task, s) for s in manifest.stages_since(task))
 
 
-def _rankings(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
-    return [("saliency", task, stage), *(("filter_information", task, s) for s in (manifest.task_ends[task], stage))]
+def _rival_rankings(manifest: Manifest, task: int, stage: int) -> Iterable[Need]:
+    return [*_saliency(manifest, task, stage), *_before_and_after(FILTER_INFORMATION, manifest, task, stage)]
 
 
 @dataclass(frozen=True)
 class Spec:
-    """One analysis. Its code is `compute` in the module of the same name under `kdrift_core.analyses`."""
+    """One analysis. Its code is the function `compute` in the module of the same name under `analyses/`."""
 
     scope: Literal["run", "task", "pair", "later pair"]
-    """A pair is a task and a stage; in a later pair the stage is the task's own or comes after it."""
+    """What one job covers. A pair is a task and a stage. In a later pair, the stage is not before the task's own."""
     needs: Callable[[Manifest, int, int], Iterable[Need]] = _nothing
     options: type[Options] = Options
     planned: Literal["always", "small runs", "worst stage", "when needed"] = "small runs"
-    """Small runs get it for every stage of every task, or for the stage at which each task is at its worst."""
+    """When an upload computes it without being asked.
+
+    - "always": for every run.
+    - "small runs": for every task and every later stage, unless the run is large.
+    - "worst stage": the same, but only for the stage at which each task has forgotten most.
+    - "when needed": only if a user or another analysis asks for it.
+    """
+    urgent: bool = False
+    """Whether the overview of a run waits for it, so that its jobs are served first."""
     all_tasks: bool = False
-    """It scores the stage on the other tasks too."""
+    """Whether it also scores the stage on the other tasks."""
     reads_stages: bool = True
-    """False for an analysis of the data alone, whose result a new stage leaves as it is."""
+    """False for an analysis of the data alone, whose result does not change when a stage is added."""
     reads_masks: bool = False
-    """It reads the masks and impressions, and is planned only for runs that have some."""
+    """Whether it reads masks and impressions. It is then planned only for runs that have some."""
     kept: bool = True
-    """False for a large result that no other analysis needs: `analyze` does not keep it in memory."""
+    """False for a large result that no other analysis needs, which `analyze` does not keep in memory."""
     version: int = 1
     """Raise it when the result changes, so that stored results are not reused."""
 
 
-# Within a task, jobs are served in this order: what is quick comes first.
+# The jobs of a task are served in this order, which puts quick analyses first.
 ANALYSES: dict[str, Spec] = {
-    "predictions": Spec("pair", planned="when needed"),
-    "performance": Spec("run", _all_predictions, planned="always"),
-    "label_drift": Spec("task", partial(_at_every_stage, "predictions"), planned="always"),
-    "probabilities": Spec("pair", planned="when needed"),
-    "confidence": Spec("task", partial(_at_every_stage, "probabilities"), planned="when needed"),
-    "pictures": Spec("task", reads_stages=False),
-    "recovery": Spec("later pair", _before_and_after, RecoveryOptions, planned="worst stage", version=2),
-    "saliency": Spec("later pair", _before_and_after, SaliencyOptions),
-    "attribution": Spec("later pair", _saliency, AttributionOptions, kept=False),
-    "filter_information": Spec("later pair", options=InformationOptions, planned="when needed"),
-    "information": Spec("task", _task_information, InformationOptions),
-    "model_drift": Spec("task", options=ModelDriftOptions, version=2),
-    "blame": Spec("later pair", _rankings, BlameOptions, planned="worst stage", all_tasks=True),
-    "excitation": Spec("later pair", planned="when needed"),
-    "repair": Spec("run", options=RepairOptions, planned="when needed"),
-    "subnetworks": Spec("run", reads_masks=True),
+    PREDICTIONS: Spec("pair", planned="when needed", urgent=True),
+    PERFORMANCE: Spec("run", _all_predictions, planned="always", urgent=True),
+    LABEL_DRIFT: Spec("task", partial(_at_every_stage, PREDICTIONS), planned="always", urgent=True),
+    PROBABILITIES: Spec("pair", planned="when needed"),
+    CONFIDENCE: Spec("task", partial(_at_every_stage, PROBABILITIES), planned="when needed"),
+    PICTURES: Spec("task", reads_stages=False),
+    RECOVERY: Spec(
+        "later pair", partial(_before_and_after, PREDICTIONS), RecoveryOptions, planned="worst stage", version=2
+    ),
+    SALIENCY: Spec("later pair", partial(_before_and_after, PREDICTIONS), SaliencyOptions),
+    ATTRIBUTION: Spec("later pair", _saliency, AttributionOptions, kept=False),
+    FILTER_INFORMATION: Spec("later pair", options=InformationOptions, planned="when needed"),
+    INFORMATION: Spec("task", _information_since_task, InformationOptions),
+    MODEL_DRIFT: Spec("task", options=ModelDriftOptions, version=2),
+    BLAME: Spec("later pair", _rival_rankings, BlameOptions, planned="worst stage", all_tasks=True),
+    EXCITATION: Spec("later pair", planned="when needed"),
+    REPAIR: Spec("run", options=RepairOptions, planned="when needed"),
+    SUBNETWORKS: Spec("run", reads_masks=True),
 }
+
+
+def find_analysis(name: str) -> Spec:
+    """An entry of the catalog, or a `UsageError` that lists the choices."""
+    if name not in ANALYSES:
+        raise UsageError(f"There is no analysis {name!r:.200}. Choose from: {', '.join(ANALYSES)}.")
+    return ANALYSES[name]

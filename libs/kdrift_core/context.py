@@ -1,8 +1,8 @@
-"""What an analysis is given to work with."""
+"""What an analysis is given to work with: the run, its networks and samples, and the results of other analyses."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
@@ -10,26 +10,30 @@ from torch import Tensor
 
 from kdrift_core.errors import NotApplicableError
 from kdrift_core.evaluation.evaluation_set import EvaluationSet
+from kdrift_core.loading.networks import load_network
 from kdrift_core.network.batching import BatchPlan, plan_batches
 from kdrift_core.network.execute import Network
+from kdrift_core.network.precision import diverged
 from kdrift_core.numerics.sampling import balanced_sample
-from kdrift_core.planning.planner import AnalysisRequest
-from kdrift_core.results import NOT_APPLICABLE, Result
+from kdrift_core.planning.requests import AnalysisRequest
+from kdrift_core.results import NOT_APPLICABLE, AnalysisName, Result, TypedResult
 from kdrift_core.run.manifest import Manifest
-from kdrift_core.run.reader import Run, Samples
+from kdrift_core.run.reader import Run
+from kdrift_core.run.samples import Samples
 
-PROBE_SAMPLES = 4
+EXAMPLE_INPUTS = 4
 
 
 @dataclass(frozen=True)
 class Context:
-    """One unit of work on one run."""
+    """One request on one run."""
 
     run: Run
-    unit: AnalysisRequest
+    request: AnalysisRequest
     device: torch.device
     fetch: Callable[[AnalysisRequest], Result]
     progress: Callable[[float], None]
+    """Call it with the fraction of the work that is done."""
 
     @property
     def manifest(self) -> Manifest:
@@ -38,19 +42,19 @@ class Context:
 
     @property
     def task(self) -> int:
-        """The unit's task."""
-        assert self.unit.task is not None
-        return self.unit.task
+        """The task that is analysed."""
+        assert self.request.task is not None
+        return self.request.task
 
     @property
     def stage(self) -> int:
-        """The unit's stage."""
-        assert self.unit.stage is not None
-        return self.unit.stage
+        """The stage that is analysed."""
+        assert self.request.stage is not None
+        return self.request.stage
 
     @property
     def own_stage(self) -> int:
-        """The stage that ended the task."""
+        """The stage at which the task's training ended."""
         return self.manifest.task_ends[self.task]
 
     @property
@@ -58,37 +62,44 @@ class Context:
         """The task's test set."""
         return self.run.test(self.task)
 
-    def need(self, analysis: str, stage: int, task: int | None = None) -> Result:
-        """A result that the catalog lists among this unit's needs. If that does not apply, nor does this."""
-        result = self.fetch(self.run.planner.needed(self.unit, analysis, self.task if task is None else task, stage))
+    def need(self, analysis: AnalysisName[TypedResult], stage: int, task: int | None = None) -> TypedResult:
+        """The result of another analysis, which the catalog must list among this one's needs.
+
+        Raises `NotApplicableError` if the other analysis does not apply.
+        """
+        result = self.fetch(self.request.for_need(analysis, self.task if task is None else task, stage))
         if NOT_APPLICABLE in result:
             raise NotApplicableError(result[NOT_APPLICABLE])
-        return result
+        return cast(TypedResult, result)
 
     def network(self, stage: int) -> Network:
-        """A stage's checked forward pass on the task."""
-        return self.run.network(self.task, stage, self.device)
+        """A stage's forward pass on the task, checked against the recorded logits."""
+        return load_network(self.run, self.task, stage, self.device)
 
-    def probe(self) -> Tensor:
-        """A few test inputs, from which to learn a network's structure."""
-        return self.test.inputs(balanced_sample(self.test.labels, PROBE_SAMPLES))
+    def example_inputs(self) -> Tensor:
+        """A few test inputs, with which to discover the structure of a network."""
+        return self.test.inputs(balanced_sample(self.test.labels, EXAMPLE_INPUTS))
 
     def targets(self, labels: np.ndarray, stage: int) -> Tensor:
-        """Each label's place among a stage's logits."""
+        """For each label, the index of its logit at a stage."""
         allowed = np.array(self.manifest.allowed_classes(self.task, stage))
         order = allowed.argsort()
         return torch.from_numpy(order[np.searchsorted(allowed[order], labels)]).to(self.device)
 
     def on_task(self, task: int) -> "Context":
-        """The same work, looking at another task."""
-        return replace(self, unit=replace(self.unit, task=task))
+        """The same context for another task."""
+        return replace(self, request=replace(self.request, task=task))
 
-    def pace(self, network: Network, order: int = 0) -> BatchPlan:
-        """The pace for derivatives of this order. Samples that affect each other keep the recorded batch size."""
-        return plan_batches(network, self.probe(), order, self.manifest.batch_size if network.graph.coupled else None)
+    def batch_plan(self, network: Network, order: int = 0) -> BatchPlan:
+        """How to batch the task's samples, for derivatives of this order.
+
+        If the samples of a batch affect each other, the batch size stays that of the recording.
+        """
+        fixed_size = self.manifest.batch_size if network.graph.coupled else None
+        return plan_batches(network, self.example_inputs(), order, fixed_size)
 
     def trial(self, split: Literal["train", "test"], size: int, stage: int, seed: int = 0) -> EvaluationSet:
-        """Up to `size` samples of the task, to be scored among a stage's classes."""
+        """Up to `size` class-balanced samples of the task, to be scored among the classes that a stage may predict."""
         samples = self.test if split == "test" else self.run.train(self.task)
         if samples is None:
             raise NotApplicableError(
@@ -96,10 +107,25 @@ class Context:
                 "on test data. Record it with `train=`."
             )
         chosen = balanced_sample(samples.labels, size, seed)
-        return EvaluationSet(samples, chosen, self.targets(samples.labels[chosen], stage), self.pace)
+        return EvaluationSet(samples, chosen, self.targets(samples.labels[chosen], stage), self.batch_plan)
+
+    def whole_test_set(self, stage: int) -> EvaluationSet:
+        """All test samples of the task, to be scored among the classes that a stage may predict."""
+        return self.trial("test", self.test.size, stage)
+
+    def test_logits(self) -> Tensor | None:
+        """`[sample, allowed class]` for the whole test set, or None if the stage has diverged."""
+        record = self.manifest.stages[self.stage]
+        if record.diverged:
+            return None
+        if record.evaluations[self.task].live == "all":
+            _, logits = self.run.live_logits(self.task, self.stage)
+        else:
+            logits = self.whole_test_set(self.stage).logits(self.network(self.stage), self.progress)
+        return None if diverged(logits) else logits
 
     def batches(self, sample: np.ndarray, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Test inputs, and their targets at the unit's stage. Going through them reports the progress."""
+        """Batches of these test samples, with their targets. Iterating over them reports the progress."""
         targets = self.targets(self.test.labels[sample], self.stage).split(size)
         for index, inputs in enumerate(self.test.chunks(sample, size)):
             self.progress(index * size / len(sample))

@@ -1,9 +1,10 @@
-"""Runs analyses: the same code in a notebook and on a worker."""
+"""Runs analyses. A notebook and a worker use this same code."""
 
 import gc
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, overload
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -12,12 +13,31 @@ from kdrift_core.context import Context
 from kdrift_core.errors import KdriftError, NotApplicableError, UsageError
 from kdrift_core.network.batching import memory_share
 from kdrift_core.network.precision import strict_float32
-from kdrift_core.planning.planner import AnalysisRequest
-from kdrift_core.results import NOT_APPLICABLE, Result, dump_result, load_result
+from kdrift_core.planning.requests import AnalysisRequest, Requests
+from kdrift_core.results import NOT_APPLICABLE, AnalysisName, Result, TypedResult, dump_result, load_result
 from kdrift_core.run.reader import Run
 
 MEMORY_SHARES = (1, 1 / 4, 1 / 16, 1 / 64)
-"""After running out of memory, an analysis starts again with smaller batches."""
+"""After running out of memory, an analysis starts again with batches that take the next smaller share."""
+
+_results: WeakKeyDictionary[Run, dict[AnalysisRequest, Result]] = WeakKeyDictionary()
+"""What `analyze` has computed, for as long as each run is open."""
+
+
+@overload
+def analyze(
+    run: Run,
+    name: AnalysisName[TypedResult],
+    task: int | str | None = ...,
+    stage: int | str | None = ...,
+    **params: Any,
+) -> TypedResult: ...
+
+
+@overload
+def analyze(
+    run: Run, name: str, task: int | str | None = ..., stage: int | str | None = ..., **params: Any
+) -> Result: ...
 
 
 def analyze(
@@ -29,41 +49,47 @@ def analyze(
     device: str | torch.device | None = None,
     **params: Any,
 ) -> Result:
-    """Compute one analysis and all that it needs, on CUDA if there is one.
+    """Compute one analysis and all that it needs, on CUDA if it is available.
 
-    Task and stage go by index or by name. Raises `NotApplicableError` where the analysis has no meaning.
+    Give the task and the stage by index or by name. Raises `NotApplicableError` where the analysis has no meaning.
     """
     if not isinstance(run, Run):
         raise UsageError(f"analyze takes an open run, not a {type(run).__name__}. Use `open_run(path)`.")
+    computed = _results.setdefault(run, {})
 
-    def fetch(unit: AnalysisRequest) -> Result:
-        if unit not in run.results:
-            run.results[unit] = compute(run, unit, fetch, device=device)
-        return run.results[unit]
+    def fetch(request: AnalysisRequest) -> Result:
+        if request not in computed:
+            computed[request] = compute(run, request, fetch, device=device)
+        return computed[request]
 
-    unit = run.planner.unit(name, task, stage, params)
-    result = fetch(unit) if ANALYSES[name].kept else compute(run, unit, fetch, device=device)
+    request = Requests(run.manifest).request(name, task, stage, params)
+    result = fetch(request) if ANALYSES[name].kept else compute(run, request, fetch, device=device)
     if NOT_APPLICABLE in result:
         raise NotApplicableError(result[NOT_APPLICABLE])
-    # The caller gets a copy of its own, and exactly what a server would send.
+    # The round trip gives the caller a private copy, which is exactly what a server would send.
     return load_result(dump_result(result))
+
+
+def forget_results(run: Run) -> None:
+    """Drop what `analyze` has kept of a run, so that the next call computes everything again."""
+    _results.pop(run, None)
 
 
 def compute(
     run: Run,
-    unit: AnalysisRequest,
+    request: AnalysisRequest,
     fetch: Callable[[AnalysisRequest], Result],
     progress: Callable[[float], None] = lambda fraction: None,
     device: str | torch.device | None = None,
 ) -> Result:
-    """Compute one unit from `Planner.unit`. `fetch` gives the results that it needs."""
-    where = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    module = import_module(f"kdrift_core.analyses.{unit.analysis}")
+    """Compute one request. `fetch` gives the results that it needs."""
+    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    analysis = import_module(f"kdrift_core.analyses.{request.analysis}")
     for share in MEMORY_SHARES:
         token = memory_share.set(share)
         try:
             with torch.inference_mode(False), torch.no_grad(), strict_float32():
-                return module.compute(Context(run, unit, where, fetch, progress), unit.options)
+                return analysis.compute(Context(run, request, device, fetch, progress), request.options)
         except NotApplicableError as error:
             return {NOT_APPLICABLE: str(error)}
         except torch.cuda.OutOfMemoryError:
@@ -73,5 +99,5 @@ def compute(
         gc.collect()
         torch.cuda.empty_cache()
     raise KdriftError(
-        f"{unit.analysis} does not fit the memory of {where}, even in small batches. Free some, or use a CPU."
+        f"{request.analysis} does not fit the memory of {device}, even in small batches. Free some, or use a CPU."
     )

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.protocol.schemas import Job
-from kdrift_core.results import Result
+from kdrift_core.results import AnalysisName, TypedResult
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.data.parameters import chosen_for
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.data.source import Supply
@@ -26,7 +27,7 @@ class Scene:
         self.stage_names = [stage.name for stage in self.manifest.stages]
         if asked.task is not None and asked.task not in self.ended:
             self.selection = asked.choose(task=None)
-        overview = self.job("performance")
+        overview = self.job(PERFORMANCE)
         waiting = overview is not None and overview.state in ("queued", "running")
         shown = shown if shown.run == asked.run else Selection()
         if self.selection.task is None and self.ended:
@@ -44,12 +45,12 @@ class Scene:
         return Scene(self.source, selection, self.theme, selection)
 
     def _worst_task(self) -> str:
-        performance = self.optional("performance")
+        performance = self.optional(PERFORMANCE)
         order = performance["task_order"] if performance else [0]
         return next(self.ended[task] for task in order if 0 <= task < len(self.ended))
 
     def _worst_stage(self) -> str:
-        performance = self.optional("performance")
+        performance = self.optional(PERFORMANCE)
         stage = performance["worst_stage"][self.task] if performance else -1
         # Where a task with a subnetwork never loses, the last stage has the most to show: all tasks' masks.
         safe = performance and self.manifest.has_masks and performance["drop"][stage, self.task] <= 0
@@ -99,16 +100,18 @@ class Scene:
         address, params = self.address(analysis), chosen_for(analysis, self.selection.params) | params
         return None if address is None else self.source.job(analysis, *address, **params)
 
-    def optional(self, analysis: str, **params: Any) -> Result | None:
+    def optional(self, analysis: AnalysisName[TypedResult], **params: Any) -> TypedResult | None:
         """The result of an analysis for this selection, if there is one."""
-        return self.result_of(self.job(analysis, **params))
+        return self.result_of(analysis, self.job(analysis, **params))
 
-    def result_of(self, job: Job | None) -> Result | None:
-        """The result of any job of the run, if it has one."""
-        ready = job is not None and job.state == "succeeded" and job.not_applicable is None
-        return self.source.result(job) if job and ready else None
+    def result_of(self, analysis: AnalysisName[TypedResult], job: Job | None) -> TypedResult | None:
+        """The result of any job of an analysis, if the job has one."""
+        if job is None or job.state != "succeeded" or job.not_applicable is not None:
+            return None
+        assert job.analysis == analysis
+        return cast(TypedResult, self.source.result(job))
 
-    def result(self, analysis: str) -> Result:
+    def result(self, analysis: AnalysisName[TypedResult]) -> TypedResult:
         """The result of an analysis in the view's `needs`."""
         result = self.optional(analysis)
         if result is None:

@@ -6,6 +6,9 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results.drift import INFORMATION, MODEL_DRIFT
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.saliency import SALIENCY
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.widgets import action, progress_bar
 from kdrift_dashboard.wording import time_left
@@ -92,13 +95,13 @@ def unchanged(title: str, counted: str) -> Component:
 
 def accuracy_kept(scene: Scene) -> bool:
     """Whether the chosen task is known to be as accurate at the chosen stage as at its own, or more."""
-    performance = scene.optional("performance")
+    performance = scene.optional(PERFORMANCE)
     return performance is not None and bool(performance["drop"][scene.stage, scene.task] <= 0)
 
 
 def weights_kept(scene: Scene) -> bool:
     """Whether every later stage is measured, and neither the weights that the task uses nor its loss have moved."""
-    if (drift := scene.optional("model_drift")) is None or len(scene.stages) < 2:
+    if (drift := scene.optional(MODEL_DRIFT)) is None or len(scene.stages) < 2:
         return False
     losses, jumps = (drift[name][1, scene.stages[0] :] for name in ("true_loss", "new_classes"))
     return bool(drift["dimensions"] == 0 and np.ptp(losses) < ROUNDING and np.abs(jumps).max() < ROUNDING)
@@ -106,7 +109,7 @@ def weights_kept(scene: Scene) -> bool:
 
 def information_kept(scene: Scene) -> bool:
     """Whether every later stage is measured, and no filter that the task uses has gained or lost anything."""
-    if (result := scene.optional("information")) is None or len(scene.stages) < 2:
+    if (result := scene.optional(INFORMATION)) is None or len(scene.stages) < 2:
         return False
     delta = result["delta"][scene.stages[0] :]
     if (np.abs(delta[-1]) >= ROUNDING).any():
@@ -120,7 +123,7 @@ def no_forgotten_samples(scene: Scene) -> Component | None:
     task, stage = scene.selection.task, scene.selection.stage
     if (state := nothing_to_compare(scene)) is not None:
         return state
-    saliency = scene.optional("saliency")
+    saliency = scene.optional(SALIENCY)
     if saliency is not None and not len(saliency["sample"]):
         return notice("good", "Nothing forgotten", f"{stage} keeps every sample of {task} that was learned.")
     return None

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 
 from kdrift_core.base.logs import log_as_json
 from kdrift_core.errors import KdriftError, UsageError
+from kdrift_core.planning.planner import Planner
 from kdrift_core.results import NOT_APPLICABLE, Result, dump_result
 from kdrift_store.blobs.checked_reads import stored_manifest, stored_result
 from kdrift_store.blobs.storage import open_storage
@@ -46,8 +47,9 @@ def serve(pipe: Connection, settings: Settings) -> None:
     blobs = LocalBlobs(storage.blobs, settings.cache_dir, settings.cache_bytes)
 
     @lru_cache(maxsize=OPEN_RUNS)
-    def load(revision: str) -> Run:
-        return Run(stored_manifest(storage.manifests, revision), blobs.locate)
+    def load(revision: str) -> tuple[Run, Planner]:
+        manifest = stored_manifest(storage.manifests, revision)
+        return Run(manifest, blobs.locate), Planner(manifest)
 
     def fetch(key: str) -> Result:
         try:
@@ -56,14 +58,16 @@ def serve(pipe: Connection, settings: Settings) -> None:
             raise _LostResultError(key) from None
 
     def fulfil(order: Order) -> Report:
-        started, job, run = time.monotonic(), order.job, load(order.revision)
-        unit = run.planner.unit(job.analysis, job.task, job.stage, job.params)
-        if run.planner.key(unit) != job.key:
+        started = time.monotonic()
+        job = order.job
+        run, planner = load(order.revision)
+        request = planner.request(job.analysis, job.task, job.stage, job.params)
+        if planner.key(request) != job.key:
             raise KdriftError(
                 "Another release of KnowledgeDrift planned this job. "
                 "Run the same release on the API and the workers, and request the analysis again."
             )
-        result = compute(run, unit, lambda need: fetch(run.planner.key(need)), _reporter(pipe), device)
+        result = compute(run, request, lambda need: fetch(planner.key(need)), _reporter(pipe), device)
         storage.results.put(job.key, dump_result(result))
         return Report(kind="stored", seconds=time.monotonic() - started, text=result.get(NOT_APPLICABLE))
 

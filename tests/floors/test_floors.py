@@ -17,6 +17,7 @@ import torch
 from packaging.requirements import Requirement
 
 from kdrift_core import analyze, open_run
+from kdrift_core.loading.networks import load_network
 from tests.cli.command import User
 from tests.infra.programs import ROOT
 from tests.support.browser import chromium
@@ -88,7 +89,7 @@ def assert_gives_the_models_logits(path, logits_file):
     run = open_run(path)
     x = run.test(0).inputs(np.arange(run.test(0).size))
     for stage, logits in enumerate(torch.load(logits_file)):
-        network = run.network(0, stage, torch.device("cpu"))
+        network = load_network(run, 0, stage, torch.device("cpu"))
         assert network.graph.batch is None
         torch.testing.assert_close(network.logits(x, 7), logits[:, network.columns], rtol=1e-3, atol=1e-4)
 

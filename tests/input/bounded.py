@@ -14,7 +14,8 @@ import psutil
 
 from kdrift_core.errors import KdriftError
 from kdrift_core.loading.validation import check_run
-from kdrift_core.planning.planner import Planner, check_upload
+from kdrift_core.planning.planner import Planner
+from kdrift_core.planning.upload_limits import check_upload
 from kdrift_core.run.folder import RunFolder
 
 

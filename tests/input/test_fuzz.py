@@ -15,6 +15,7 @@ from safetensors.torch import load, save
 
 from kdrift_core import analyze, open_run
 from kdrift_core.errors import InvalidRunError, KdriftError
+from kdrift_core.loading.networks import load_network
 from kdrift_core.network.allowed import DTYPES
 from kdrift_core.network.operators import aten_overloads
 from kdrift_core.run.folder import RunFolder
@@ -179,6 +180,6 @@ def test_a_graph_that_passes_the_logit_check_and_fails_on_a_larger_batch(subject
     graph = subject.folder.add(json.dumps({"nodes": nodes}).encode())
     subject.folder.manifest_path.write_bytes(subject.text.replace(blob.encode(), graph.encode()))
     run = open_run(subject.folder.path)
-    run.network(0, 0, torch.device("cpu"))
+    load_network(run, 0, 0, torch.device("cpu"))
     with pytest.raises(InvalidRunError, match=r"does not run.*its output is not \d+ rows"):
         analyze(run, "performance")

@@ -12,7 +12,8 @@ from safetensors.numpy import save
 from kdrift_core import Recorder, analyze, limits, open_run
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import RecordingWarning, UsageError
-from kdrift_core.planning.planner import Planner, check_upload
+from kdrift_core.planning.planner import Planner
+from kdrift_core.planning.upload_limits import check_upload
 from kdrift_core.run.folder import RunFolder
 from tests.input.bounded import within
 from tests.input.made_up import graph_reading, header_blob, made_up, write
@@ -198,7 +199,7 @@ def test_no_parameter_is_unbounded(tmp_path, analysis):
     for name, field in spec.options.model_fields.items():
         for value in (-1, "nan", "inf", [], "\ud800", *[2**31] * (field.annotation is int)):
             with pytest.raises(UsageError, match=f"{name}: .*Its parameters"):
-                planner.unit(analysis, *place, params={name: value})
+                planner.request(analysis, *place, params={name: value})
 
 
 def test_the_docs_state_every_limit():

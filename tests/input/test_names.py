@@ -109,4 +109,4 @@ def test_a_name_that_is_not_one_line_of_text_is_refused(tmp_path, name):
 def test_a_name_is_found_however_its_accents_are_composed(tmp_path):
     folder, manifest = made_up(tmp_path, tasks=2)
     manifest["tasks"][1]["name"] = "cafe\u0301"
-    assert Planner(write(folder, manifest).read_manifest()).unit("label_drift", "caf\u00e9").task == 1
+    assert Planner(write(folder, manifest).read_manifest()).request("label_drift", "caf\u00e9").task == 1

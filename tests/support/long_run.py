@@ -64,14 +64,14 @@ def long_run(settings, client, size=SMALL, *, subnetworks=False):
         folder = _record(Path(scratch) / "run", size, subnetworks)
         planner = Planner(folder.read_manifest())
         made = MadeUpResults(planner.manifest, size.layers, size.forgotten)
-        shown = [planner.unit("repair"), *([planner.unit("subnetworks")] if subnetworks else [])]
+        shown = [planner.request("repair"), *([planner.request("subnetworks")] if subnetworks else [])]
         for task in range(SHOWN_TASKS):
-            shown += [planner.unit(name, task) for name in ("pictures", "information", "model_drift")]
-            shown.append(planner.unit("excitation", task, task))
+            shown += [planner.request(name, task) for name in ("pictures", "information", "model_drift")]
+            shown.append(planner.request("excitation", task, task))
             for name in ("recovery", "saliency", "attribution", "blame", "excitation"):
-                shown += [planner.unit(name, task, stage) for stage in shown_stages(size)]
-        units = planner.with_needs([*map(planner.unit, ["performance"]), *shown])
-        units += [planner.unit("label_drift", task) for task in range(size.tasks)]
+                shown += [planner.request(name, task, stage) for stage in shown_stages(size)]
+        units = planner.with_needs([*map(planner.request, ["performance"]), *shown])
+        units += [planner.request("label_drift", task) for task in range(size.tasks)]
         for unit in units:
             if unit.analysis not in ("predictions", "filter_information"):
                 where = (index for index in (unit.task, unit.stage) if index is not None)

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from kdrift_core.analyses import label_drift, performance
-from kdrift_core.analyses.blame.restoration import FRACTIONS, RANKINGS
 from kdrift_core.findings.causes import INTERVENTIONS
+from kdrift_core.results.blame import FRACTIONS, RANKINGS
 from kdrift_core.results.filters import describe_filters
 
 CLUSTERS = 12

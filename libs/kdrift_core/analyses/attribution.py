@@ -1,4 +1,4 @@
-"""Which pixels of a forgotten sample its saliency profile depends on (Eq. 7)."""
+"""Which pixels of a forgotten sample its saliency profile depends on (Eq. 7; Levin et al., 2022)."""
 
 from functools import partial
 
@@ -13,21 +13,31 @@ from kdrift_core.network.inspect.layers import find_layers
 from kdrift_core.numerics.images import as_images
 from kdrift_core.numerics.profiles import levin_score, paper_score
 from kdrift_core.numerics.sampling import balanced_sample
-from kdrift_core.results import Result
+from kdrift_core.results.saliency import SALIENCY, Attribution
+
+SCORES = {"paper": paper_score, "levin": levin_score}
 
 
-def compute(context: Context, options: AttributionOptions) -> Result:
-    """`|d score / dx|`, largest over the colour channels. The score holds gradients, so this is a second one."""
-    probe = context.probe()
-    height, width = as_images(probe).shape[2:]
-    if not probe.is_floating_point():
+def compute(context: Context, options: AttributionOptions) -> Attribution:
+    """Each map is `|d score / dx|`, at its largest over the colour channels.
+
+    The score is itself made of gradients, so a map is a second derivative.
+    """
+    examples = context.example_inputs()
+    height, width = as_images(examples).shape[2:]
+    if not examples.is_floating_point():
         raise NotApplicableError("The inputs are integers, which have no gradient. Record them as floats.")
-    saliency = context.need("saliency", context.stage)
+    saliency = context.need(SALIENCY, context.stage)
     sample = saliency["sample"][balanced_sample(saliency["label"], options.maps, options.seed)]
-    maps, done = np.empty((len(sample), height, width), dtype=np.float32), 0
+    maps = np.empty((len(sample), height, width), dtype=np.float32)
     if sample.size:
-        network, score = context.network(context.stage), {"paper": paper_score, "levin": levin_score}[options.form]
-        layers, mean, sd = find_layers(network, probe), torch.tensor(saliency["mean"]), torch.tensor(saliency["sd"])
-        for part in attribution_maps(network, layers, partial(context.batches, sample), len(sample), mean, sd, score):
-            maps[done : done + len(part)], done = part.numpy(), done + len(part)
+        network = context.network(context.stage)
+        layers = find_layers(network, examples)
+        mean = torch.tensor(saliency["mean"])
+        sd = torch.tensor(saliency["sd"])
+        batches = partial(context.batches, sample)
+        done = 0
+        for batch_maps in attribution_maps(network, layers, batches, len(sample), mean, sd, SCORES[options.form]):
+            maps[done : done + len(batch_maps)] = batch_maps.numpy()
+            done += len(batch_maps)
     return {"sample": sample, "map": maps, "forgotten": len(saliency["sample"])}

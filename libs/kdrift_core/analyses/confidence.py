@@ -1,18 +1,19 @@
-"""How sure each stage is of each test sample of a task."""
+"""How confident each stage is about each test sample of a task."""
 
 import numpy as np
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
-from kdrift_core.results import Result
+from kdrift_core.results.predictions import PROBABILITIES, Probabilities
 
 
-def compute(context: Context, options: Options) -> Result:
-    """Assemble the task's probabilities."""
+def compute(context: Context, options: Options) -> Probabilities:
+    """Stack the probabilities of all stages that were evaluated on the task."""
     stages = context.manifest.stages
-    true, predicted = np.full((2, len(stages), context.test.size), np.nan, dtype=np.float32)
+    true_class, predicted_class = np.full((2, len(stages), context.test.size), np.nan, dtype=np.float32)
     for stage, record in enumerate(stages):
         if context.task in record.evaluations:
-            part = context.need("probabilities", stage)
-            true[stage], predicted[stage] = part["true_class"], part["predicted_class"]
-    return {"true_class": true, "predicted_class": predicted}
+            probabilities = context.need(PROBABILITIES, stage)
+            true_class[stage] = probabilities["true_class"]
+            predicted_class[stage] = probabilities["predicted_class"]
+    return {"true_class": true_class, "predicted_class": predicted_class}

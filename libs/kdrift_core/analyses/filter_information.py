@@ -1,4 +1,4 @@
-"""How much each filter of one stage knows about one task's labels, batch by batch (Eq. 8)."""
+"""The mutual information between each filter of one stage and one task's labels, batch by batch (Eq. 8)."""
 
 import numpy as np
 import torch
@@ -11,40 +11,47 @@ from kdrift_core.network.inspect.layers import find_layers
 from kdrift_core.network.inspect.outputs import reduce_layers
 from kdrift_core.numerics.entropy import class_blocks, label_entropy, mutual_information
 from kdrift_core.numerics.sampling import label_batches
-from kdrift_core.results import Result
+from kdrift_core.results.drift import FilterInformation
 from kdrift_core.results.filters import describe_filters
 
+FEWEST_FILTERS = 16
+"""Sixteen neighbouring channels share a cache line, so a smaller chunk of filters would read the same memory twice."""
 
-def compute(context: Context, options: InformationOptions) -> Result:
-    """The batches and the shuffled labels depend on the task and the seed alone, so all stages share them."""
-    network, labels = context.network(context.stage).unfolded(), context.test.labels
-    layers = find_layers(network, context.probe())
+
+def compute(context: Context, options: InformationOptions) -> FilterInformation:
+    """Estimate it with the true labels, and with shuffled ones for the level of chance.
+
+    The batches and the shuffles depend only on the task and the seed, so all stages use the same.
+    """
+    network = context.network(context.stage).unfolded()
+    layers = find_layers(network, context.example_inputs())
+    labels = context.test.labels
     batches = label_batches(labels, options.samples, options.batch, options.seed)
     random = np.random.default_rng(options.seed)
     shuffled = [random.permutation(labels[batch]) for batch in batches]
     labellings = [
-        [class_blocks(torch.tensor(y, device=context.device)) for y in pair]
-        for pair in zip((labels[batch] for batch in batches), shuffled, strict=True)
+        [class_blocks(torch.tensor(y, device=context.device)) for y in (labels[batch], shuffled_labels)]
+        for batch, shuffled_labels in zip(batches, shuffled, strict=True)
     ]
-    block, values = block_bytes(context.device), []
+    block = block_bytes(context.device)
 
     def estimate(index: int) -> Tensor:
-        def reduce(outputs: Tensor) -> Tensor:
+        def of_layer(outputs: Tensor) -> Tensor:
             _, samples, features = outputs.shape
-            # Sixteen neighbouring channels share a cache line, so fewer would read it all again.
-            chunks = outputs.split(max(block // (4 * samples * (samples + features)), 16))
-            return torch.cat(
-                [mutual_information(c, labellings[index], options.alpha, options.width) for c in chunks], 1
-            )
+            bytes_per_filter = 4 * samples * (samples + features)
+            chunks = outputs.split(max(block // bytes_per_filter, FEWEST_FILTERS))
+            parts = [mutual_information(chunk, labellings[index], options.alpha, options.width) for chunk in chunks]
+            return torch.cat(parts, dim=1)
 
-        return torch.cat(reduce_layers(network, layers, context.test.inputs(batches[index]), reduce), dim=1).cpu()
+        return torch.cat(reduce_layers(network, layers, context.test.inputs(batches[index]), of_layer), dim=1).cpu()
 
-    lanes = min(plan_batches(network, context.probe(), size=len(batches[0])).lanes, len(batches))
-    for found in BatchPlan(1, lanes).map(estimate, range(len(batches))):
-        values.append(found)
-        context.progress(len(values) / len(batches))
+    lanes = min(plan_batches(network, context.example_inputs(), size=len(batches[0])).lanes, len(batches))
+    estimates = []
+    for batch_estimate in BatchPlan(1, lanes).map(estimate, range(len(batches))):
+        estimates.append(batch_estimate)
+        context.progress(len(estimates) / len(batches))
     used = torch.cat([layer.used for layer in layers]).cpu()
-    information, chance = torch.where(used, torch.stack(values, dim=1), torch.nan).float().numpy()
+    information, chance = torch.where(used, torch.stack(estimates, dim=1), torch.nan).float().numpy()
     return {
         "information": information,
         "chance": chance,

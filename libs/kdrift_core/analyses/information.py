@@ -1,44 +1,46 @@
-"""How much each filter has lost of what it knew about a task (Eq. 9, Algorithm 1)."""
+"""How much information about a task's labels each filter has lost since the task ended (Eq. 9, Algorithm 1)."""
 
-from functools import partial
+from contextlib import suppress
 
 import numpy as np
 
 from kdrift_core.catalog import InformationOptions
 from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.results import Result
+from kdrift_core.results.drift import FILTER_INFORMATION, Information
 from kdrift_core.results.filters import align_filters, describe_filters, layer_sizes
 
 
-def compute(context: Context, options: InformationOptions) -> Result:
-    """Line the stages up by layer name and channel. Where a network grows, a filter is NaN until it exists."""
-    own = context.need("filter_information", context.own_stage)
-    parts = {context.own_stage: own}
+def compute(context: Context, options: InformationOptions) -> Information:
+    """Align the stages by layer name and channel. In a network that grows, a filter is NaN until it exists."""
+    own = context.need(FILTER_INFORMATION, context.own_stage)
+    by_stage = {context.own_stage: own}
     for stage in context.manifest.stages_since(context.task)[1:]:
-        try:
-            parts[stage] = context.need("filter_information", stage)
-        except NotApplicableError:
-            continue
+        with suppress(NotApplicableError):
+            by_stage[stage] = context.need(FILTER_INFORMATION, stage)
+
     sizes: dict[str, int] = {}
-    for part in reversed(parts.values()):
-        sizes |= {name: max(size, sizes.get(name, 0)) for name, size in layer_sizes(part).items()}
+    for estimate in reversed(by_stage.values()):
+        sizes |= {name: max(size, sizes.get(name, 0)) for name, size in layer_sizes(estimate).items()}
     axis = describe_filters(sizes)
-    aligned = partial(align_filters, axis=axis)
+
     shape = (4, len(context.manifest.stages), sum(sizes.values()))
-    information, chance, delta, error = np.full(shape, np.nan, dtype=np.float32)
-    before = aligned(own, "information")
-    for stage, part in parts.items():
-        now = aligned(part, "information")
-        information[stage], chance[stage] = now.mean(axis=0), aligned(part, "chance").mean(axis=0)
+    information, chance, delta, standard_error = np.full(shape, np.nan, dtype=np.float32)
+    before = align_filters(own["information"], own, axis)
+    for stage, estimate in by_stage.items():
+        now = align_filters(estimate["information"], estimate, axis)
+        information[stage] = now.mean(axis=0)
+        chance[stage] = align_filters(estimate["chance"], estimate, axis).mean(axis=0)
         delta[stage] = (before - now).mean(axis=0)
         if len(now) > 1:
-            error[stage] = (before - now).std(axis=0, ddof=1) / np.sqrt(len(now))
+            standard_error[stage] = (before - now).std(axis=0, ddof=1) / np.sqrt(len(now))
     return {
         "information": information,
         "chance": chance,
         "delta": delta,
-        "standard_error": error,
-        **{name: own[name] for name in ("ceiling", "batches", "shuffled")},
+        "standard_error": standard_error,
+        "ceiling": own["ceiling"],
+        "batches": own["batches"],
+        "shuffled": own["shuffled"],
         **axis,
     }

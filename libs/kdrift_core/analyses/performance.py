@@ -4,35 +4,33 @@ import numpy as np
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
-from kdrift_core.numerics.metrics import METRICS, Scores, accuracy_of
-from kdrift_core.results import Result
+from kdrift_core.numerics.metrics import Scores, all_metrics
+from kdrift_core.results.predictions import PREDICTIONS, Performance, accuracy_of
+from kdrift_core.run.manifest import Manifest
 
 
-def compute(context: Context, options: Options) -> Result:
-    """Assemble the predictions of all (task, stage) pairs."""
-    manifest, ends = context.manifest, context.manifest.task_ends
+def compute(context: Context, options: Options) -> Performance:
+    """Score the predictions of every stage on every task that it was evaluated on."""
+    manifest = context.manifest
+    ends = manifest.task_ends
     accuracy, given_task, drop = np.full((3, len(manifest.stages), len(manifest.tasks)), np.nan)
     diverged = np.zeros(len(manifest.stages), dtype=bool)
     for stage, record in enumerate(manifest.stages):
         for task in record.evaluations:
-            part = context.need("predictions", stage, task)
-            accuracy[stage, task], given_task[stage, task] = accuracy_of(part), accuracy_of(part, given_task=True)
-            diverged[stage] |= part["diverged"] and task < len(ends) and stage >= ends[task]
+            predictions = context.need(PREDICTIONS, stage, task)
+            accuracy[stage, task] = accuracy_of(predictions)
+            given_task[stage, task] = accuracy_of(predictions, given_task=True)
+            is_learned = task < len(ends) and stage >= ends[task]
+            diverged[stage] |= predictions["diverged"] and is_learned
 
-    worst_stage, worst_drop = np.full(len(manifest.tasks), -1), np.full(len(manifest.tasks), -np.inf)
+    worst_stage = np.full(len(manifest.tasks), -1)
+    worst_drop = np.full(len(manifest.tasks), -np.inf)
     for task, own in enumerate(ends):
         drop[own:, task] = accuracy[own, task] - accuracy[own:, task]
-        later = np.nan_to_num(drop[own + 1 :, task], nan=-np.inf)
-        worst_stage[task] = own + 1 + later.argmax() if later.size else own
-        worst_drop[task] = later.max(initial=-np.inf)
+        later_drops = np.nan_to_num(drop[own + 1 :, task], nan=-np.inf)
+        worst_stage[task] = own + 1 + later_drops.argmax() if later_drops.size else own
+        worst_drop[task] = later_drops.max(initial=-np.inf)
 
-    # Ahead of its training a task is scored among its own classes, since those seen so far differ by stage.
-    ended, ahead = len(ends), given_task if manifest.scenario == "class" else accuracy
-    scores = Scores(
-        accuracy=np.where(np.tri(ended, dtype=bool), accuracy[ends, :ended], ahead[ends, :ended]),
-        sizes=np.array([task.test.size for task in manifest.tasks[:ended]]),
-        untrained=ahead[0, :ended] if ends and ends[0] > 0 else np.full(ended, np.nan),
-    )
     return {
         "accuracy": accuracy,
         "accuracy_given_task": given_task,
@@ -40,5 +38,19 @@ def compute(context: Context, options: Options) -> Result:
         "task_order": np.argsort(-worst_drop, kind="stable"),
         "worst_stage": worst_stage,
         "diverged": diverged,
-        **{name: metric.of(scores) for name, metric in METRICS.items()},
+        **all_metrics(_scores_at_task_ends(manifest, accuracy, given_task)),
     }
+
+
+def _scores_at_task_ends(manifest: Manifest, accuracy: np.ndarray, given_task: np.ndarray) -> Scores:
+    ends = manifest.task_ends
+    ended = len(ends)
+    # Before its training, a task is scored among its own classes, since the classes seen so far differ by stage.
+    before_training = given_task if manifest.scenario == "class" else accuracy
+    is_learned = np.tri(ended, dtype=bool)
+    has_untrained_stage = bool(ends) and ends[0] > 0
+    return Scores(
+        accuracy=np.where(is_learned, accuracy[ends, :ended], before_training[ends, :ended]),
+        sizes=np.array([task.test.size for task in manifest.tasks[:ended]]),
+        untrained=before_training[0, :ended] if has_untrained_stage else np.full(ended, np.nan),
+    )

@@ -4,22 +4,22 @@ import numpy as np
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
-from kdrift_core.logits import logits_on_test
-from kdrift_core.results import Result
+from kdrift_core.results.predictions import Predictions
 
 
-def compute(context: Context, options: Options) -> Result:
-    """Predict among the allowed classes, and among the task's own."""
-    manifest, test = context.manifest, context.test
-    if (logits := logits_on_test(context)) is None:
-        none = np.full(test.size, -1)
-        return {"label": test.labels, "predicted": none, "predicted_given_task": none, "diverged": True}
-    allowed = np.array(manifest.allowed_classes(context.task, context.stage))
-    own = np.isin(allowed, manifest.tasks[context.task].classes)
+def compute(context: Context, options: Options) -> Predictions:
+    """Predict among all classes that the stage may predict, and among the task's own alone."""
+    labels = context.test.labels
+    logits = context.test_logits()
+    if logits is None:
+        nothing = np.full(len(labels), -1)
+        return {"label": labels, "predicted": nothing, "predicted_given_task": nothing, "diverged": True}
+    allowed = np.array(context.manifest.allowed_classes(context.task, context.stage))
+    is_own = np.isin(allowed, context.manifest.tasks[context.task].classes)
     scores = logits.cpu().numpy()
     return {
-        "label": test.labels,
+        "label": labels,
         "predicted": allowed[scores.argmax(axis=1)],
-        "predicted_given_task": allowed[own][scores[:, own].argmax(axis=1)],
+        "predicted_given_task": allowed[is_own][scores[:, is_own].argmax(axis=1)],
         "diverged": False,
     }

@@ -1,18 +1,19 @@
-"""How sure one stage is of each test sample of one task."""
+"""How confident one stage is about each test sample of one task."""
 
 import numpy as np
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
-from kdrift_core.logits import logits_on_test
-from kdrift_core.results import Result
+from kdrift_core.results.predictions import Probabilities
 
 
-def compute(context: Context, options: Options) -> Result:
-    """The softmax over the allowed classes, at the predicted class and at the true one."""
-    true, predicted = np.full((2, context.test.size), np.nan, dtype=np.float32)
-    if (logits := logits_on_test(context)) is not None:
-        shares = logits.cpu().double().softmax(dim=1)
-        true[:] = shares.gather(1, context.targets(context.test.labels, context.stage).cpu()[:, None])[:, 0].numpy()
-        predicted[:] = shares.amax(dim=1).numpy()
-    return {"true_class": true, "predicted_class": predicted}
+def compute(context: Context, options: Options) -> Probabilities:
+    """The softmax over the classes that the stage may predict, read at the true class and at the predicted one."""
+    true_class, predicted_class = np.full((2, context.test.size), np.nan, dtype=np.float32)
+    logits = context.test_logits()
+    if logits is not None:
+        softmax = logits.cpu().double().softmax(dim=1)
+        targets = context.targets(context.test.labels, context.stage).cpu()
+        true_class[:] = softmax.gather(1, targets[:, None])[:, 0].numpy()
+        predicted_class[:] = softmax.amax(dim=1).numpy()
+    return {"true_class": true_class, "predicted_class": predicted_class}

@@ -1,4 +1,4 @@
-"""Some samples of one task, on which networks are tried."""
+"""Some samples of one task, on which networks are evaluated."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,35 +13,42 @@ from kdrift_core.network.batching import BatchPlan
 from kdrift_core.network.execute import Network
 from kdrift_core.network.program import Program
 from kdrift_core.numerics.derivatives import gradients_or_zeros
-from kdrift_core.run.reader import Samples
+from kdrift_core.run.samples import Samples
 
 Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
 class EvaluationSet:
-    """`targets` are places among the logits of the networks that are tried."""
+    """A subset of a task's test set or training sample, with the index of each sample's true logit."""
 
     samples: Samples
     chosen: np.ndarray
+    """The positions of the subset within `samples`."""
     targets: Tensor
-    find_pace: Callable[[Network, int], BatchPlan]
-    _paces: dict[tuple[Program, int], BatchPlan] = field(default_factory=dict)
+    plan_batches: Callable[[Network, int], BatchPlan]
+    """Given a network and the order of the derivatives that will be taken."""
+    _batch_plans: dict[tuple[Program, int], BatchPlan] = field(default_factory=dict)
 
     def part(self, rows: np.ndarray) -> "EvaluationSet":
-        """Some of these samples, by their places in `chosen`."""
+        """A smaller subset, by indexes into `chosen`."""
         return replace(self, chosen=self.chosen[rows], targets=self.targets[torch.from_numpy(rows)])
 
     def map(self, network: Network, function: Callable[[Tensor, Tensor], Output], order: int = 0) -> Iterator[Output]:
-        """`function(inputs, targets)` for each batch. The inputs may have rows of padding, and the targets none."""
-        if (network.program, order) not in self._paces:
-            self._paces[network.program, order] = self.find_pace(network, order)
-        pace = self._paces[network.program, order].evened(len(self.chosen))
-        batches = zip(self.samples.chunks(self.chosen, pace.size), self.targets.split(pace.size), strict=True)
-        return pace.map(lambda batch: function(network.place(network.pad(batch[0])), batch[1]), batches)
+        """`function(inputs, targets)` for each batch. The inputs may be padded with extra rows; the targets are not."""
+        if (network.program, order) not in self._batch_plans:
+            self._batch_plans[network.program, order] = self.plan_batches(network, order)
+        plan = self._batch_plans[network.program, order].evened(len(self.chosen))
+        batches = zip(self.samples.chunks(self.chosen, plan.size), self.targets.split(plan.size), strict=True)
+
+        def on_batch(batch: tuple[Tensor, Tensor]) -> Output:
+            inputs, targets = batch
+            return function(network.place(network.pad(inputs)), targets)
+
+        return plan.map(on_batch, batches)
 
     def logits(self, network: Network, progress: Callable[[float], None] = lambda fraction: None) -> Tensor:
-        """`[sample, allowed class]`."""
+        """The network's logits, as `[sample, allowed class]`."""
         parts = []
         for part in self.map(network, lambda x, targets: network(x)[: len(targets)]):
             parts.append(part)
@@ -49,7 +56,7 @@ class EvaluationSet:
         return torch.cat(parts)
 
     def correct(self, network: Network) -> np.ndarray:
-        """Whether each sample is predicted rightly."""
+        """Whether each sample is predicted correctly. One with a NaN among its logits is not."""
         logits = self.logits(network)
         return ((logits.argmax(dim=1) == self.targets) & ~logits.isnan().any(dim=1)).cpu().numpy()
 
@@ -58,17 +65,22 @@ class EvaluationSet:
         return float(functional.cross_entropy(self.logits(network).double(), self.targets))
 
     def gradient(self, network: Network, at: Mapping[int, Tensor]) -> dict[int, Tensor]:
-        """That of the mean cross-entropy by some of the network's fixed steps, where those have these values."""
+        """The gradient of the mean cross-entropy with respect to some weights, when they have the values in `at`.
+
+        Both mappings are keyed by the step of the network's program that holds the weight.
+        """
+        totals = {step: torch.zeros_like(value) for step, value in at.items()}
+        if not at:
+            return totals
         leaves = {step: value.detach().requires_grad_() for step, value in at.items()}
 
         @torch.enable_grad()
-        def part(x: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        def of_batch(x: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
             logits = network.finish({0: x, **leaves}, len(x), network.program.order)[: len(targets)]
             loss = functional.cross_entropy(logits.double(), targets, reduction="sum") / len(self.chosen)
             return gradients_or_zeros(loss, list(leaves.values()))
 
-        totals = {step: torch.zeros_like(value) for step, value in at.items()}
-        for gradients in self.map(network, part, order=1) if at else ():
+        for gradients in self.map(network, of_batch, order=1):
             for total, gradient in zip(totals.values(), gradients, strict=True):
                 total += gradient
         return totals

@@ -1,11 +1,13 @@
-"""Searches for the units to restore, ranking them again at each step.
+"""Searches for the filters to restore, and ranks them again after each step.
 
-One ranking gives several filters the credit for the same repair, and misses those that help only together. Here the
-best units so far are restored, and each unit's score grows by what the gradient of that network, on a small batch,
-says that restoring it is worth. Units that stop helping are overtaken and drop out. Where single units have
-large effects that search swings to and fro, so a plain greedy one proposes the smallest choices.
+A single ranking gives several filters the credit for the same repair, and misses filters that help only together.
+So this search restores the best filters so far, and takes the gradient of that network on a small batch. Each filter's
+score then grows by the fall in loss that the gradient predicts for restoring it. Filters that stop helping are
+overtaken and drop out. Where single filters have large effects the scores oscillate, so a plain greedy search
+proposes the smallest choices.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,84 +22,123 @@ from kdrift_core.network.edit.path_integral import displacement, share_out
 from kdrift_core.network.execute import Network
 from kdrift_core.numerics.shapes import size_in_bytes
 
-BATCH = (8, 48)
-"""A step takes an eighth of the training samples, within these bounds."""
-PROPOSALS, STEPS = 4, 10
-"""For each count there are this many proposals, each after at least this many steps."""
-GREEDY_ROUNDS, GREEDY_SHARE = 6, 0.005
-MEMORY = 5
-"""How many steps' worth of score is carried over to the next count."""
+SMALLEST_BATCH = 8
+LARGEST_BATCH = 48
+"""A step takes an eighth of the training samples, within these two bounds."""
+PROPOSALS_PER_COUNT = 4
+STEPS_PER_PROPOSAL = 10
+GREEDY_ROUNDS = 6
+GREEDY_SHARE = 0.005
+"""The share of all filters that each greedy round adds."""
+CARRIED_STEPS = 5
+"""When the search moves on to a larger count, its scores are scaled down to weigh as much as this many steps."""
 
 
 @dataclass(frozen=True)
 class TaskObjective:
-    """One task's loss on its training samples, to be lowered."""
+    """One task's loss on its training samples, which the search is to lower."""
 
     network: Network
-    units: list[LayerFilters]
+    layer_filters: list[LayerFilters]
     train: EvaluationSet
 
 
 def proposals(
-    goals: Sequence[TaskObjective],
-    units: Sequence[LayerFilters],
+    objectives: Sequence[TaskObjective],
+    layer_filters: Sequence[LayerFilters],
     sources: Sequence[State],
     counts: Sequence[int],
     seed: int,
     prior: np.ndarray | None = None,
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Choices of at most each of these counts, with that count, as `chosen[unit]`: a source, or -1.
+    """Candidate choices of filters, for the caller to evaluate. Each comes with the count that it does not exceed.
 
-    `prior[source, unit]` is a first estimate of the fall in loss. The caller judges the proposals.
+    A choice is `chosen[filter]`: the index of the source to restore the filter from, or -1 to leave it.
+    `prior[source, filter]` is a first estimate of the fall in loss.
     """
-    starts = dict(zip((u.layer.name for u in units), np.cumsum([0, *(u.layer.filters for u in units)]), strict=False))
-    size, random = sum(entry.layer.filters for entry in units), np.random.default_rng(seed)
-    weights = sum(map(size_in_bytes, goals[0].network.state.values()))
+    gains = _Gains(objectives, layer_filters, sources, seed)
+    # The objectives take turns, so that each gets the same number of steps in a proposal.
+    turns = list(range(len(objectives))) * math.ceil(STEPS_PER_PROPOSAL / len(objectives))
 
-    @lru_cache(memory_bytes(goals[0].network.device) // (2 * weights))
-    def moved(goal: int, source: int) -> dict[int, Tensor]:
-        network = goals[goal].network
-        return displacement(network.with_state(copy_shared_weights(network.state, sources[source])), network)
-
-    def gains(index: int, chosen: np.ndarray) -> np.ndarray:
-        goal, found = goals[index], np.zeros((len(sources), size))
-        if own := [entry for entry in goal.units if entry.layer.name in starts and entry.slices]:
-            places = np.concatenate([starts[entry.layer.name] + np.arange(entry.layer.filters) for entry in own])
-            now = goal.network.with_state(restored(goal.network.state, units, sources, chosen))
-            parts = {step for entry in own for step in entry.parts}
-            steps = parts & {step for source in range(len(sources)) for step in moved(index, source)}
-            rows = random.permutation(len(goal.train.chosen))
-            batch = goal.train.part(rows[: np.clip(len(rows) // 8, *BATCH)])
-            slopes = batch.gradient(now, {step: now.fixed[step] for step in steps})
-            for source in range(len(sources)):
-                changes = moved(index, source)
-                found[source, places] = share_out(own, {s: slopes[s] * changes[s] for s in steps & changes.keys()})[0]
-        return np.nan_to_num(found)
-
-    # Every goal has the same number of steps in a proposal.
-    turns = list(range(len(goals))) * -(-STEPS // len(goals))
-    chosen, more = np.full(size, -1), max(round(GREEDY_SHARE * size), 1)
-    for count in range(more, min(GREEDY_ROUNDS * more, max(counts, default=0)) + 1, more):
-        fresh = np.sum([gains(index, chosen) for index in turns], axis=0)
-        chosen = np.maximum(chosen, best_units(np.where(chosen < 0, fresh, 0), more))
+    chosen = np.full(gains.filters, -1)
+    per_round = max(round(GREEDY_SHARE * gains.filters), 1)
+    most_greedy = min(GREEDY_ROUNDS * per_round, max(counts, default=0))
+    for count in range(per_round, most_greedy + 1, per_round):
+        scores = np.sum([gains.estimate(objective, chosen) for objective in turns], axis=0)
+        chosen = np.maximum(chosen, best_filters(np.where(chosen < 0, scores, 0), per_round))
         yield count, chosen
-    scores = np.zeros((len(sources), size)) if prior is None else MEMORY * prior
+
+    scores = np.zeros((len(sources), gains.filters)) if prior is None else CARRIED_STEPS * prior
     for count in counts:
-        for _ in range(PROPOSALS):
-            for index in turns:
-                scores = scores + gains(index, best_units(scores, count))
-            yield count, best_units(scores, count)
-        scores = scores * MEMORY / (MEMORY + PROPOSALS * len(turns))
+        for _ in range(PROPOSALS_PER_COUNT):
+            for objective in turns:
+                scores = scores + gains.estimate(objective, best_filters(scores, count))
+            yield count, best_filters(scores, count)
+        scores = scores * CARRIED_STEPS / (CARRIED_STEPS + PROPOSALS_PER_COUNT * len(turns))
 
 
 def proposal_count(counts: Sequence[int]) -> int:
-    """How many `proposals` gives at most."""
-    return GREEDY_ROUNDS + PROPOSALS * len(counts)
+    """How many choices `proposals` gives at most."""
+    return GREEDY_ROUNDS + PROPOSALS_PER_COUNT * len(counts)
 
 
-def best_units(scores: np.ndarray, count: int) -> np.ndarray:
-    """`chosen[unit]` for the `count` highest of `scores[source, unit]`, as far as they are positive."""
-    best, chosen = scores.max(axis=0), np.full(scores.shape[1], -1)
-    picks = np.argsort(-best, kind="stable")[: min(count, (best > 0).sum())]
+def best_filters(scores: np.ndarray, count: int) -> np.ndarray:
+    """The choice of up to `count` filters with the highest positive `scores[source, filter]`."""
+    best_score = scores.max(axis=0)
+    picks = np.argsort(-best_score, kind="stable")[: min(count, (best_score > 0).sum())]
+    chosen = np.full(scores.shape[1], -1)
     chosen[picks] = scores[:, picks].argmax(axis=0)
     return chosen
+
+
+class _Gains:
+    """First-order estimates of how far an objective's loss falls if a filter is restored from a source."""
+
+    def __init__(
+        self,
+        objectives: Sequence[TaskObjective],
+        layer_filters: Sequence[LayerFilters],
+        sources: Sequence[State],
+        seed: int,
+    ) -> None:
+        self._objectives = objectives
+        self._layer_filters = layer_filters
+        self._sources = sources
+        self._random = np.random.default_rng(seed)
+        self._indexes: dict[str, np.ndarray] = {}
+        """Where each layer's filters are among all filters."""
+        self.filters = 0
+        for entry in layer_filters:
+            self._indexes[entry.layer.name] = self.filters + np.arange(entry.layer.filters)
+            self.filters += entry.layer.filters
+        first = objectives[0].network
+        weight_bytes = sum(map(size_in_bytes, first.state.values()))
+
+        @lru_cache(memory_bytes(first.device) // (2 * weight_bytes))
+        def moved(objective: int, source: int) -> dict[int, Tensor]:
+            network = objectives[objective].network
+            return displacement(network.with_state(copy_shared_weights(network.state, sources[source])), network)
+
+        self._moved = moved
+
+    def estimate(self, index: int, chosen: np.ndarray) -> np.ndarray:
+        """`[source, filter]` for one objective, from one random batch, with the chosen filters already restored."""
+        objective = self._objectives[index]
+        sources = range(len(self._sources))
+        gains = np.zeros((len(sources), self.filters))
+        layers = [entry for entry in objective.layer_filters if entry.layer.name in self._indexes and entry.slices]
+        if not layers:
+            return gains
+        network = objective.network
+        network = network.with_state(restored(network.state, self._layer_filters, self._sources, chosen))
+        filter_steps = {step for entry in layers for step in entry.parts}
+        steps = filter_steps & {step for source in sources for step in self._moved(index, source)}
+        rows = self._random.permutation(len(objective.train.chosen))
+        batch = objective.train.part(rows[: np.clip(len(rows) // 8, SMALLEST_BATCH, LARGEST_BATCH)])
+        gradients = batch.gradient(network, {step: network.fixed[step] for step in steps})
+        filters = np.concatenate([self._indexes[entry.layer.name] for entry in layers])
+        for source in sources:
+            moved = self._moved(index, source)
+            by_element = {step: gradients[step] * moved[step] for step in steps & moved.keys()}
+            gains[source, filters], _ = share_out(layers, by_element)
+        return np.nan_to_num(gains)

@@ -7,14 +7,14 @@ import numpy as np
 
 from kdrift_core.findings.verdict import chance, worst_stages
 from kdrift_core.numerics.intervals import wilson
-from kdrift_core.results import Result
+from kdrift_core.results.predictions import Performance
 from kdrift_core.run.manifest import Manifest
 
 
 class Gate:
     """Judges the tasks of these names, or all tasks, from the result of `performance`."""
 
-    def __init__(self, manifest: Manifest, performance: Result, names: Sequence[str] = ()) -> None:
+    def __init__(self, manifest: Manifest, performance: Performance, names: Sequence[str] = ()) -> None:
         self._manifest = manifest
         self._performance = performance
         self._wanted = {manifest.task_index(name) for name in names} or set(range(len(manifest.tasks)))

@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import ConfigDict, Field, StrictInt, TypeAdapter
 
 from kdrift_core import limits
+from kdrift_core.base.bounded_json import read_json
 from kdrift_core.base.records import Dict, List, Record
 from kdrift_core.errors import InvalidRunError
-from kdrift_core.limits import LimitError, read_json, require_at_most
+from kdrift_core.limits import LimitError, require_at_most
 
 _READ_AHEAD = 2**15
 _ITEM_BYTES = {

@@ -15,9 +15,10 @@ from typing import Any
 from pydantic import Field, JsonValue, model_validator
 from typing_extensions import Self
 
+from kdrift_core.base.bounded_json import read_json
 from kdrift_core.base.records import List, Record, cause
 from kdrift_core.errors import InvalidRunError
-from kdrift_core.limits import MAX_BLOB_VALUES, MAX_GRAPH_BYTES, MAX_NODES, LimitError, read_json, require_at_most
+from kdrift_core.limits import MAX_BLOB_VALUES, MAX_GRAPH_BYTES, MAX_NODES, LimitError, require_at_most
 from kdrift_core.network.allowed import ATEN, DTYPES, OWN, SOURCES
 
 

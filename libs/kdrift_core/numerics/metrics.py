@@ -1,48 +1,67 @@
-"""The summary numbers of a run. The field uses one word for several of them, so each has its own name."""
+"""The summary numbers of a run. The field uses one word for several of them, so each has its own name here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, TypedDict, cast
 
 import numpy as np
 
-from kdrift_core.results import Result
+MetricName = Literal[
+    "final_accuracy",
+    "final_accuracy_pooled",
+    "incremental_accuracy",
+    "incremental_accuracy_pooled",
+    "forgetting",
+    "peak_forgetting",
+    "peak_forgetting_with_final",
+    "bwt",
+    "forward_transfer",
+]
 
 
-def accuracy_of(predictions: Result, given_task: bool = False) -> float:
-    """The share of a result of `predictions` that is right, or NaN where the stage has diverged."""
-    predicted = predictions["predicted_given_task" if given_task else "predicted"]
-    return np.nan if predictions["diverged"] else float((predicted == predictions["label"]).mean())
+class Metrics(TypedDict):
+    """The value of every metric: a fraction, or NaN where it is undefined."""
+
+    final_accuracy: float
+    final_accuracy_pooled: float
+    incremental_accuracy: float
+    incremental_accuracy_pooled: float
+    forgetting: float
+    peak_forgetting: float
+    peak_forgetting_with_final: float
+    bwt: float
+    forward_transfer: float
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Accuracies at the ends of the tasks. Snapshots between them do not count."""
+    """The accuracy matrix at the ends of the tasks. Snapshots between them do not count."""
 
     accuracy: np.ndarray
-    """[end of task, task], square."""
+    """`[end of task, task]`, a square matrix."""
     sizes: np.ndarray
-    """[task]: test samples."""
+    """`[task]`: the number of test samples."""
     untrained: np.ndarray
-    """[task]: accuracy before any training, NaN if no such stage was recorded."""
+    """`[task]`: the accuracy before any training, or NaN if no such stage was recorded."""
 
-    def seen(self, pooled: bool) -> np.ndarray:
-        """[end of task]: the accuracy on all tasks so far, as a mean over tasks or over samples."""
+    def on_tasks_so_far(self, pooled: bool) -> np.ndarray:
+        """`[end of task]`: the mean accuracy over the tasks so far or, if `pooled`, over all their samples."""
         weights = self.sizes if pooled else np.ones(len(self.sizes))
         return np.tril(self.accuracy) @ weights / weights.cumsum()
 
-    def fall(self, start: np.ndarray) -> float:
-        """The mean of `start[task]` minus the final accuracy, over all tasks but the last."""
-        return _mean((start - self.accuracy[-1:])[:, :-1])
+    def mean_drop_from(self, earlier: np.ndarray) -> float:
+        """The mean of `earlier[task]` minus the final accuracy, over all tasks but the last."""
+        return _mean((earlier - self.accuracy[-1:])[:, :-1])
 
     def peak(self, with_final: bool) -> np.ndarray:
-        """[task]: the best accuracy since the task was learned."""
-        since = np.tril(self.accuracy)
-        return (since if with_final else since[:-1]).max(axis=0, initial=0)
+        """`[task]`: the best accuracy since the task was learned."""
+        since_learned = np.tril(self.accuracy)
+        return (since_learned if with_final else since_learned[:-1]).max(axis=0, initial=0)
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A named summary. Values are fractions, and NaN where undefined."""
+    """A metric as it is shown to users, and the function that computes it."""
 
     title: str
     definition: str
@@ -53,50 +72,55 @@ def _mean(values: np.ndarray) -> float:
     return float(values.mean()) if values.size else float("nan")
 
 
-METRICS: dict[str, Metric] = {
+METRICS: dict[MetricName, Metric] = {
     "final_accuracy": Metric(
         "Final accuracy",
         "Mean over tasks after the last task (KnowledgeDrift, Eq. 2).",
-        lambda s: _mean(s.seen(pooled=False)[-1:]),
+        lambda scores: _mean(scores.on_tasks_so_far(pooled=False)[-1:]),
     ),
     "final_accuracy_pooled": Metric(
         "Final accuracy, pooled",
         "Over all test samples after the last task (PyCIL).",
-        lambda s: _mean(s.seen(pooled=True)[-1:]),
+        lambda scores: _mean(scores.on_tasks_so_far(pooled=True)[-1:]),
     ),
     "incremental_accuracy": Metric(
         "Incremental accuracy",
         "Mean over the tasks so far, averaged over the ends of all tasks.",
-        lambda s: _mean(s.seen(pooled=False)),
+        lambda scores: _mean(scores.on_tasks_so_far(pooled=False)),
     ),
     "incremental_accuracy_pooled": Metric(
         "Incremental accuracy, pooled",
         "Over all test samples so far, averaged over the ends of all tasks (iCaRL, PyCIL).",
-        lambda s: _mean(s.seen(pooled=True)),
+        lambda scores: _mean(scores.on_tasks_so_far(pooled=True)),
     ),
     "forgetting": Metric(
         "Forgetting",
         "Just trained minus final, over all tasks but the last (KnowledgeDrift, Eq. 3; Avalanche).",
-        lambda s: s.fall(s.accuracy.diagonal()),
+        lambda scores: scores.mean_drop_from(scores.accuracy.diagonal()),
     ),
     "peak_forgetting": Metric(
         "Peak forgetting",
         "Best earlier accuracy minus final, over all tasks but the last (Chaudhry et al.; FACIL).",
-        lambda s: s.fall(s.peak(with_final=False)),
+        lambda scores: scores.mean_drop_from(scores.peak(with_final=False)),
     ),
     "peak_forgetting_with_final": Metric(
         "Peak forgetting, with final",
         "As peak forgetting, but the final accuracy may be the best, so never negative (Mammoth, PyCIL).",
-        lambda s: s.fall(s.peak(with_final=True)),
+        lambda scores: scores.mean_drop_from(scores.peak(with_final=True)),
     ),
     "bwt": Metric(
         "Backward transfer",
         "Final minus just trained, over all tasks but the last (GEM, DSN).",
-        lambda s: 0.0 - s.fall(s.accuracy.diagonal()),
+        lambda scores: 0.0 - scores.mean_drop_from(scores.accuracy.diagonal()),
     ),
     "forward_transfer": Metric(
         "Forward transfer",
         "Accuracy just before a task is trained minus before any training, over all tasks but the first (GEM).",
-        lambda s: _mean(s.accuracy.diagonal(1) - s.untrained[1:]),
+        lambda scores: _mean(scores.accuracy.diagonal(1) - scores.untrained[1:]),
     ),
 }
+
+
+def all_metrics(scores: Scores) -> Metrics:
+    """Every metric of one accuracy matrix."""
+    return cast(Metrics, {name: metric.of(scores) for name, metric in METRICS.items()})

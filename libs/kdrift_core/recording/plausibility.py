@@ -6,7 +6,8 @@ from kdrift_core.errors import warn
 from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.recording.stages import StageWriter
 from kdrift_core.run.manifest import Manifest
-from kdrift_core.run.reader import Run, Samples
+from kdrift_core.run.reader import Run
+from kdrift_core.run.samples import Samples
 
 SAMPLES = 100
 FEWEST_SAMPLES = 20

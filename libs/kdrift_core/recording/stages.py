@@ -21,7 +21,8 @@ from kdrift_core.recording.model.runner import Forward, ModelRunner
 from kdrift_core.recording.weights import dump_tensors
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Evaluation, Manifest, allowed_classes
-from kdrift_core.run.reader import Run, Samples
+from kdrift_core.run.reader import Run
+from kdrift_core.run.samples import Samples
 
 CHECK_SAMPLES = 5
 

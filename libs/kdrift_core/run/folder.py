@@ -5,9 +5,10 @@ import os
 import tempfile
 from pathlib import Path
 
+from kdrift_core.base.bounded_json import check_json_size
 from kdrift_core.base.files import sha256_of, write_atomically
 from kdrift_core.errors import InvalidRunError, UsageError
-from kdrift_core.limits import MAX_MANIFEST_BYTES, MAX_MANIFEST_VALUES, RECORD_LESS, LimitError, check_json_size
+from kdrift_core.limits import MAX_MANIFEST_BYTES, MAX_MANIFEST_VALUES, RECORD_LESS, LimitError
 from kdrift_core.run.manifest import Manifest, parse_manifest
 
 

@@ -11,9 +11,10 @@ from pydantic import Field, JsonValue, StringConstraints, ValidationError, model
 from typing_extensions import Self
 
 from kdrift_core import limits
+from kdrift_core.base.bounded_json import read_json
 from kdrift_core.base.records import Dict, List, Record, cause
 from kdrift_core.errors import InvalidRunError, UsageError
-from kdrift_core.limits import MAX_MANIFEST_BYTES, LimitError, read_json, require_at_most
+from kdrift_core.limits import MAX_MANIFEST_BYTES, LimitError, require_at_most
 
 FORMAT_VERSION = 1
 
@@ -189,6 +190,11 @@ class Manifest(Record):
     def has_impressions(self) -> bool:
         """Whether any stage records impressions of an old task."""
         return any(stage.impressions for stage in self.stages)
+
+    @property
+    def evaluation_count(self) -> int:
+        """How many pairs of a stage and a task were evaluated."""
+        return sum(len(stage.evaluations) for stage in self.stages)
 
     @property
     def has_subnetworks(self) -> bool:

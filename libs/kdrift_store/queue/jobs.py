@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
-from kdrift_core.planning.planner import find_analysis
+from kdrift_core.catalog import find_analysis
 from kdrift_core.protocol.schemas import Identity, Job, JobRequest, Page
 from kdrift_store.db.rows import check_owner, job_by_key, job_fields, job_row, run_row, title
 from kdrift_store.db.tables import ACTIVE, STOPPED, jobs, needs
@@ -37,7 +37,7 @@ def request_job(store: Store, run_id: str, request: JobRequest, user: Identity) 
     with store.database.write() as connection:
         run = run_row(connection, run_id, lock=True)
         planner = store.planner(run.revision)
-        unit = planner.unit(request.analysis, request.task, request.stage, request.params)
+        unit = planner.request(request.analysis, request.task, request.stage, request.params)
         if (row := job_by_key(connection, run_id, planner.key(unit))) is None:
             if user.role == "viewer":
                 raise ForbiddenError(f"{title(request)} is not computed, and a viewer starts no jobs. Ask a member.")

@@ -13,7 +13,8 @@ from sqlalchemy import Connection, Row, Text, bindparam, cast, delete, func, ins
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import UsageError
 from kdrift_core.limits import MAX_VARIANT_JOBS
-from kdrift_core.planning.planner import AnalysisRequest, Planner
+from kdrift_core.planning.planner import Planner
+from kdrift_core.planning.requests import AnalysisRequest
 from kdrift_core.results import Result, jsonable
 from kdrift_core.run.manifest import Manifest
 from kdrift_store.blobs.checked_reads import stored_result
@@ -127,7 +128,7 @@ def _add_jobs(
 
 def _overview(store: Store, connection: Connection, run_id: str, planner: Planner) -> Result | None:
     """The run's `performance`, once it is stored. If it was lost, its job is queued again."""
-    key = planner.key(planner.unit(OVERVIEW))
+    key = planner.key(planner.request(OVERVIEW))
     if stored := stored_results(connection, [key]):
         try:
             return stored_result(store.storage.results, key) if stored[key] is None else None
@@ -155,4 +156,4 @@ def _units(planner: Planner, rows: Iterable[Row[Any]]) -> Iterator[tuple[Row[Any
     for job in rows:
         # Another release may have made a job that this one does not know. Planning drops it.
         with suppress(UsageError):
-            yield job, planner.unit(job.analysis, job.task, job.stage, job.params)
+            yield job, planner.request(job.analysis, job.task, job.stage, job.params)

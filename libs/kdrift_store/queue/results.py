@@ -24,7 +24,7 @@ def read_result(store: Store, run_id: str, request: JobRequest, omit: Collection
     """A finished result without the entries in `omit`, or an error that says why there is none."""
     with store.database.read() as connection:
         planner = store.planner(run_row(connection, run_id).revision)
-        key = planner.key(planner.unit(request.analysis, request.task, request.stage, request.params))
+        key = planner.key(planner.request(request.analysis, request.task, request.stage, request.params))
         job = job_by_key(connection, run_id, key)
     if job is None:
         raise NotFoundError(f"{title(request)} has not been computed. Request it as a job first.")

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, func, select, update
 
 from kdrift_core.loading.validation import check_run
-from kdrift_core.planning.planner import check_upload
+from kdrift_core.planning.upload_limits import check_upload
 from kdrift_core.protocol.schemas import Identity, JobCounts, Page, RunChange, RunFilter, RunInfo, RunOrder
 from kdrift_core.run.config import masked
 from kdrift_core.run.manifest import Manifest

@@ -74,7 +74,8 @@ def _measure(path: Path) -> Measured:
     import numpy as np
 
     from kdrift_core import analyze, open_run
-    from kdrift_core.numerics.metrics import METRICS, Scores, accuracy_of
+    from kdrift_core.numerics.metrics import METRICS, Scores
+    from kdrift_core.results.predictions import accuracy_of
 
     run = open_run(path)
     if not (ends := run.manifest.task_ends):

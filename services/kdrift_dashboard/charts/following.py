@@ -7,6 +7,8 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_core.results.predictions import LABEL_DRIFT
+from kdrift_core.results.saliency import SALIENCY
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.widgets import filter_tag, swatch
 
@@ -18,26 +20,26 @@ UNSEEN = {"opacity": 0, "size": 14, "maxdisplayed": 1}
 
 def on_show(scene: Scene) -> np.ndarray:
     """The selected samples, or else the forgotten ones; of the selected classes only."""
-    drift = scene.result("label_drift")
+    drift = scene.result(LABEL_DRIFT)
     chosen = scene.chosen(np.arange(len(drift["label"])), drift["label"])
     return np.flatnonzero(chosen if scene.selection.samples else chosen & drift["forgotten"][scene.stage])
 
 
 def of_chosen_classes(scene: Scene, among: np.ndarray) -> np.ndarray:
     """The mask `among` narrowed to the selected classes, unless that leaves nothing to draw."""
-    narrowed = among & np.isin(scene.result("label_drift")["label"], scene.selection.classes)
+    narrowed = among & np.isin(scene.result(LABEL_DRIFT)["label"], scene.selection.classes)
     return narrowed if narrowed.any() else among
 
 
 def followed(scene: Scene) -> int | None:
     """The sample that is followed, if the task has it."""
     sample = scene.selection.sample
-    return sample if sample is not None and sample < len(scene.result("label_drift")["label"]) else None
+    return sample if sample is not None and sample < len(scene.result(LABEL_DRIFT)["label"]) else None
 
 
 def has_diverged(scene: Scene) -> bool:
     """Whether the task's own stage or the chosen one predicts nothing, so that nothing counts as forgotten."""
-    return bool((scene.result("label_drift")["predicted"][[scene.stages[0], scene.stage]] < 0).all(axis=1).any())
+    return bool((scene.result(LABEL_DRIFT)["predicted"][[scene.stages[0], scene.stage]] < 0).all(axis=1).any())
 
 
 def predicted_name(scene: Scene, label: int) -> str:
@@ -47,7 +49,7 @@ def predicted_name(scene: Scene, label: int) -> str:
 
 def mistake(scene: Scene, sample: int) -> tuple[Component, str]:
     """A sample's number, its true class and what the chosen stage takes it for: as a caption, and as one line."""
-    drift, lines, names = scene.result("label_drift"), [], []
+    drift, lines, names = scene.result(LABEL_DRIFT), [], []
     for lead, label in ((None, drift["label"][sample]), ("→ ", drift["predicted"][scene.stage, sample])):
         names.append(predicted_name(scene, label))
         lines.append(
@@ -69,7 +71,7 @@ def top_filters(saliency: Result, cluster: int) -> dict[int, Filter]:
 
 def _chosen_cluster(scene: Scene) -> tuple[Result, int] | None:
     number = scene.selection.cluster
-    saliency = scene.optional("saliency") if number else None
+    saliency = scene.optional(SALIENCY) if number else None
     return (saliency, number - 1) if saliency and number and number <= len(saliency["cluster_filters"]) else None
 
 

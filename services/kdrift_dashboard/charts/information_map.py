@@ -6,6 +6,7 @@ import numpy as np
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_core.results.drift import INFORMATION
 from kdrift_dashboard.charts.filter_columns import FilterColumns
 from kdrift_dashboard.charts.following import lit_filters, lit_marks
 from kdrift_dashboard.charts.stage_window import WINDOW, StageWindow
@@ -28,7 +29,7 @@ def colour_limit(changes: np.ndarray) -> float:
 
 def cells_in_sight(scene: Scene, filters: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """As `[stage in sight, column]`: the channel that a cell shows, the change that colours it, and its figures."""
-    result, stages = scene.result("information"), StageWindow(scene).stages
+    result, stages = scene.result(INFORMATION), StageWindow(scene).stages
     block = np.s_[stages.start : stages.stop, filters]
     figures = [result[name][block].astype(float) for name in ("delta", "standard_error", "information", "chance")]
     change = np.where(np.abs(figures[0]) <= STANDARD_ERRORS * figures[1], 0, figures[0])

@@ -5,6 +5,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.findings.comparison import mean_and_spread
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, small_print
 from kdrift_dashboard.compare.compared_runs import ComparedRuns
@@ -16,7 +17,7 @@ MARGIN = 2
 
 
 def _percent(scene: Scene) -> np.ndarray:
-    return 100 * scene.result("performance")["accuracy"]
+    return 100 * scene.result(PERFORMANCE)["accuracy"]
 
 
 def _mean(scene: Scene) -> dict[str, float]:

@@ -13,6 +13,8 @@ from kdrift_core.errors import ServerError
 from kdrift_core.findings.comparison import merged, seeds_of
 from kdrift_core.findings.seeds import averaged_together
 from kdrift_core.planning.planner import EAGER_TASKS
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.data.source import Caches, Source
 from kdrift_dashboard.scene import Scene
@@ -97,7 +99,7 @@ class ComparedRuns:
         drops = defaultdict(list)
         for entry in self.entries:
             for name in names(entry.scene):
-                drops[name].append(np.nan_to_num(drop(entry.scene, name)) if entry.scene.optional("performance") else 0)
+                drops[name].append(np.nan_to_num(drop(entry.scene, name)) if entry.scene.optional(PERFORMANCE) else 0)
         return max(drops, key=lambda name: (len(drops[name]), fmean(drops[name])), default=None)
 
     def lacking(self, analysis: str) -> list[Entry]:
@@ -114,12 +116,12 @@ class ComparedRuns:
 
     def request_verdicts(self) -> bool:
         """Ask for the causes on show as the comparison opens, since each run has only those of its own worst stages."""
-        if not self._by_default or not all(entry.scene.optional("performance") for entry in self.entries):
+        if not self._by_default or not all(entry.scene.optional(PERFORMANCE) for entry in self.entries):
             return False
         shown = [group.shown for group in self.groups if group.shown.source.may_request]
-        wanted = [e for e in self.lacking("recovery") if e in shown and len(e.scene.ended) <= EAGER_TASKS]
+        wanted = [e for e in self.lacking(RECOVERY) if e in shown and len(e.scene.ended) <= EAGER_TASKS]
         for entry in reversed(wanted):
-            entry.source.request("recovery", self.selection.task, self.selection.stage)
+            entry.source.request(RECOVERY, self.selection.task, self.selection.stage)
         return bool(wanted)
 
     def request(self, analysis: str) -> None:
@@ -134,11 +136,11 @@ def _point(scene: Scene, **keys: Any) -> None:
 
 
 def _final_drop(scene: Scene, task: str) -> float:
-    return scene.result("performance")["drop"][-1, scene.manifest.task_index(task)]
+    return scene.result(PERFORMANCE)["drop"][-1, scene.manifest.task_index(task)]
 
 
 def _drop(scene: Scene, stage: str) -> float:
-    return scene.result("performance")["drop"][scene.manifest.stage_index(stage), scene.task]
+    return scene.result(PERFORMANCE)["drop"][scene.manifest.stage_index(stage), scene.task]
 
 
 def _grouped(sources: list[Source], theme: Theme, asked: Selection) -> list[Group]:

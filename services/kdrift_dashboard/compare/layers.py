@@ -9,6 +9,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.findings.comparison import merged
+from kdrift_core.results.drift import INFORMATION
 from kdrift_core.results.filters import layer_sizes
 from kdrift_dashboard.charts.filter_columns import FilterColumns
 from kdrift_dashboard.charts.information_map import colour_key, colour_limit, heat_map
@@ -27,7 +28,7 @@ def _by_layer(scene: Scene) -> dict[str, float]:
     """The mean over each layer's filters at the chosen stage."""
     if scene.stage is None:
         return {}
-    result = scene.result("information")
+    result = scene.result(INFORMATION)
     delta = result["delta"][scene.stage]
     known = np.isfinite(delta)
     blocks = (delta[known & (result["filter_layer"] == index)] for index in range(len(result["layers"])))
@@ -44,7 +45,7 @@ def _worst_layer(curves: Curves, layers: list[str]) -> str:
 
 
 def _filters(scene: Scene, layer: str) -> np.ndarray:
-    result = scene.result("information")
+    result = scene.result(INFORMATION)
     return np.flatnonzero(np.array(result["layers"])[result["filter_layer"]] == layer)
 
 
@@ -52,7 +53,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     """A line through the layers for each experiment, above heat maps that share their colours."""
     if (last := last_in_all(lineup)) is not None:
         return [last]
-    results = [result for entry in lineup.entries if (result := entry.scene.optional("information"))]
+    results = [result for entry in lineup.entries if (result := entry.scene.optional(INFORMATION))]
     if not results:
         return awaited(lineup, "information", lineup.entries)
     layers, curves = merged(result["layers"] for result in results), Curves(lineup, "information", _by_layer)
@@ -60,9 +61,9 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     drawn = [
         scene
         for scene in (group.shown.scene for group in lineup.groups)
-        if scene.optional("information") and len(scene.stages) > 1 and len(_filters(scene, layer))
+        if scene.optional(INFORMATION) and len(scene.stages) > 1 and len(_filters(scene, layer))
     ]
-    changes = [scene.result("information")["delta"][scene.stages[1] :, _filters(scene, layer)] for scene in drawn]
+    changes = [scene.result(INFORMATION)["delta"][scene.stages[1] :, _filters(scene, layer)] for scene in drawn]
     finite = np.concatenate([block[np.isfinite(block)] for block in changes] or [[]])
     limit = colour_limit(finite if finite.size else np.zeros(1))
 
@@ -72,7 +73,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
             return [heat_map(scene, layer, _filters(scene, layer), limit, f"compare-filters-{group.shown.id}")]
         if (state := mismatch(lineup, group.shown)) is not None or (state := no_later_stage(scene)) is not None:
             return [state]
-        if scene.optional("information"):
+        if scene.optional(INFORMATION):
             return [notice("inapplicable", f"No layer {layer}", "Its network is another. Choose one of its layers.")]
         return [job_notice(scene, "information")]
 
@@ -90,7 +91,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
         small_print(lineup, None if alike else "The networks differ: layers are matched by name alone"),
         html.Div([menu("layer", layers, layer), *controls], className="tools"),
         side_by_side(lineup, column, "maps"),
-        colour_key(widest, widest.result("information"), _filters(widest, layer)) if widest else None,
+        colour_key(widest, widest.result(INFORMATION), _filters(widest, layer)) if widest else None,
         *awaited(lineup, "information", hidden_seeds(lineup)),
     ]
 

@@ -7,6 +7,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_core.results.drift import MODEL_DRIFT
 from kdrift_dashboard.charts.landscape import checkpoints, landscape, plane_axes
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, hidden_seeds, last_in_all, mismatch, side_by_side, small_print
@@ -25,13 +26,13 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     """The planes of the seeds on show, above the loss and the distance of all seeds."""
     if (last := last_in_all(lineup)) is not None:
         return [last]
-    drifts = [drift for group in lineup.groups if (drift := group.shown.scene.optional("model_drift"))]
+    drifts = [drift for group in lineup.groups if (drift := group.shown.scene.optional(MODEL_DRIFT))]
 
     def column(group: Group) -> list[Component | None]:
         scene = group.shown.scene
         if (state := mismatch(lineup, group.shown)) is not None or (state := no_later_stage(scene)) is not None:
             return [state]
-        if (drift := scene.optional("model_drift")) is None:
+        if (drift := scene.optional(MODEL_DRIFT)) is None:
             return [job_notice(scene, "model_drift")]
         if weights_kept(scene):
             return [notice("good", "No drift", f"No weight that {scene.selection.task} uses has moved.")]
@@ -43,7 +44,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
         ]
 
     parts: list[Component | None] = [side_by_side(lineup, column, "planes")]
-    if any(entry.scene.optional("model_drift") for entry in lineup.entries):
+    if any(entry.scene.optional(MODEL_DRIFT) for entry in lineup.entries):
         loss, distance = (Curves(lineup, "model_drift", values) for values in (_loss, _distance))
         loss_axis, distance_axis = (axis(lineup.theme, t, rangemode="tozero") for t in ("Cross-entropy", "L2 norm"))
         figures = [
@@ -56,12 +57,12 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
 
 
 def _loss(scene: Scene) -> dict[str, float]:
-    losses = scene.result("model_drift")["true_loss"][TEST]
+    losses = scene.result(MODEL_DRIFT)["true_loss"][TEST]
     return dict(zip(scene.stages_on_offer, losses[scene.stages[0] :], strict=True))
 
 
 def _distance(scene: Scene) -> dict[str, float]:
-    return dict(zip(scene.stages_on_offer, scene.result("model_drift")["distance"][scene.stages[0] :], strict=True))
+    return dict(zip(scene.stages_on_offer, scene.result(MODEL_DRIFT)["distance"][scene.stages[0] :], strict=True))
 
 
 def _plane(entry: Entry, drift: Result, peers: list[Result]) -> Component:

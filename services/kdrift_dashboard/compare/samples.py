@@ -6,6 +6,7 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results.predictions import LABEL_DRIFT, PICTURES
 from kdrift_dashboard.charts.following import has_diverged, mistake
 from kdrift_dashboard.charts.images import picture_url
 from kdrift_dashboard.compare.aspect import Aspect
@@ -19,11 +20,11 @@ PAGE_SIZE = 24
 
 
 def _forgotten(entry: Entry) -> np.ndarray:
-    return entry.scene.result("label_drift")["forgotten"][entry.scene.stage]
+    return entry.scene.result(LABEL_DRIFT)["forgotten"][entry.scene.stage]
 
 
 def _learned(entry: Entry) -> np.ndarray:
-    drift = entry.scene.result("label_drift")
+    drift = entry.scene.result(LABEL_DRIFT)
     return drift["predicted"][entry.scene.stages[0]] == drift["label"]
 
 
@@ -53,7 +54,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     if all(entry.scene.stage == entry.scene.stages[0] for entry in able):
         return [nothing_to_compare(able[0].scene)]
     lines = awaited(lineup, "label_drift", able)
-    computed = [entry for entry in able if entry.scene.optional("label_drift")]
+    computed = [entry for entry in able if entry.scene.optional(LABEL_DRIFT)]
     ready = [entry for entry in computed if not has_diverged(entry.scene)]
     if diverged := "; ".join(entry.label for entry in computed if entry not in ready):
         lines.append(notice("inapplicable", "Diverged, and so left out", diverged))
@@ -102,7 +103,7 @@ def _gallery(lineup: ComparedRuns, forgets: Entry, keeps: Entry) -> list[Compone
     follow = link("Select them in the run that forgets them", forgets.page(samples=samples), className="button")
     tools = [html.Strong(count(len(samples), "sample"), className="tally"), follow, swap, pager(page, pages)]
     cards = [_card(forgets, keeps, int(sample)) for sample in samples[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
-    pictured = any(entry.scene.optional("pictures") for entry in (forgets, keeps))
+    pictured = any(entry.scene.optional(PICTURES) for entry in (forgets, keeps))
     return [
         html.Div(tools, className="tools"),
         html.Div(cards, className="lost"),
@@ -113,7 +114,7 @@ def _gallery(lineup: ComparedRuns, forgets: Entry, keeps: Entry) -> list[Compone
 
 def _card(forgets: Entry, keeps: Entry, sample: int) -> Component:
     scene = forgets.scene
-    pictures = scene.optional("pictures") or keeps.scene.optional("pictures")
+    pictures = scene.optional(PICTURES) or keeps.scene.optional(PICTURES)
     image = html.Img(src=picture_url(pictures["picture"][sample]), alt=f"Sample {sample}") if pictures else None
     legend, words = mistake(scene, sample)
     card = html.Figure([image, legend], className="card")

@@ -8,6 +8,7 @@ from dash.development.base_component import Component
 from kdrift_core.findings.comparison import differing
 from kdrift_core.findings.seeds import OTHER_TESTS
 from kdrift_core.numerics.metrics import METRICS
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.charts.tables import Column, table, whole
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import named
@@ -42,7 +43,7 @@ def _links(group: Group) -> list[Component]:
 
 def _score(metric: str) -> Column[Group]:
     def cell(group: Group) -> str:
-        results = [result for entry in group.entries if (result := entry.scene.optional("performance"))]
+        results = [result for entry in group.entries if (result := entry.scene.optional(PERFORMANCE))]
         partial = f" ({len(results)} of {len(group.entries)})" if 0 < len(results) < len(group.entries) else ""
         return plus_minus([100 * result[metric] for result in results]) + partial
 

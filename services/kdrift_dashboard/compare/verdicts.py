@@ -6,6 +6,8 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.findings.verdict import verdict
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, hidden_seeds, mismatch, side_by_side
 from kdrift_dashboard.compare.compared_runs import ComparedRuns, Group
@@ -20,22 +22,22 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     def column(group: Group) -> list[Component | None]:
         scene = group.shown.scene
         if (state := mismatch(lineup, group.shown, stage=True)) is None:
-            state = job_notice(scene, "performance") if not scene.optional("performance") else nothing_to_compare(scene)
+            state = job_notice(scene, "performance") if not scene.optional(PERFORMANCE) else nothing_to_compare(scene)
         return [_agreement(group), *one_run.draw(scene)] if state is None else [state]
 
     losing = [
         entry
         for entry in hidden_seeds(lineup)
-        if entry.scene.selection.stage and entry.scene.optional("performance") and not accuracy_kept(entry.scene)
+        if entry.scene.selection.stage and entry.scene.optional(PERFORMANCE) and not accuracy_kept(entry.scene)
     ]
     return [side_by_side(lineup, column), *awaited(lineup, "recovery", losing)]
 
 
 def _agreement(group: Group) -> Component | None:
     found = [
-        verdict(scene.manifest, performance, scene.task, scene.stage, scene.optional("recovery"), None)
+        verdict(scene.manifest, performance, scene.task, scene.stage, scene.optional(RECOVERY), None)
         for scene in (entry.scene for entry in group.entries)
-        if scene.stage is not None and (performance := scene.optional("performance"))
+        if scene.stage is not None and (performance := scene.optional(PERFORMANCE))
     ]
     if len(found) < 2:
         return None

@@ -12,6 +12,8 @@ from plotly.offline import get_plotlyjs
 from kdrift_core.findings.verdict import worst_stages
 from kdrift_core.protocol.schemas import Job
 from kdrift_core.results import NOT_APPLICABLE, Result
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.subnetworks import SUBNETWORKS
 from kdrift_core.run.manifest import Manifest
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.data.source import Address
@@ -105,13 +107,13 @@ def render_report(manifest: Manifest, results: Mapping[Address, Result]) -> str:
 
 def _panels(scene: Scene) -> Iterator[Component]:
     yield from (_panel(view, size, scene) for view, size in OVERVIEW)
-    for task, stage in worst_stages(scene.manifest, scene.result("performance")):
+    for task, stage in worst_stages(scene.manifest, scene.result(PERFORMANCE)):
         worst = scene.at(task, stage)
         yield html.H2(worst.selection.task, className="chapter")
         yield _panel(verdict.VIEW, (12, 0), worst)
         if all(map(worst.job, FIGURE_NEEDS)):
             yield from (_panel(view, size, worst) for view, size in FIGURES)
-    if scene.job("subnetworks") and scene.ended:
+    if scene.job(SUBNETWORKS) and scene.ended:
         yield html.H2("Subnetworks", className="chapter")
         yield from (_panel(view, size, at) for view, size, at in _subnetworks(scene) if view.applies(scene.manifest))
 

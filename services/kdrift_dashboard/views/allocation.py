@@ -3,6 +3,7 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_core.results.subnetworks import SUBNETWORKS
 from kdrift_dashboard.charts.subnetworks import entries, has_masks
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks
 from kdrift_dashboard.scene import Scene
@@ -14,7 +15,7 @@ from kdrift_dashboard.wording import count, percent
 
 def draw(scene: Scene) -> list[Component | None]:
     """A bar for each layer, at the task's own stage."""
-    result, theme, own = scene.result("subnetworks"), scene.theme, scene.stages[0]
+    result, theme, own = scene.result(SUBNETWORKS), scene.theme, scene.stages[0]
     layers = np.flatnonzero(np.isfinite(result["size"][own]))
     if not len(layers):
         return [notice("inapplicable", f"No masks were recorded at {scene.stages_on_offer[0]}")]
@@ -40,7 +41,7 @@ def draw(scene: Scene) -> list[Component | None]:
 
 
 def _bars(scene: Scene, layers: np.ndarray, part: str, title: str, colour: str) -> Trace:
-    result, own = scene.result("subnetworks"), scene.stages[0]
+    result, own = scene.result(SUBNETWORKS), scene.stages[0]
     amounts, sizes = result[part][own, layers], result["size"][own, layers]
     texts = (
         f"{result['layers'][layer]}\n{title}: {amount:,.0f} of {count(int(size), entries(result, layer))}, "
@@ -53,7 +54,7 @@ def _bars(scene: Scene, layers: np.ndarray, part: str, title: str, colour: str) 
 
 def _since(scene: Scene) -> str | None:
     """A method may change a task's masks after its own stage."""
-    result = scene.result("subnetworks")
+    result = scene.result(SUBNETWORKS)
     used = np.nan_to_num(result["used"][:, scene.task])
     change = used[scene.stage or scene.stages[0]] - used[scene.stages[0]]
     if not change.any():
@@ -69,7 +70,7 @@ VIEW = View(
     hint="What the task took of each layer when it was learned.",
     draw=draw,
     size=(4, 300),
-    needs=("subnetworks",),
+    needs=(SUBNETWORKS,),
     follows=("stage",),
     about="task",
     applies=has_masks,

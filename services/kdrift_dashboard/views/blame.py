@@ -6,8 +6,10 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.findings.verdict import admitted
+from kdrift_core.findings.location import admitted
 from kdrift_core.results import Result
+from kdrift_core.results.blame import BLAME
+from kdrift_core.results.drift import MODEL_DRIFT
 from kdrift_core.results.filters import layer_sizes
 from kdrift_dashboard.charts.filter_columns import FilterColumns
 from kdrift_dashboard.charts.following import lit_filters, lit_marks, lit_tags
@@ -38,7 +40,7 @@ def _blameless(scene: Scene) -> Component:
 
 def draw(scene: Scene) -> list[Component | None]:
     """A row for each layer: its sum as a bar, beside its filters as a heat map."""
-    blame, theme = scene.result("blame"), scene.theme
+    blame, theme = scene.result(BLAME), scene.theme
     rows, sizes = _rows(scene, blame), layer_sizes(blame)
     if np.nanmax(np.abs([*blame["blame"], *(value for _, value in rows), blame["loss_rise"]])) < ROUNDING:
         return [_blameless(scene)]
@@ -141,9 +143,9 @@ def _outlines(scene: Scene, blame: Result, columns: FilterColumns, channel: int 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
     """A cell is a filter, and a layer's bar that layer."""
-    layers, mark = scene.result("blame")["layers"], marks[0]
+    layers, mark = scene.result(BLAME)["layers"], marks[0]
     if mark.cell is not None:
-        table = _table(scene.result("blame"))
+        table = _table(scene.result(BLAME))
         columns = FilterColumns(scene, table.shape[1])
         return columns.choose(layers[mark.cell[0]], columns.leaders(table)[mark.cell])
     return {"layer": layers[mark.custom]} if mark.custom < len(layers) else {}
@@ -157,8 +159,8 @@ VIEW = View(
     usage="Click a cell.",
     draw=draw,
     size=(9, 580),
-    needs=("blame",),
-    watches=lambda scene: [scene.job("model_drift")],
+    needs=(BLAME,),
+    watches=lambda scene: [scene.job(MODEL_DRIFT)],
     follows=("cluster", "layer", "span", "filter"),
     about="stage",
     instead=instead,

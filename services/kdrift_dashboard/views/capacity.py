@@ -3,6 +3,7 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_core.results.subnetworks import SUBNETWORKS
 from kdrift_dashboard.charts.subnetworks import entries, has_masks
 from kdrift_dashboard.figures import (
     MANY,
@@ -28,7 +29,7 @@ MAX_NAMED = 8
 
 def draw(scene: Scene) -> list[Component | None]:
     """A line or a row for each layer. Where layers grow, the share is of their final size, or it would be all."""
-    result = scene.result("subnetworks")
+    result = scene.result(SUBNETWORKS)
     largest = np.nanmax(result["size"], axis=0)
     grows = (result["size"] < largest).any()
     figure = _lines(scene, largest) if len(largest) <= MANY else _heat_map(scene, largest)
@@ -36,7 +37,7 @@ def draw(scene: Scene) -> list[Component | None]:
 
 
 def _heat_map(scene: Scene, largest: np.ndarray) -> Component:
-    result, theme = scene.result("subnetworks"), scene.theme
+    result, theme = scene.result(SUBNETWORKS), scene.theme
     cells = {
         "type": "heatmap",
         "z": (100 * (result["size"] - result["free"]) / largest).T.round(1),
@@ -76,7 +77,7 @@ def _lines(scene: Scene, largest: np.ndarray) -> Component:
 
 
 def _line(scene: Scene, layer: int, largest: float) -> Trace:
-    result, theme = scene.result("subnetworks"), scene.theme
+    result, theme = scene.result(SUBNETWORKS), scene.theme
     name, stages = result["layers"][layer], np.flatnonzero(np.isfinite(result["size"][:, layer]))
     sizes = result["size"][stages, layer]
     taken = sizes - result["free"][stages, layer]
@@ -109,7 +110,7 @@ VIEW = View(
     usage="Click a stage.",
     draw=draw,
     size=(4, 300),
-    needs=("subnetworks",),
+    needs=(SUBNETWORKS,),
     follows=("stage",),
     pick=pick,
     applies=has_masks,

@@ -6,6 +6,8 @@ from dash.development.base_component import Component
 from kdrift_core.catalog import RecoveryOptions
 from kdrift_core.findings.verdict import Verdict, verdict, worst_stages
 from kdrift_core.protocol.schemas import Job
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgetting_yet, notice
 from kdrift_dashboard.view import View
@@ -17,9 +19,9 @@ DEFAULTS = RecoveryOptions().model_dump()
 
 def _worst(scene: Scene) -> dict[tuple[int, int], Job | None]:
     """Each task and its worst stage, with the job of its `recovery`."""
-    performance = scene.optional("performance")
+    performance = scene.optional(PERFORMANCE)
     return {
-        (task, stage): scene.source.job("recovery", scene.ended[task], scene.stage_names[stage])
+        (task, stage): scene.source.job(RECOVERY, scene.ended[task], scene.stage_names[stage])
         for task, stage in (worst_stages(scene.manifest, performance) if performance else [])
     }
 
@@ -31,9 +33,9 @@ def watches(scene: Scene) -> list[Job | None]:
 
 def draw(scene: Scene) -> list[Component | None]:
     """One row for each task that has a later stage."""
-    performance, found, rows = scene.result("performance"), [], []
+    performance, found, rows = scene.result(PERFORMANCE), [], []
     for (task, stage), job in _worst(scene).items():
-        found.append(verdict(scene.manifest, performance, task, stage, scene.result_of(job), None))
+        found.append(verdict(scene.manifest, performance, task, stage, scene.result_of(RECOVERY, job), None))
         rows.append(_row(scene, task, found[-1], job))
     head = [
         html.Th("Task"),
@@ -82,7 +84,7 @@ VIEW = View(
     usage="Click one.",
     draw=draw,
     size=(5, 260),
-    needs=("performance",),
+    needs=(PERFORMANCE,),
     watches=watches,
     follows=("task",),
     instead=no_forgetting_yet,

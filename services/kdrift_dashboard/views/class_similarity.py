@@ -2,6 +2,7 @@
 
 from dash.development.base_component import Component
 
+from kdrift_core.results.subnetworks import SUBNETWORKS
 from kdrift_dashboard.charts.subnetworks import has_subnetworks, similarity_map
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
@@ -11,7 +12,7 @@ from kdrift_dashboard.widgets import caption
 
 def draw(scene: Scene) -> list[Component | None]:
     """The matrix at the task's own stage, with the rows of the selected classes outlined."""
-    result, classes = scene.result("subnetworks"), scene.manifest.tasks[scene.task].classes
+    result, classes = scene.result(SUBNETWORKS), scene.manifest.tasks[scene.task].classes
     if why := result["class_notes"][scene.task]:
         return [notice("inapplicable", "Not applicable", why)]
     matrix = result["class_similarity"][scene.task, : len(classes), : len(classes)]
@@ -36,7 +37,7 @@ VIEW = View(
     hint="Cosines of the head's rows on the task's units; each row runs from 0 to 1.",
     draw=draw,
     size=(5, 280),
-    needs=("subnetworks",),
+    needs=(SUBNETWORKS,),
     follows=("classes",),
     about="task",
     pick=pick,

@@ -7,6 +7,7 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results.predictions import LABEL_DRIFT
 from kdrift_dashboard.charts.class_rows import MAX_CLASS_ROWS, Row, class_rows, row_of
 from kdrift_dashboard.charts.following import UNSEEN, of_chosen_classes
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, plain
@@ -42,7 +43,7 @@ class Tables:
 
 
 def _tables(scene: Scene) -> Tables:
-    drift = scene.result("label_drift")
+    drift = scene.result(LABEL_DRIFT)
     sample = np.flatnonzero(of_chosen_classes(scene, np.ones(len(drift["label"]), bool)))
     label, predicted = drift["label"][sample], drift["predicted"][[scene.stages[0], scene.stage]][:, sample]
     # Where classes must be merged, those with the most mistakes keep their own row.
@@ -148,7 +149,7 @@ VIEW = View(
     usage="Click a cell for its samples.",
     draw=draw,
     size=(6, 380),
-    needs=("label_drift",),
+    needs=(LABEL_DRIFT,),
     follows=("classes", "samples"),
     about="stage",
     pick=pick,

@@ -7,6 +7,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_core.results.saliency import SALIENCY
 from kdrift_dashboard.charts.following import cluster_name, top_filters
 from kdrift_dashboard.figures import FADED, Trace, csv_column, graph, hover, plain
 from kdrift_dashboard.scene import Scene
@@ -24,7 +25,7 @@ MAX_TOOLTIPS = 1500
 
 def draw(scene: Scene) -> list[Component | None]:
     """The scatter plot beside the list of clusters."""
-    saliency, theme = scene.result("saliency"), scene.theme
+    saliency, theme = scene.result(SALIENCY), scene.theme
     clusters = range(len(saliency["cluster_filters"]))
     figure = graph(
         "embedding",
@@ -140,7 +141,7 @@ VIEW = View(
     hint="Neighbours upset the same filters. Draw a lasso, or click a dot or a cluster.",
     draw=draw,
     size=(6, 420),
-    needs=("saliency",),
+    needs=(SALIENCY,),
     follows=("classes", "samples", "sample", "layer", "filter"),
     about="stage",
     instead=no_forgotten_samples,

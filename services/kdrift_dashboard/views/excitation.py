@@ -4,7 +4,10 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results.drift import INFORMATION
 from kdrift_core.results.filters import layer_sizes
+from kdrift_core.results.predictions import LABEL_DRIFT, PICTURES
+from kdrift_core.results.saliency import EXCITATION
 from kdrift_dashboard.charts.filter_columns import FilterColumns
 from kdrift_dashboard.charts.images import picture_url
 from kdrift_dashboard.scene import Scene
@@ -29,7 +32,7 @@ def instead(scene: Scene) -> Component | None:
 
 def _worst(scene: Scene) -> Component | None:
     """The way to the filter that has lost the most, in the chosen layer if there is one."""
-    if (result := scene.optional("information")) is None:
+    if (result := scene.optional(INFORMATION)) is None:
         return None
     lost = np.nan_to_num(result["delta"][scene.stage], nan=-np.inf)
     if scene.selection.layer in result["layers"]:
@@ -54,7 +57,7 @@ def asks(scene: Scene) -> list[tuple[str, Scene]]:
 def draw(scene: Scene) -> list[Component | None]:
     """The two sets of samples, the strongest first."""
     layer, channel = scene.selection.layer or "", scene.selection.filter or 0
-    name, sized = f"Filter {channel} of {layer}", scene.optional("excitation") or scene.optional("information")
+    name, sized = f"Filter {channel} of {layer}", scene.optional(EXCITATION) or scene.optional(INFORMATION)
     channels = range(layer_sizes(sized).get(layer, 0) if sized else 0)
     columns = FilterColumns(scene, len(channels))
     # At the edge of the span in sight, a step shows the whole layer again.
@@ -71,7 +74,7 @@ def draw(scene: Scene) -> list[Component | None]:
 
 
 def _samples(scene: Scene) -> Component | None:
-    result, layer, channel = scene.optional("excitation"), scene.selection.layer or "", scene.selection.filter or 0
+    result, layer, channel = scene.optional(EXCITATION), scene.selection.layer or "", scene.selection.filter or 0
     if result is None:
         return job_notice(scene, "excitation")
     if channel >= layer_sizes(result).get(layer, 0):
@@ -82,7 +85,7 @@ def _samples(scene: Scene) -> Component | None:
 
 
 def _card(scene: Scene, sample: int, excitation: float) -> Component:
-    pictures, label = scene.optional("pictures"), scene.result("label_drift")["label"][sample]
+    pictures, label = scene.optional(PICTURES), scene.result(LABEL_DRIFT)["label"][sample]
     picture = (
         html.Img(src=picture_url(pictures["picture"][sample]), alt=f"Sample {sample}")
         if pictures
@@ -100,9 +103,9 @@ VIEW = View(
     hint="Test samples with the filter's largest output.",
     draw=draw,
     size=(3, 580),
-    needs=("label_drift",),
+    needs=(LABEL_DRIFT,),
     asks=asks,
-    watches=lambda scene: [scene.job("information")],
+    watches=lambda scene: [scene.job(INFORMATION)],
     follows=("layer", "filter", "span"),
     about="stage",
     instead=instead,

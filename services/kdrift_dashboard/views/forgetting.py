@@ -3,6 +3,7 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.figures import (
     MANY,
     Trace,
@@ -29,7 +30,7 @@ OTHER_TASKS = 0.75
 
 def draw(scene: Scene) -> list[Component | None]:
     """One column of dots for each task that has ended. Many tasks get a column of cells each."""
-    performance = scene.result("performance")
+    performance = scene.result(PERFORMANCE)
     lost = 100 * performance["drop"][:, : len(scene.ended)]
     if not np.nan_to_num(lost).any() and not performance["diverged"].any():
         return [notice("good", "Nothing forgotten", "Every task keeps exactly its accuracy, at every later stage.")]
@@ -94,7 +95,7 @@ def _dot_plot(scene: Scene, lost: np.ndarray) -> Component:
 
 
 def _dots(scene: Scene, lost: np.ndarray) -> Trace:
-    performance, names = scene.result("performance"), scene.stage_names
+    performance, names = scene.result(PERFORMANCE), scene.stage_names
     stages, tasks = np.nonzero(np.isfinite(lost))
     texts = []
     for stage, task in zip(stages, tasks, strict=True):
@@ -132,7 +133,7 @@ VIEW = View(
     usage="Click one.",
     draw=draw,
     size=(5, 300),
-    needs=("performance",),
+    needs=(PERFORMANCE,),
     follows=("task", "stage"),
     instead=no_forgetting_yet,
     pick=pick,

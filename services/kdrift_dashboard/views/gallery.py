@@ -8,6 +8,8 @@ from dash.development.base_component import Component
 
 from kdrift_core.protocol.schemas import Job
 from kdrift_core.results import Result
+from kdrift_core.results.predictions import LABEL_DRIFT, PICTURES
+from kdrift_core.results.saliency import ATTRIBUTION
 from kdrift_dashboard.charts.following import followed, has_diverged, mistake, on_show
 from kdrift_dashboard.charts.images import map_url, picture_url
 from kdrift_dashboard.scene import Scene
@@ -21,7 +23,7 @@ PAGE_SIZE = 24
 
 def draw(scene: Scene) -> list[Component | None]:
     """One page of cards. With nothing selected, it pages through all forgotten samples."""
-    samples, forgotten = on_show(scene), scene.result("label_drift")["forgotten"][scene.stage]
+    samples, forgotten = on_show(scene), scene.result(LABEL_DRIFT)["forgotten"][scene.stage]
     clear, total = choice("Clear selection", {"samples": [], "classes": []}), int(forgotten.sum())
     narrowed = scene.selection.samples or scene.selection.classes
     if not len(samples):
@@ -34,7 +36,7 @@ def draw(scene: Scene) -> list[Component | None]:
     if not forgotten[samples].all():
         summary = f"{len(samples):,} selected, {forgotten[samples].sum():,} of them forgotten"
     tools = [html.Span(summary, className="tally"), clear if narrowed else None, pager(page, pages)]
-    maps = (scene.optional("attribution", maps=total) or scene.optional("attribution")) if total else None
+    maps = (scene.optional(ATTRIBUTION, maps=total) or scene.optional(ATTRIBUTION)) if total else None
     cards = [_card(scene, sample, maps, page) for sample in samples[(page - 1) * PAGE_SIZE :][:PAGE_SIZE].tolist()]
     return [
         html.Div(tools, className="tools"),
@@ -56,7 +58,7 @@ def _maps_notice(scene: Scene, maps: Result | None, total: int) -> Component | N
         return job_notice(scene, "attribution", "Maps")
     if len(maps["sample"]) == total:
         return None
-    if scene.job("attribution", maps=total):
+    if scene.job(ATTRIBUTION, maps=total):
         return job_notice(scene, "attribution", "The other maps", maps=total)
     rest = compute(scene, "Compute all maps", "attribution", maps=total)
     return notice("absent", f"{len(maps['sample']):,} of {total:,} samples have a map", None, rest)
@@ -64,13 +66,13 @@ def _maps_notice(scene: Scene, maps: Result | None, total: int) -> Component | N
 
 def watches(scene: Scene) -> list[Job | None]:
     """The job that maps every forgotten sample."""
-    drift = scene.optional("label_drift")
+    drift = scene.optional(LABEL_DRIFT)
     total = int(drift["forgotten"][scene.stage].sum()) if drift else 0
-    return [scene.job("attribution", maps=total)] if total else []
+    return [scene.job(ATTRIBUTION, maps=total)] if total else []
 
 
 def _card(scene: Scene, sample: int, maps: Result | None, page: int) -> Component:
-    drift, pictures = scene.result("label_drift"), scene.optional("pictures")
+    drift, pictures = scene.result(LABEL_DRIFT), scene.optional(PICTURES)
     parts: list[Component] = []
     picture = pictures["picture"][sample] if pictures else None
     if picture is not None:
@@ -96,7 +98,7 @@ VIEW = View(
     hint="True class → prediction. Maps mark pixels tied to the upset filters: a hint, not a cause.",
     draw=draw,
     size=(6, 420),
-    needs=("label_drift",),
+    needs=(LABEL_DRIFT,),
     extras=("saliency", "pictures", "attribution"),
     watches=watches,
     follows=("classes", "samples", "sample", "page"),

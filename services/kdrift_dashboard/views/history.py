@@ -6,6 +6,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.planning.planner import EAGER_TASKS
 from kdrift_core.results import Result
+from kdrift_core.results.predictions import CONFIDENCE, LABEL_DRIFT, PICTURES
 from kdrift_dashboard.charts.class_rows import class_rows, row_of
 from kdrift_dashboard.charts.following import followed, on_show, predicted_name
 from kdrift_dashboard.charts.images import picture_url
@@ -33,7 +34,7 @@ def asks(scene: Scene) -> list[tuple[str, Scene]]:
 
 def draw(scene: Scene) -> list[Component | None]:
     """The sample beside its predictions, which lie above its probabilities once those are computed."""
-    drift, confidence, theme = scene.result("label_drift"), scene.optional("confidence"), scene.theme
+    drift, confidence, theme = scene.result(LABEL_DRIFT), scene.optional(CONFIDENCE), scene.theme
     sample = _sample(scene)
     label, predicted = int(drift["label"][sample]), drift["predicted"][:, sample]
     stages = np.flatnonzero([scene.task in stage.evaluations for stage in scene.manifest.stages])
@@ -93,7 +94,7 @@ def _probabilities(scene: Scene, confidence: Result | None, stages: np.ndarray, 
 
 
 def _portrait(scene: Scene, sample: int) -> Component:
-    drift, pictures, later = scene.result("label_drift"), scene.optional("pictures"), scene.stages[1:]
+    drift, pictures, later = scene.result(LABEL_DRIFT), scene.optional(PICTURES), scene.stages[1:]
     label, lost = drift["label"][sample], np.flatnonzero(drift["forgotten"][:, sample])
     right = drift["predicted"][:, sample] == label
     lines = [("Sample", f"#{sample}"), ("True class", scene.class_names[label])]
@@ -114,7 +115,7 @@ def _key(scene: Scene, confidence: Result | None) -> dict[str, str]:
 
 
 def _footer(scene: Scene, confidence: Result | None) -> Component | None:
-    if confidence is None and scene.job("confidence"):
+    if confidence is None and scene.job(CONFIDENCE):
         return job_notice(scene, "confidence", "Confidence")
     key = caption(*swatches(_key(scene, confidence)))
     more = None if confidence else html.Span(compute(scene, "Show confidence", "confidence"), className="pager")
@@ -134,7 +135,7 @@ VIEW = View(
     usage="Click an image or a dot to follow another.",
     draw=draw,
     size=(6, 380),
-    needs=("label_drift",),
+    needs=(LABEL_DRIFT,),
     extras=("confidence", "pictures"),
     asks=asks,
     follows=("classes", "samples", "sample"),

@@ -4,6 +4,7 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results.subnetworks import SUBNETWORKS
 from kdrift_dashboard.charts.images import picture_url
 from kdrift_dashboard.charts.subnetworks import has_impressions
 from kdrift_dashboard.scene import Scene
@@ -18,7 +19,7 @@ MAX_SETS = 50
 
 def draw(scene: Scene) -> list[Component | None]:
     """A button for each set, above the chosen task's set that is nearest to the chosen stage."""
-    result, task = scene.result("subnetworks"), scene.task
+    result, task = scene.result(SUBNETWORKS), scene.task
     sets = [(old, stage) for stage, record in enumerate(scene.manifest.stages) for old in sorted(record.impressions)]
     own = [stage for old, stage in sets if old == task]
     nearest = min(own, key=lambda stage: abs(stage - (scene.stage or 0)), default=None)
@@ -53,7 +54,7 @@ def draw(scene: Scene) -> list[Component | None]:
 
 
 def _card(scene: Scene, place: int) -> Component:
-    result, classes = scene.result("subnetworks"), scene.manifest.tasks[scene.task].classes
+    result, classes = scene.result(SUBNETWORKS), scene.manifest.tasks[scene.task].classes
     label, target = int(result["impression_label"][place]), result["impression_target"][place, : len(classes)]
     name, picture = scene.class_names[label], result["impression_picture"][place]
     shares = (f"{scene.class_names[classes[k]]}: {percent(target[k])}" for k in np.argsort(-target)[:CLASSES_NAMED])
@@ -73,7 +74,7 @@ VIEW = View(
     hint="Inputs crafted in place of old data, each with the top class of its soft label. Many look like noise.",
     draw=draw,
     size=(12, 270),
-    needs=("subnetworks",),
+    needs=(SUBNETWORKS,),
     follows=("stage", "classes"),
     about="task",
     applies=has_impressions,

@@ -6,7 +6,9 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results.drift import INFORMATION
 from kdrift_core.results.filters import layer_sizes
+from kdrift_core.results.saliency import SALIENCY
 from kdrift_dashboard.charts.filter_columns import FilterColumns
 from kdrift_dashboard.charts.following import lit_filters, lit_marks, lit_tags
 from kdrift_dashboard.charts.information_map import cells_in_sight, colour_key, colour_limit, heat_map
@@ -22,7 +24,7 @@ from kdrift_dashboard.wording import count, number
 
 def _by_layer(scene: Scene, stages: range) -> dict[str, np.ndarray]:
     """Each layer's finite changes over these stages, in rising order."""
-    result = scene.result("information")
+    result = scene.result(INFORMATION)
     sizes = layer_sizes(result)
     blocks = np.split(result["delta"][list(stages)], np.cumsum(list(sizes.values()))[:-1], axis=1)
     return {name: np.sort(block[np.isfinite(block)]) for name, block in zip(sizes, blocks, strict=True)}
@@ -43,7 +45,7 @@ def _layer(scene: Scene, changes: dict[str, np.ndarray]) -> str:
 
 def draw(scene: Scene) -> list[Component | None]:
     """Box plots of all layers above the heat map of one."""
-    result, changes, window = scene.result("information"), _throughout(scene), StageWindow(scene)
+    result, changes, window = scene.result(INFORMATION), _throughout(scene), StageWindow(scene)
     sizes = np.abs(np.concatenate(list(changes.values())))
     if not sizes.size:
         return [notice("inapplicable", "Nothing to compare", "No filter has a value at a later stage.")]
@@ -115,7 +117,7 @@ def _boxes(scene: Scene, changes: dict[str, np.ndarray], layer: str) -> Componen
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
     """A box is a layer; a cell is a filter and a stage."""
-    result, mark = scene.result("information"), marks[0]
+    result, mark = scene.result(INFORMATION), marks[0]
     if mark.cell is None:
         return {"layer": result["layers"][mark.custom]}
     layer, window = _layer(scene, _throughout(scene)), StageWindow(scene)
@@ -133,8 +135,8 @@ VIEW = View(
     usage="Click one.",
     draw=draw,
     size=(9, 580),
-    needs=("information",),
-    watches=lambda scene: [scene.job("saliency")] if scene.selection.cluster else [],
+    needs=(INFORMATION,),
+    watches=lambda scene: [scene.job(SALIENCY)] if scene.selection.cluster else [],
     follows=("stage", "window", "cluster", "layer", "span", "filter"),
     about="task",
     instead=no_later_stage,

@@ -7,6 +7,7 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results.predictions import LABEL_DRIFT
 from kdrift_dashboard.charts.class_rows import Row, class_rows, row_of
 from kdrift_dashboard.charts.flows import NODE_WIDTH, Flow, Sankey
 from kdrift_dashboard.charts.following import UNSEEN, followed, of_chosen_classes
@@ -38,7 +39,7 @@ class Paths:
 
 
 def _paths(scene: Scene) -> Paths:
-    drift, stages = scene.result("label_drift"), [scene.stages[0], *StageWindow(scene).stages]
+    drift, stages = scene.result(LABEL_DRIFT), [scene.stages[0], *StageWindow(scene).stages]
     sample = np.flatnonzero(of_chosen_classes(scene, drift["forgotten"].any(axis=0)))
     predicted = drift["predicted"][stages][:, sample]
     rows = class_rows(scene.manifest, scene.task, predicted)
@@ -47,7 +48,7 @@ def _paths(scene: Scene) -> Paths:
 
 def draw(scene: Scene) -> list[Component | None]:
     """Bars and Sankey share the axis of stages."""
-    drift, theme = scene.result("label_drift"), scene.theme
+    drift, theme = scene.result(LABEL_DRIFT), scene.theme
     if not drift["forgotten"].any():
         return [_nothing_forgotten(scene)]
     paths = _paths(scene)
@@ -93,7 +94,7 @@ def draw(scene: Scene) -> list[Component | None]:
 
 
 def _nothing_forgotten(scene: Scene) -> Component:
-    unknown = (scene.result("label_drift")["predicted"][list(scene.stages)] < 0).all(axis=1)
+    unknown = (scene.result(LABEL_DRIFT)["predicted"][list(scene.stages)] < 0).all(axis=1)
     if unknown.any():
         names = ", ".join(np.array(scene.stages_on_offer)[unknown])
         return notice("inapplicable", "No forgetting that can be measured", f"{names} diverged.")
@@ -101,7 +102,7 @@ def _nothing_forgotten(scene: Scene) -> Component:
 
 
 def _bars(scene: Scene, paths: Paths) -> Trace:
-    drift = scene.result("label_drift")
+    drift = scene.result(LABEL_DRIFT)
     sizes = drift["forgotten"][paths.stages][:, paths.sample].sum(axis=1)
     diverged = (drift["predicted"][paths.stages] < 0).all(axis=1)
     labels = ["diverged" if flag else f"{size:,}" for size, flag in zip(sizes, diverged, strict=True)]
@@ -224,7 +225,7 @@ VIEW = View(
     usage="Click a bar, a node or a flow.",
     draw=draw,
     size=(6, 470),
-    needs=("label_drift",),
+    needs=(LABEL_DRIFT,),
     follows=("stage", "window", "classes", "samples", "sample"),
     about="task",
     instead=no_later_stage,

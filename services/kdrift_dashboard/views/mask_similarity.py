@@ -3,6 +3,7 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_core.results.subnetworks import SUBNETWORKS
 from kdrift_dashboard.charts.subnetworks import has_masks, similarity_map
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
@@ -12,7 +13,7 @@ from kdrift_dashboard.widgets import caption
 
 def draw(scene: Scene) -> list[Component | None]:
     """The tasks that have ended by that stage, with the chosen one's row outlined."""
-    matrix = scene.result("subnetworks")["mask_similarity"][scene.stage]
+    matrix = scene.result(SUBNETWORKS)["mask_similarity"][scene.stage]
     known = int(np.isfinite(matrix.diagonal()).sum())
     if known < 2:
         return [notice("empty", "Nothing to compare yet", "This needs the masks of two tasks. Choose a later stage.")]
@@ -39,7 +40,7 @@ VIEW = View(
     usage="Click a row.",
     draw=draw,
     size=(4, 300),
-    needs=("subnetworks",),
+    needs=(SUBNETWORKS,),
     about="stage",
     pick=pick,
     applies=has_masks,

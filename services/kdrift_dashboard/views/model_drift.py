@@ -6,8 +6,9 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.findings.verdict import admitted
+from kdrift_core.findings.location import admitted
 from kdrift_core.results import Result
+from kdrift_core.results.drift import MODEL_DRIFT
 from kdrift_dashboard.charts.landscape import SPLITS, checkpoints, landscape, plane_axes
 from kdrift_dashboard.charts.stage_window import StageWindow
 from kdrift_dashboard.figures import MANY, as_shape, graph
@@ -23,7 +24,7 @@ SHOWN = 5e-4
 
 def draw(scene: Scene) -> list[Component | None]:
     """A plane is drawn as contours, a line as a curve, and a point as the checkpoints' losses alone."""
-    drift, theme = scene.result("model_drift"), scene.theme
+    drift, theme = scene.result(MODEL_DRIFT), scene.theme
     splits = [0, 1] if scene.manifest.tasks[scene.task].train else [1]
     dimensions, traces = drift["dimensions"], []
     if weights_kept(scene):
@@ -106,7 +107,7 @@ VIEW = View(
     hint="The star is the task's own stage. A path up the loss is forgetting; along a contour, it is not.",
     draw=draw,
     size=(6, 470),
-    needs=("model_drift",),
+    needs=(MODEL_DRIFT,),
     follows=("stage", "window"),
     about="task",
     pick=pick,

@@ -8,6 +8,8 @@ from dash.development.base_component import Component
 
 from kdrift_core.findings.causes import INTERVENTIONS
 from kdrift_core.results import Result
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, named_ticks, titled
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import accuracy_kept, nothing_to_compare, notice
@@ -30,7 +32,7 @@ def instead(scene: Scene) -> Component | None:
 
 def draw(scene: Scene) -> list[Component | None]:
     """The interventions, then resets and CKA where the network could be taken apart."""
-    recovery, theme = scene.result("recovery"), scene.theme
+    recovery, theme = scene.result(RECOVERY), scene.theme
     revision = (scene.selection.run, scene.task, scene.stage)
     figures = [titled("Interventions", _interventions(theme, recovery, revision), 2)]
     if recovery["blocks"]:
@@ -142,8 +144,8 @@ VIEW = View(
     "A layer can change much (low CKA) and do no harm.",
     draw=draw,
     size=(12, 330),
-    needs=("recovery",),
-    watches=lambda scene: [scene.job("performance")],
+    needs=(RECOVERY,),
+    watches=lambda scene: [scene.job(PERFORMANCE)],
     about="stage",
     instead=instead,
 )

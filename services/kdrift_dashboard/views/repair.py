@@ -3,6 +3,8 @@
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.repair import REPAIR
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, no_forgetting_yet, notice
 from kdrift_dashboard.view import View
@@ -13,9 +15,9 @@ from kdrift_dashboard.wording import number, percent
 
 def instead(scene: Scene) -> Component | None:
     """A repair is searched for only on request."""
-    if (state := no_forgetting_yet(scene)) is not None or scene.job("repair"):
+    if (state := no_forgetting_yet(scene)) is not None or scene.job(REPAIR):
         return state
-    performance = scene.optional("performance")
+    performance = scene.optional(PERFORMANCE)
     if performance is not None and (performance["drop"][-1, : len(scene.ended)] <= 0).all():
         return notice("good", "Nothing to repair", f"At {scene.stage_names[-1]}, no task has lost accuracy.")
     detail = f"Take filters of {scene.stage_names[-1]} back from earlier stages, where that helps all tasks on average."
@@ -24,7 +26,7 @@ def instead(scene: Scene) -> Component | None:
 
 def draw(scene: Scene) -> list[Component | None]:
     """Each task before and after, above the downloads."""
-    repair, chosen = scene.result("repair"), scene.selection
+    repair, chosen = scene.result(REPAIR), scene.selection
     if not repair["helps"]:
         return [notice("empty", "Nothing helps", "No filters were found that raise training accuracy beyond noise.")]
     before, after = repair["before"], repair["after"]
@@ -64,7 +66,7 @@ VIEW = View(
     hint="Chosen on training samples; the table is test accuracy.",
     draw=draw,
     size=(4, 340),
-    needs=("repair",),
-    watches=lambda scene: [scene.job("performance")],
+    needs=(REPAIR,),
+    watches=lambda scene: [scene.job(PERFORMANCE)],
     instead=instead,
 )

@@ -8,6 +8,9 @@ from dash.development.base_component import Component
 
 from kdrift_core.findings.verdict import verdict
 from kdrift_core.results import Result
+from kdrift_core.results.blame import BLAME
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, plain, titled
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import nothing_to_compare, notice
@@ -32,9 +35,9 @@ DASHES = ("solid", "12px,3px", "6px,3px", "2px,2px", "8px,2px,2px,2px")
 
 def instead(scene: Scene) -> Component | None:
     """Curves of a task that lost nothing would show only noise."""
-    if (state := nothing_to_compare(scene)) is not None or (performance := scene.optional("performance")) is None:
+    if (state := nothing_to_compare(scene)) is not None or (performance := scene.optional(PERFORMANCE)) is None:
         return state
-    found = verdict(scene.manifest, performance, scene.task, scene.stage or 0, scene.optional("recovery"), None)
+    found = verdict(scene.manifest, performance, scene.task, scene.stage or 0, scene.optional(RECOVERY), None)
     if found.cause != "none":
         return None
     kept = found.after >= found.before
@@ -44,7 +47,7 @@ def instead(scene: Scene) -> Component | None:
 
 def draw(scene: Scene) -> list[Component | None]:
     """The chosen task under every ranking, beside every task under the first."""
-    blame, theme = scene.result("blame"), scene.theme
+    blame, theme = scene.result(BLAME), scene.theme
     curves, before = blame["restoration"], 100 * blame["before"]
     colours = (theme.accent, theme.accent, theme.stages[3], theme.stages[1], theme.classes[5], theme.missing)
     rankings = []
@@ -73,7 +76,7 @@ def draw(scene: Scene) -> list[Component | None]:
 
 def _tasks(scene: Scene) -> list[Trace]:
     """Of many tasks, the chosen one and those that restoring costs the most have a line; the rest are dots."""
-    blame = scene.result("blame")
+    blame = scene.result(BLAME)
     curves, tasks = blame["restoration"][0], np.arange(blame["restoration"].shape[2])
     named, dashes = tasks, ("solid",) * len(tasks)
     if len(tasks) > MAX_LINES:
@@ -97,7 +100,7 @@ def _tasks(scene: Scene) -> list[Trace]:
 
 
 def _curve(scene: Scene, name: str, ranking: int, task: int) -> Trace:
-    blame = scene.result("blame")
+    blame = scene.result(BLAME)
     accuracy = blame["restoration"][ranking, :, task]
     counts = blame["counts"] if ranking else blame["reranked"].sum(axis=1)
     texts = (f"{name}\n{percent(a)} with {count(n, 'filter')} restored" for a, n in zip(accuracy, counts, strict=True))
@@ -111,7 +114,7 @@ def _shares(blame: Result) -> np.ndarray:
 
 
 def _graph(scene: Scene, name: str, traces: list[Trace], include: float, **layout: Any) -> Component:
-    theme, ticks = scene.theme, np.unique(_shares(scene.result("blame")))
+    theme, ticks = scene.theme, np.unique(_shares(scene.result(BLAME)))
     return graph(
         name,
         theme,
@@ -139,9 +142,9 @@ VIEW = View(
     hint="The highest-ranked filters are put back as they were at the task's own stage. A good ranking rises early.",
     draw=draw,
     size=(8, 340),
-    needs=("blame",),
+    needs=(BLAME,),
     extras=("recovery",),
-    watches=lambda scene: [scene.job("performance")],
+    watches=lambda scene: [scene.job(PERFORMANCE)],
     about="stage",
     instead=instead,
     pick=pick,

@@ -3,6 +3,7 @@
 import numpy as np
 from dash.development.base_component import Component
 
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.charts.subnetworks import has_subnetworks
 from kdrift_dashboard.figures import accuracy_axis, accuracy_line, axis, graph, named_ticks, plain, stage_band
 from kdrift_dashboard.scene import Scene
@@ -15,7 +16,7 @@ def draw(scene: Scene) -> list[Component | None]:
     """The chosen task joins them, if it is another. A task counts from the stage that ends it."""
     theme, names = scene.theme, scene.stage_names
     learned = np.arange(len(names))[:, None] >= np.array(scene.manifest.task_ends)
-    accuracy = np.where(learned, scene.result("performance")["accuracy"][:, : len(scene.ended)], np.nan)
+    accuracy = np.where(learned, scene.result(PERFORMANCE)["accuracy"][:, : len(scene.ended)], np.nan)
     if np.isnan(accuracy).all():
         return [notice("inapplicable", "No accuracy to show", "Training had diverged.")]
     mean = np.array(
@@ -59,7 +60,7 @@ VIEW = View(
     usage="Click a stage.",
     draw=draw,
     size=(7, 280),
-    needs=("performance",),
+    needs=(PERFORMANCE,),
     follows=("stage",),
     about="task",
     pick=pick,

@@ -6,6 +6,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.numerics.metrics import METRICS
 from kdrift_core.results import Result
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import job_notice
 from kdrift_dashboard.view import View
@@ -15,7 +16,7 @@ from kdrift_dashboard.wording import percent, points, setting
 
 def draw(scene: Scene) -> list[Component | None]:
     """Headline numbers above the metrics and the configuration. The latter needs no job."""
-    manifest, performance = scene.manifest, scene.optional("performance")
+    manifest, performance = scene.manifest, scene.optional(PERFORMANCE)
     declared = len(manifest.tasks) - len(scene.ended)
     config = [
         ("scenario", manifest.scenario),

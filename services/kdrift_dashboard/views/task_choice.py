@@ -5,6 +5,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results import Result
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.figures import accuracy_axis, accuracy_line, axis, graph, named_ticks, ring
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
@@ -28,7 +29,7 @@ def draw(scene: Scene) -> list[Component | None]:
     chooser = html.Div(buttons, className="chips tasks")
     if scene.selection.task is None:
         return [chooser, notice("empty", "No task chosen" if scene.ended else "No task has ended yet")]
-    task, performance = scene.manifest.tasks[scene.task], scene.optional("performance")
+    task, performance = scene.manifest.tasks[scene.task], scene.optional(PERFORMANCE)
     sizes = caption(
         f"Learned at {scene.stages_on_offer[0]}",
         f"{task.test.size:,} test",

@@ -4,6 +4,9 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.findings.verdict import verdict
+from kdrift_core.results.blame import BLAME
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import job_notice, nothing_to_compare
 from kdrift_dashboard.view import View
@@ -11,8 +14,8 @@ from kdrift_dashboard.view import View
 
 def draw(scene: Scene) -> list[Component | None]:
     """The loss at once; the cause and the layers as their jobs finish."""
-    recovery, blame = scene.optional("recovery"), scene.optional("blame")
-    found = verdict(scene.manifest, scene.result("performance"), scene.task, scene.stage or 0, recovery, blame)
+    recovery, blame = scene.optional(RECOVERY), scene.optional(BLAME)
+    found = verdict(scene.manifest, scene.result(PERFORMANCE), scene.task, scene.stage or 0, recovery, blame)
     forgotten = found.cause not in (None, "none")
     rows = {
         "Evidence": " ".join(found.evidence) if found.cause else [job_notice(scene, "recovery")],
@@ -40,7 +43,7 @@ VIEW = View(
     hint="The cause is found by intervening on the network, and measuring what comes back.",
     draw=draw,
     size=(7, 260),
-    needs=("performance",),
+    needs=(PERFORMANCE,),
     extras=("recovery", "blame"),
     about="stage",
     instead=nothing_to_compare,

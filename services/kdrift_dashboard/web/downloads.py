@@ -10,6 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from kdrift_core.errors import KdriftError, ServerError
+from kdrift_core.results.repair import REPAIR
 from kdrift_dashboard.data.parameters import chosen_for, keyed
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.data.source import Caches, Source
@@ -46,7 +47,7 @@ def download_route(caches: Caches) -> Route:
         part = request.path_params["part"]
         try:
             source = Source(request.scope[VIEWER], caches, request.path_params["run"])
-            job = source.job("repair", None, None, **chosen_for("repair", Selection.parse(request.url.query).params))
+            job = source.job(REPAIR, None, None, **chosen_for("repair", Selection.parse(request.url.query).params))
             repair = source.result(job) if job and job.state == "succeeded" and job.not_applicable is None else {}
         except KdriftError as error:
             return PlainTextResponse(

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from kdrift_core import Recorder, analyze, open_run
+from kdrift_core.loading.networks import load_network
 from kdrift_core.network.switches import fused_attention_off
 from tests.support import literal
 from tests.support.architectures import ARCHITECTURES
@@ -35,7 +36,7 @@ def test_every_view(tmp_path, name):
             head[2:] += 3 * task
         recorder.end_task(model, test=data, train=data)
     run, (x, y) = open_run(tmp_path), task_data(0, 8, shape=(channels, SIDE, SIDE))
-    assert run.network(0, 1, torch.device("cpu")).graph.batch is None
+    assert load_network(run, 0, 1, torch.device("cpu")).graph.batch is None
 
     model.eval().requires_grad_().double()
     assert analyze(run, "label_drift", 0)["predicted"][1].tolist() == logits(x.double()).argmax(dim=1).tolist()

@@ -14,6 +14,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from kdrift_core import Recorder, analyze, open_run
 from kdrift_core.errors import MissingExtraError, NotApplicableError
 from kdrift_core.findings.verdict import verdict
+from kdrift_core.planning.planner import Planner
 from tests.core.analyses.test_causes import plant
 from tests.core.analyses.test_scenarios import grown
 from tests.support import literal
@@ -172,12 +173,12 @@ def test_the_task_in_training_is_protected_and_shown_and_later_ones_change_no_re
         (recorder.snapshot if task else recorder.end_task)(model)
     run = open_run(tmp_path)
     assert analyze(run, "repair")["before"].tolist() == scores(model.eval(), 2)
-    blame, key = analyze(run, "blame", 0, 1), run.planner.key(run.planner.unit("blame", 0, 1))
+    blame, key = analyze(run, "blame", 0, 1), Planner(run.manifest).key(Planner(run.manifest).request("blame", 0, 1))
     assert blame["restoration"][0, 0].tolist() == scores(model, 2)
     recorder.end_task(model)
     recorder.end_task(model, test=task_data(2, 60), train=None)
     longer = open_run(tmp_path)
-    assert longer.planner.key(longer.planner.unit("blame", 0, 1)) == key
+    assert Planner(longer.manifest).key(Planner(longer.manifest).request("blame", 0, 1)) == key
     np.testing.assert_equal(analyze(longer, "blame", 0, 1), blame)
 
 

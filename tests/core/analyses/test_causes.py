@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from kdrift_core import Recorder, analyze, open_run
-from kdrift_core.findings.causes import decide
+from kdrift_core.analyses.recovery.cause import decide
 from kdrift_core.findings.verdict import verdict
 from kdrift_core.numerics.intervals import paired, wilson
 from kdrift_core.numerics.probes import alignment, centred_gram, probe

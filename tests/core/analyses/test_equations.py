@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from kdrift_core import analyze, open_run
+from kdrift_core.engine import forget_results
 from kdrift_core.network.switches import fused_attention_off
 from tests.support import literal
 from tests.support.networks import Attention, Awkward, Looped, Reused
@@ -55,7 +56,7 @@ def case(request, tmp_path_factory):
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request, case):
-    case.run.results.clear()
+    forget_results(case.run)
     return request.param
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from kdrift_core import open_run
+from kdrift_core.loading.networks import load_network
 from tests.support.runs import task_data
 
 
@@ -24,7 +25,7 @@ def assert_recorded(folder, name):
     expected = torch.load(folder / f"{name}.pt")
     assert len(run.manifest.stages) == len(expected)
     for stage, logits in enumerate(expected):
-        network = run.network(0, stage, torch.device("cpu"))
+        network = load_network(run, 0, stage, torch.device("cpu"))
         torch.testing.assert_close(network.logits(task_data(0, 40)[0], 16), logits[:, network.columns])
 
 

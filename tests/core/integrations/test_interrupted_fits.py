@@ -10,6 +10,7 @@ from kdrift_core import open_run
 from kdrift_core.errors import RecordingWarning, UsageError
 from kdrift_core.integrations.lightning import RecorderCallback as LightningCallback
 from kdrift_core.integrations.transformers import RecorderCallback as TransformersCallback
+from kdrift_core.loading.networks import load_network
 from tests.support.lit import QUIET, Lit, loader
 from tests.support.runs import TinyNet, task_data
 
@@ -80,7 +81,7 @@ def test_lightning_in_double_precision_records_the_inputs_that_the_model_receive
     model = Lit()
     fit(model, [LightningCallback(tmp_path, scenario="class", test=test)], 0, precision="64-true")
     x = TESTS[0][0]
-    recorded = open_run(tmp_path).network(0, 0, torch.device("cpu")).logits(x, 16)
+    recorded = load_network(open_run(tmp_path), 0, 0, torch.device("cpu")).logits(x, 16)
     torch.testing.assert_close(recorded, model.eval()(x.double())[:, :2].float())
 
 

@@ -15,6 +15,7 @@ from torch.nn import functional
 from kdrift_core import Recorder, analyze, open_run
 from kdrift_core.analyses import predictions
 from kdrift_core.errors import KdriftError
+from kdrift_core.loading.networks import load_network
 from kdrift_core.network import batching as pace
 from kdrift_core.network.prefix_cache import PrefixCache
 from kdrift_core.numerics import entropy
@@ -46,7 +47,7 @@ def test_little_memory_gives_the_same_results(tmp_path, monkeypatch):
     roomy = [analyze(open_run(path), name, task, stage)[key] for name, task, stage, key in asked]
     monkeypatch.setattr(pace, "CPU_BYTES", 40_000)
     run = open_run(path)
-    assert pace.plan_batches(run.network(0, 2, CPU), run.test(0).inputs(np.arange(1)), order=2) == pace.BatchPlan(
+    assert pace.plan_batches(load_network(run, 0, 2, CPU), run.test(0).inputs(np.arange(1)), order=2) == pace.BatchPlan(
         2, 1, True
     )
     for (name, task, stage, key), expected in zip(asked, roomy, strict=True):
@@ -76,7 +77,7 @@ def test_an_analysis_that_runs_out_of_memory_starts_again_smaller(tmp_path, monk
 def test_a_frozen_prefix_is_computed_once_and_changes_nothing(tmp_path, key):
     x, y = task_data(0, 30)
     Recorder(tmp_path, scenario="task").end_task(Awkward(), test=(x, y), train=None)
-    network = open_run(tmp_path).network(0, 0, CPU)
+    network = load_network(open_run(tmp_path), 0, 0, CPU)
     suffix = PrefixCache(network, {key}, [x], pace.BatchPlan(7, 1))
     assert (len(suffix._steps) == len(network.program.order)) == (key == "stem.weight")
     for _ in range(2):

@@ -6,6 +6,7 @@ from torch import nn
 
 from kdrift_core import Recorder, analyze, open_run
 from kdrift_core.errors import NotApplicableError
+from kdrift_core.loading.networks import load_network
 from kdrift_core.network.edit.layer_filters import find_layer_filters, source_keys
 from kdrift_core.network.inspect.layers import find_layers
 
@@ -110,7 +111,7 @@ class Rationed(dict):
 
 def test_a_walk_through_the_graph_takes_each_step_once(tmp_path):
     model, x = Tower(600), torch.randn(8, 4)
-    network = record(tmp_path, model, x, []).network(0, 0, CPU)
+    network = load_network(record(tmp_path, model, x, []), 0, 0, CPU)
     layers, keys = find_layers(network, x), sorted(model.state_dict())
     steps = network.program.steps = Rationed(network.program.steps)
     steps.left = 4 * len(steps)

@@ -10,6 +10,7 @@ from torch.nn.utils import parametrizations, prune
 
 from kdrift_core import Recorder, analyze, open_run
 from kdrift_core.errors import NotApplicableError, RecordingWarning, UsageError
+from kdrift_core.loading.networks import load_network
 from kdrift_core.network.allowed import ATEN
 from kdrift_core.network.operators import aten_overloads
 from tests.support import literal
@@ -109,7 +110,7 @@ def record(path, model, shape=(3, 6, 6), classes=4, size=40, **options):
 
 
 def assert_same_logits(run, model, x, sizes=(1, 2, 7, 40)):
-    network = run.network(0, 0, CPU)
+    network = load_network(run, 0, 0, CPU)
     with torch.no_grad():
         live = model.eval()(x)[:, network.columns].float()
     for size in sizes:
@@ -121,7 +122,7 @@ def test_research_code(tmp_path, name):
     model = Custom(RESEARCH_CODE[name])
     run, x, _ = record(tmp_path, model)
     assert_same_logits(run, model, x)
-    assert len(run.network(0, 0, CPU).logits(x.repeat(2, 1, 1, 1), 80)) == 80
+    assert len(load_network(run, 0, 0, CPU).logits(x.repeat(2, 1, 1, 1), 80)) == 80
     assert analyze(run, "information", task=0)["layers"] == ["conv", "hidden"]
 
 
@@ -195,7 +196,7 @@ def test_architectures_hold_at_any_batch_size(tmp_path, name):
     build, shape = ARCHITECTURES[name]
     model = build()
     run, x, _ = record(tmp_path, model, shape)
-    assert run.network(0, 0, CPU).graph.batch is None
+    assert load_network(run, 0, 0, CPU).graph.batch is None
     assert_same_logits(run, model, x)
 
 

@@ -107,11 +107,14 @@ def test_masks_must_be_a_function(tmp_path):
 def test_masks_change_the_key_of_no_other_job(tmp_path):
     plain, masked = record(tmp_path / "a", None, {}), record(tmp_path / "b", [[{"fc": [1, 0]}]], {0: PAIR})
     assert not any(word in (tmp_path / "a/manifest.json").read_text() for word in ("mask", "impressions"))
-    units = plain.planner.initial()
-    assert masked.planner.initial() == [*units, masked.planner.unit("subnetworks")]
+    units = Planner(plain.manifest).initial()
+    assert Planner(masked.manifest).initial() == [*units, Planner(masked.manifest).request("subnetworks")]
     other = record(tmp_path / "c", [[{"fc": [0, 1]}]], {0: PAIR})
-    assert len({run.planner.key(run.planner.unit("subnetworks")) for run in (plain, masked, other)}) == 3
-    assert list(map(plain.planner.key, units)) == list(map(masked.planner.key, units))
+    assert (
+        len({Planner(run.manifest).key(Planner(run.manifest).request("subnetworks")) for run in (plain, masked, other)})
+        == 3
+    )
+    assert list(map(Planner(plain.manifest).key, units)) == list(map(Planner(masked.manifest).key, units))
 
 
 def test_a_released_run_has_the_manifest_and_the_job_keys_that_it_had(monkeypatch):

@@ -9,6 +9,7 @@ from torch import nn
 
 from kdrift_core import Recorder, analyze, open_run
 from kdrift_core.errors import RecordingWarning, UsageError
+from kdrift_core.loading.networks import load_network
 from tests.support.runs import TinyNet, fit, task_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::kdrift_core.errors.RecordingWarning")
@@ -16,7 +17,7 @@ X, Y = task_data(0, 40)
 
 
 def recorded_logits(path, stage=0):
-    return open_run(path).network(0, stage, torch.device("cpu")).logits(X, 16)
+    return load_network(open_run(path), 0, stage, torch.device("cpu")).logits(X, 16)
 
 
 class Outputs(nn.Module):

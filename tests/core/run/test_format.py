@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save
 
 from kdrift_core import analyze, open_run
 from kdrift_core.errors import InvalidRunError, LogitMismatchError
+from kdrift_core.loading.networks import load_network
 from kdrift_core.loading.validation import check_run
 from kdrift_core.planning.planner import Planner
 from kdrift_core.run.folder import RunFolder
@@ -143,7 +144,7 @@ def test_other_weights_fail_the_logit_check(folder):
 def test_a_graph_outside_the_allow_list(folder, node, message):
     edit_graph(folder, lambda nodes: nodes.append(node))
     with pytest.raises(InvalidRunError, match=message):
-        open_run(folder.path).network(0, 0, torch.device("cpu"))
+        load_network(open_run(folder.path), 0, 0, torch.device("cpu"))
 
 
 @given(st.data())
@@ -184,7 +185,7 @@ def test_keys_follow_content_so_that_an_appended_stage_reuses_every_pair(origina
 def test_the_overview_comes_first_and_then_the_most_forgotten_task(original):
     run = open_run(original)
     performance = analyze(run, "performance")
-    units = sorted(run.planner.initial(), key=lambda unit: run.planner.priority(unit, performance))
+    units = sorted(Planner(run.manifest).initial(), key=lambda unit: Planner(run.manifest).priority(unit, performance))
     later = [unit for unit in units if unit.analysis not in ("predictions", "performance", "label_drift")]
     assert units[-len(later) :] == later
     assert list(dict.fromkeys(unit.task for unit in later)) == performance["task_order"].tolist()

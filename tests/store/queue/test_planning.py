@@ -22,7 +22,7 @@ BOB = Identity(name="bob", role="member")
 
 def test_jobs_follow_the_planners_priority_once_the_overview_is_known(store, folders):
     run_id, planner = register(store, folders[0]), Planner(folders[0].read_manifest())
-    units = [planner.unit(*place(job)) for job in finish_all(store)]
+    units = [planner.request(*place(job)) for job in finish_all(store)]
     assert units == sorted(planner.initial(overview()), key=lambda unit: planner.priority(unit, overview()))
     assert units != sorted(planner.initial(overview()), key=planner.priority)
     assert get_run(store, run_id).metrics == {"bwt": -0.5}
@@ -81,8 +81,8 @@ def test_an_appended_stage_replaces_only_the_stale_jobs(store, folders):
     register(store, folders[0])
     assert get_run(store, run_id).metrics == {}
     planner = Planner(whole)
-    verdict = [planner.unit(name, 0, 1) for name in ("recovery", "blame")]
-    units = planner.with_needs([*planner.initial(), *verdict, planner.unit("information", 0, params={"seed": 1})])
+    verdict = [planner.request(name, 0, 1) for name in ("recovery", "blame")]
+    units = planner.with_needs([*planner.initial(), *verdict, planner.request("information", 0, params={"seed": 1})])
     now = {job.key: job.id for job in jobs_of(store, run_id)}
     assert set(now) == {planner.key(unit) for unit in units}
     later = {planner.key(unit) for unit in planner.initial(overview())}

@@ -30,7 +30,7 @@ def test_concurrent_workers_take_each_job_once_and_after_its_needs(store, run_id
         while get_run(store, run_id).jobs.active:
             if claim := leases.claim(store):
                 planner = store.planner(claim.revision)
-                for need in planner.needs(planner.unit(*place(claim.job))):
+                for need in planner.needs(planner.request(*place(claim.job))):
                     assert store.storage.results.size(planner.key(need))
                 done.append(finish(store, claim).id)
         return done

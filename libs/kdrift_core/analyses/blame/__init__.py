@@ -1,56 +1,78 @@
-"""Which filters the rise in a task's loss is due to, and what restoring them brings back."""
+"""Which filters caused the rise in a task's loss, and what restoring them brings back.
+
+Blame is integrated gradients (Sundararajan, Taly and Yan, 2017) in weight space: the gradient of the loss, integrated
+along the straight line from the task's own stage to the later one.
+"""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
+from torch import Tensor
 
-from kdrift_core.analyses.blame.restoration import restoration_curves
+from kdrift_core.analyses.blame.restoration import Suspects, restoration_curves
 from kdrift_core.catalog import BlameOptions
 from kdrift_core.context import Context
 from kdrift_core.evaluation.search import TaskObjective
-from kdrift_core.network.edit.layer_filters import copy_shared_weights, find_layer_filters, source_keys
+from kdrift_core.network.edit.layer_filters import State, copy_shared_weights, find_layer_filters, source_keys
 from kdrift_core.network.edit.path_integral import integrate, share_out, total
+from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.buffers import mask_keys
 from kdrift_core.network.inspect.layers import find_layers
-from kdrift_core.results import Result
+from kdrift_core.results.blame import Blame
 from kdrift_core.results.filters import describe_filters
 
 
-def compute(context: Context, options: BlameOptions) -> Result:
-    """Walk from the task's own stage to this one on the training sample; then restore by each ranking and test."""
-    own, later = context.network(context.own_stage), context.network(context.stage)
+def compute(context: Context, options: BlameOptions) -> Blame:
+    """Integrate on the training sample. Then restore filters in the order of each ranking, and test."""
+    own = context.network(context.own_stage)
+    later = context.network(context.stage)
     train = context.trial("train", options.train_samples, context.stage, options.seed)
-    units = find_layer_filters(later, find_layers(later, context.probe()))
-    source = context.run.state_dict(context.own_stage, context.task)
-    masks = mask_keys(later, [source, later.state])
-    start = later.with_state(
-        {key: value for key, value in copy_shared_weights(later.state, source).items() if key not in masks}
-    )
-    loss_before = context.trial("train", options.train_samples, context.own_stage, options.seed).loss(own)
-    loss_start, loss_after = train.loss(start), train.loss(later)
-    elements, steps = integrate(start, later, train.gradient, loss_after - loss_start)
-    blame, rest = share_out(units, elements)
-    other: dict[str, float] = defaultdict(float)
-    for step, values in rest.items():
-        other[next(source_keys(later, step), "constants")] += total(values)
-    # A unit that is out of use by now may have lost its use on the way.
-    defined = np.concatenate([u.layer.used.cpu().numpy() & bool(u.parts) for u in units]) | (blame != 0)
-    axis = describe_filters({entry.layer.name: entry.layer.filters for entry in units})
+    layer_filters = find_layer_filters(later, find_layers(later, context.example_inputs()))
+    own_state = context.run.state_dict(context.own_stage, context.task)
+    start = _with_old_weights(later, own_state)
 
+    loss_before = context.trial("train", options.train_samples, context.own_stage, options.seed).loss(own)
+    loss_at_start = train.loss(start)
+    loss_after = train.loss(later)
+    by_element, steps = integrate(start, later, train.gradient, loss_after - loss_at_start)
+    blame, outside_filters = share_out(layer_filters, by_element)
+    other = _by_state_key(later, outside_filters)
+
+    in_use = np.concatenate([entry.layer.used.cpu().numpy() & bool(entry.parts) for entry in layer_filters])
+    # A filter that the later stage no longer uses keeps its blame: falling out of use may be the harm that it did.
+    is_defined = in_use | (blame != 0)
+    axis = describe_filters({entry.layer.name: entry.layer.filters for entry in layer_filters})
+    suspects = Suspects(axis, blame, is_defined, own_state, start)
     test = context.trial("test", options.test_samples, context.own_stage, options.seed)
     return {
-        "blame": np.where(defined, blame, np.nan),
+        "blame": np.where(is_defined, blame, np.nan),
         "layer_blame": np.bincount(axis["filter_layer"], blame),
         "other": float(sum(other.values())),
         "other_names": list(other),
         "other_blame": np.array(list(other.values()), dtype=np.float64),
-        "new_classes": loss_start - loss_before,
+        "new_classes": loss_at_start - loss_before,
         "loss_rise": loss_after - loss_before,
-        "remainder": loss_after - loss_start - float(blame.sum()) - sum(other.values()),
+        "remainder": loss_after - loss_at_start - float(blame.sum()) - sum(other.values()),
         "steps": steps,
         "train_sample": train.chosen,
-        **restoration_curves(context, options, TaskObjective(later, units, train), source, start, blame, defined, axis),
+        **restoration_curves(context, options, TaskObjective(later, layer_filters, train), suspects),
         "before": float(test.correct(own).mean()),
         "test_sample": test.chosen,
         **axis,
     }
+
+
+def _with_old_weights(later: Network, own_state: State) -> Network:
+    """Where the integral starts: the later network, with its own classes and masks, and with the old weights."""
+    masks = mask_keys(later, [own_state, later.state])
+    old_weights = copy_shared_weights(later.state, own_state)
+    return later.with_state({key: value for key, value in old_weights.items() if key not in masks})
+
+
+def _by_state_key(network: Network, blame_by_step: Mapping[int, Tensor]) -> dict[str, float]:
+    """The total blame of tensors that belong to no filter, under the key of the weight that each comes from."""
+    totals: dict[str, float] = defaultdict(float)
+    for step, values in blame_by_step.items():
+        totals[next(source_keys(network, step), "constants")] += total(values)
+    return totals

@@ -2,53 +2,64 @@
 
 import numpy as np
 
-from kdrift_core.analyses.model_drift.checkpoints import Drift
+from kdrift_core.analyses.model_drift.checkpoints import Checkpoints
 from kdrift_core.catalog import ModelDriftOptions
 from kdrift_core.context import Context
 from kdrift_core.network.execute import Network
 from kdrift_core.numerics.landscape import map_landscape
-from kdrift_core.results import Result
+from kdrift_core.results.drift import ModelDrift
 
 
-def compute(context: Context, options: ModelDriftOptions) -> Result:
-    """Score each checkpoint and its projection, map the loss around them, and lay that out over all stages."""
-    manifest, task = context.manifest, context.task
-    own, *later = manifest.stages_since(task)
-    sound = [s for s in later if not manifest.stages[s].diverged and manifest.stages[s].evaluations[task].graph]
-    stages = [own, *sound]
-    drift = Drift(context, stages, options.samples, options.seed)
-    plane, chosen, (alone, true_loss) = drift.plane, drift.chosen, drift.losses()
-    targets = drift.targets(stages[-1])
-    landscape = map_landscape(drift.logits_at, targets, plane.position, options.grid, options.tolerance)
+def compute(context: Context, options: ModelDriftOptions) -> ModelDrift:
+    """Fit a plane to the checkpoints, score each checkpoint and its projection, and map the loss around them."""
+    manifest = context.manifest
+    own, *later = manifest.stages_since(context.task)
+    usable = [
+        stage
+        for stage in later
+        if not manifest.stages[stage].diverged and manifest.stages[stage].evaluations[context.task].graph
+    ]
+    stages = [own, *usable]
+    checkpoints = Checkpoints(context, stages, options.samples, options.seed)
+    plane = checkpoints.plane
+    has_train = "train" in checkpoints.chosen
+    loss_among_own_classes, true_loss = checkpoints.losses()
+    targets = checkpoints.targets(stages[-1])
+    landscape = map_landscape(checkpoints.logits_at, targets, plane.position, options.grid, options.tolerance)
 
-    def by_stage(values: np.ndarray) -> np.ndarray:
-        whole = np.full((len(manifest.stages), *values.shape[1:]), np.nan)
-        whole[stages] = values
-        return whole
+    def on_all_stages(values: np.ndarray) -> np.ndarray:
+        """From `[checkpoint, ...]` to `[stage, ...]`, with NaN for the other stages."""
+        padded = np.full((len(manifest.stages), *values.shape[1:]), np.nan)
+        padded[stages] = values
+        return padded
 
-    def by_split(values: np.ndarray) -> np.ndarray:
-        return values if "train" in chosen else np.concatenate([np.full_like(values, np.nan), values])
+    def on_both_splits(values: np.ndarray) -> np.ndarray:
+        """`[split, ...]`, with NaN for a training sample that was not recorded."""
+        return values if has_train else np.concatenate([np.full_like(values, np.nan), values])
+
+    def by_split_and_stage(values: np.ndarray) -> np.ndarray:
+        return on_both_splits(on_all_stages(values.T).T)
 
     return {
         "dimensions": plane.dimensions,
         "x": landscape.x,
         "y": landscape.y,
-        "loss": by_split(landscape.loss),
-        "accuracy": by_split(landscape.accuracy),
+        "loss": on_both_splits(landscape.loss),
+        "accuracy": on_both_splits(landscape.accuracy),
         "masked": int(np.isnan(landscape.loss).sum()),
-        "position": by_stage(plane.position),
-        "distance": by_stage(plane.distance),
-        "off_plane": by_stage(plane.off_plane),
+        "position": on_all_stages(plane.position),
+        "distance": on_all_stages(plane.distance),
+        "off_plane": on_all_stages(plane.off_plane),
         "explained": plane.explained,
-        "true_loss": by_split(by_stage(true_loss.T).T),
-        "plane_loss": by_split(by_stage(landscape.path_loss.T).T),
-        "new_classes": by_split(by_stage((true_loss - alone).T).T),
+        "true_loss": by_split_and_stage(true_loss),
+        "plane_loss": by_split_and_stage(landscape.path_loss),
+        "new_classes": by_split_and_stage(true_loss - loss_among_own_classes),
         "error": landscape.error,
         "converged": landscape.converged,
         "nodes": landscape.nodes,
-        "train_sample": chosen.get("train", np.zeros(0, dtype=np.int64)),
-        "test_sample": chosen["test"],
-        "notes": _notes(drift.last, has_train="train" in chosen, left_out=len(later) - len(sound)),
+        "train_sample": checkpoints.chosen.get("train", np.zeros(0, dtype=np.int64)),
+        "test_sample": checkpoints.chosen["test"],
+        "notes": _notes(checkpoints.last, has_train, left_out=len(later) - len(usable)),
     }
 
 

@@ -1,4 +1,4 @@
-"""A task's checkpoints and the plane through them, evaluated on the same samples."""
+"""A task's checkpoints, and the plane through them, all evaluated on the same samples."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -22,93 +22,109 @@ from kdrift_core.numerics.sampling import balanced_sample
 Item = TypeVar("Item")
 
 
-class Drift:
-    """The checkpoints are those of `stages`, the task's own first. Logits have the splits in a row."""
+class Checkpoints:
+    """The weights of `stages`, of which the first is the task's own.
+
+    In all logits, those of the training samples come first, and then those of the test samples.
+    """
 
     def __init__(self, context: Context, stages: list[int], samples: int, seed: int) -> None:
-        self._context, self._stages, self._evaluations = context, stages, count(1)
+        self._context = context
+        self._stages = stages
+        self._evaluation_numbers = count(1)
         self.last = context.network(stages[-1])
         require_weights(self.last)
         self._path = CheckpointPath(self.last, [context.run.state_dict(stage, context.task) for stage in stages])
-        self._each = np.eye(len(stages))
+        # A point on the path is a weighted sum of the checkpoints, so checkpoint k is row k of this matrix.
+        self._one_hot = np.eye(len(stages))
         self.plane = fit_plane(self._path.gram(self._used_weights()))
-        self._origin = self._path.vector(self._each[0])
-        self._axes = [self._path.vector(mix - mix.sum() * self._each[0]) for mix in self.plane.mix]
+        self._origin = self._path.vector(self._one_hot[0])
+        self._axes = [self._path.vector(mix - mix.sum() * self._one_hot[0]) for mix in self.plane.mix]
 
         recorded = {"train": context.run.train(context.task), "test": context.test}
         splits = {name: data for name, data in recorded.items() if data}
         self.chosen = {name: balanced_sample(data.labels, samples, seed) for name, data in splits.items()}
-        """The samples of each split that was recorded."""
+        """The samples that are used, for each split that was recorded."""
         self._labels = [data.labels[self.chosen[name]] for name, data in splits.items()]
         self._inputs = [data.inputs(self.chosen[name]) for name, data in splits.items()]
-        self._pace = context.pace(self.last)
-        self._moving = PrefixCache(self.last, self._path.shared, self._inputs, self._pace)
+        self._batch_plan = context.batch_plan(self.last)
+        self._prefix_cache = PrefixCache(self.last, self._path.shared, self._inputs, self._batch_plan)
 
     def targets(self, stage: int) -> list[Tensor]:
-        """For each split, its labels' places among a stage's logits."""
+        """For each split, the index of each sample's true logit at a stage."""
         return [self._context.targets(labels, stage) for labels in self._labels]
 
     def logits_at(self, points: np.ndarray) -> Iterator[Tensor]:
-        """Those of each of `points[point, 2]` in the plane."""
-        return self._evaluate(self._in_plane, points)
+        """The logits at each of `points[point, 2]` in the plane."""
+        return self._evaluate(self._logits_in_plane, points)
 
     def losses(self) -> tuple[np.ndarray, np.ndarray]:
-        """`[split, checkpoint]` twice: among each stage's own classes, and among those of the last."""
-        context, stages = self._context, self._stages
-        alone = self._losses(self._evaluate(self._as_recorded, map(context.network, stages)), stages)
-        common, classes = alone.copy(), [context.manifest.allowed_classes(context.task, stage) for stage in stages]
-        # A head may hide the classes that are still to come by itself, so that the allowed ones never change.
-        masks_grow = context.manifest.scenario == "class" and classes[0] == classes[-1]
-        if grown := [index for index in range(len(stages)) if classes[index] != classes[-1] or masks_grow]:
-            common[:, grown] = self._losses(self._evaluate(self._with_last_classes, grown), stages[-1:] * len(grown))
-        return alone, common
+        """Two arrays `[split, checkpoint]`: the loss among each stage's own classes, and among the last stage's."""
+        context = self._context
+        stages = self._stages
+        own_logits = self._evaluate(self._logits_as_recorded, map(context.network, stages))
+        among_own = self._losses(own_logits, scored_as=stages)
+
+        classes = [context.manifest.allowed_classes(context.task, stage) for stage in stages]
+        # If the allowed classes of a class-incremental run never change, its head may mask future classes itself.
+        head_may_mask = context.manifest.scenario == "class" and classes[0] == classes[-1]
+        differing = [index for index in range(len(stages)) if classes[index] != classes[-1] or head_may_mask]
+        among_last = among_own.copy()
+        if differing:
+            logits = self._evaluate(self._logits_among_last_classes, differing)
+            among_last[:, differing] = self._losses(logits, scored_as=[stages[-1]] * len(differing))
+        return among_own, among_last
 
     def _used_weights(self) -> dict[str, Tensor]:
-        """For each parameter, the elements that can reach the logits, or that any of the task's samples uses.
+        """For each parameter, a mask of the elements that can affect this task. The others are left out of the drift.
 
-        A probe finds all of most networks. The samples are run only while something that moved is not yet found.
+        In most networks a few example inputs find them all. Embedding rows and experts depend on the sample, so the
+        task's samples are run too, for as long as some weight that has moved is not yet known to be used.
         """
-        context, last = self._context, len(self._stages) - 1
-        used = reaching_parameters(self.last, context.probe())
+        context = self._context
+        last = len(self._stages) - 1
+        used = reaching_parameters(self.last, context.example_inputs())
         moved = {key: self._path.moved(key) for key in used if key in self._path.shared}
-        recorded = context.run.train(context.task)
-        trials = [context.trial("test", context.test.size, self._stages[-1])]
-        if recorded is not None:
-            trials.append(context.trial("train", recorded.size, self._stages[-1]))
-        checkpoints = range(last + 1) if routes(self.last, context.probe()) else (0, last)
-        for checkpoint, trial in product(checkpoints, trials):
+        splits = [context.whole_test_set(self._stages[-1])]
+        train = context.run.train(context.task)
+        if train is not None:
+            splits.append(context.trial("train", train.size, self._stages[-1]))
+        checkpoints = range(last + 1) if routes(self.last, context.example_inputs()) else (0, last)
+        for checkpoint, split in product(checkpoints, splits):
             keys = [key for key, mask in moved.items() if (mask & ~used[key][self._path.shared[key]].cpu()).any()]
             if not keys:
                 break
-            network = self._checkpoint(checkpoint)
-            for found in trial.map(network, partial(_used_by_batch, network, keys), order=1):
-                for key, mask in found.items():
+            network = self._network_of(checkpoint)
+            for masks in split.map(network, partial(_used_by_batch, network, keys), order=1):
+                for key, mask in masks.items():
                     used[key] |= mask
         return used
 
-    def _checkpoint(self, index: int) -> Network:
-        """The last network with one checkpoint's weights."""
-        return self._path.network(self._path.vector(self._each[index]))
+    def _network_of(self, checkpoint: int) -> Network:
+        """The last stage's network with one checkpoint's weights."""
+        return self._path.network(self._path.vector(self._one_hot[checkpoint]))
 
-    def _in_plane(self, point: np.ndarray) -> Tensor:
+    def _logits_in_plane(self, point: np.ndarray) -> Tensor:
         moves = list(zip(point.tolist(), self._axes, strict=False))
-        vector = {key: sum((p * axis[key] for p, axis in moves), start) for key, start in self._origin.items()}
-        return self._moving.logits(self._path.network(vector))
+        weights = {key: sum((step * axis[key] for step, axis in moves), start) for key, start in self._origin.items()}
+        return self._prefix_cache.logits(self._path.network(weights))
 
-    def _as_recorded(self, network: Network) -> Tensor:
-        return torch.cat([network.logits(x, self._pace.size) for x in self._inputs])
+    def _logits_as_recorded(self, network: Network) -> Tensor:
+        return torch.cat([network.logits(x, self._batch_plan.size) for x in self._inputs])
 
-    def _with_last_classes(self, checkpoint: int) -> Tensor:
-        return self._moving.logits(self._checkpoint(checkpoint))
+    def _logits_among_last_classes(self, checkpoint: int) -> Tensor:
+        return self._prefix_cache.logits(self._network_of(checkpoint))
 
     def _losses(self, logits: Iterable[Tensor], scored_as: list[int]) -> np.ndarray:
+        """`[split, checkpoint]`. Each checkpoint's logits are those of the classes of its stage in `scored_as`."""
         pairs = zip(logits, scored_as, strict=True)
         return np.array([scores(each[None], self.targets(stage))[0, :, 0] for each, stage in pairs]).T
 
     def _evaluate(self, function: Callable[[Item], Tensor], items: Iterable[Item]) -> Iterator[Tensor]:
-        for logits, done in zip(self._pace.map(function, items), self._evaluations, strict=False):
-            # It is not known how many will be needed. A third of the most is usual.
-            self._context.progress(1 - np.exp(-5 * done / (MAX_NODES + 2 * len(self._stages))))
+        most = MAX_NODES + 2 * len(self._stages)
+        for logits, done in zip(self._batch_plan.map(function, items), self._evaluation_numbers, strict=False):
+            # The number of evaluations is not known ahead, and is usually a third of the most. So progress saturates.
+            self._context.progress(1 - np.exp(-5 * done / most))
             yield logits
 
 

@@ -1,0 +1,17 @@
+"""Opens a run folder."""
+
+import os
+from functools import cache
+
+from kdrift_core.loading.validation import check_run
+from kdrift_core.run.config import masked
+from kdrift_core.run.folder import RunFolder
+from kdrift_core.run.reader import Run
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder, with credentials masked. Each blob is checked against its hash when it is first read."""
+    folder = RunFolder(path)
+    manifest = folder.read_manifest()
+    check_run(manifest, folder)
+    return Run(masked(manifest), cache(folder.verified_path))

@@ -1,0 +1,56 @@
+"""The result that says which filters caused a rise in loss, and what restoring them brings back."""
+
+from typing import Literal, TypedDict, get_args
+
+import numpy as np
+
+from kdrift_core.results import AnalysisName
+from kdrift_core.results.filters import FilterAxis
+
+Ranking = Literal["reranked", "blame", "weight_change", "saliency", "information", "chance"]
+RANKINGS: tuple[Ranking, ...] = get_args(Ranking)
+"""The orders in which filters are restored. `reranked` is our search, and the others are there for comparison."""
+
+REPORTED_FRACTION = 0.02
+"""The share of filters that a verdict reports on. It is fixed, so that it is never chosen on test data."""
+FRACTIONS = (0, 0.01, REPORTED_FRACTION, 0.05, 0.1)
+
+
+class Restoration(TypedDict):
+    """The test accuracy after restoring the first filters of each ranking."""
+
+    rankings: list[Ranking]
+    fractions: np.ndarray
+    counts: np.ndarray
+    reranked: np.ndarray
+    restoration: np.ndarray
+
+
+class Blame(Restoration, FilterAxis):
+    """The rise in a task's loss, divided among the filters and the other weights."""
+
+    blame: np.ndarray
+    layer_blame: np.ndarray
+    other: float
+    other_names: list[str]
+    other_blame: np.ndarray
+    new_classes: float
+    loss_rise: float
+    remainder: float
+    steps: int
+    train_sample: np.ndarray
+    before: float
+    test_sample: np.ndarray
+
+
+BLAME = AnalysisName[Blame]("blame")
+
+
+def restoration_curve(blame: Blame, ranking: Ranking) -> np.ndarray:
+    """`[fraction, task]`: the test accuracy with filters restored in the order of one ranking."""
+    return blame["restoration"][blame["rankings"].index(ranking)]
+
+
+def fraction_index(blame: Blame, fraction: float) -> int:
+    """Where a share of restored filters stands on the `fraction` axis."""
+    return blame["fractions"].tolist().index(fraction)

@@ -1,0 +1,74 @@
+"""The result that says what kind of forgetting a task has."""
+
+from typing import Literal, TypedDict, get_args
+
+import numpy as np
+
+from kdrift_core.results import AnalysisName
+
+CauseName = Literal["none", "statistics", "task_confusion", "head", "features", "misalignment", "mixed", "undetermined"]
+Intervention = Literal[
+    "before",
+    "after",
+    "old_statistics",
+    "reestimated_statistics",
+    "given_task_before",
+    "given_task",
+    "old_head",
+    "probe_before",
+    "probe",
+    "probe_random",
+]
+INTERVENTION_NAMES: tuple[Intervention, ...] = get_args(Intervention)
+
+
+class InterventionAccuracies(TypedDict):
+    """The test accuracy under each intervention, or NaN where it does not apply or could not run."""
+
+    before: float
+    after: float
+    old_statistics: float
+    reestimated_statistics: float
+    given_task_before: float
+    given_task: float
+    old_head: float
+    probe_before: float
+    probe: float
+    probe_random: float
+
+
+class BlockResets(TypedDict):
+    """The accuracy when the first or the last blocks are reset to the task's own stage."""
+
+    blocks: list[str]
+    reset_first: np.ndarray
+    reset_last: np.ndarray
+
+
+class LayerSimilarity(TypedDict):
+    """How similar each layer's outputs are at the two stages."""
+
+    layers: list[str]
+    cka: np.ndarray
+
+
+class Recovery(InterventionAccuracies, BlockResets, LayerSimilarity):
+    """The cause of a task's forgetting at one stage, and the measurements behind it."""
+
+    cause: CauseName
+    features_lost: float
+    chance: float
+    interventions: list[Intervention]
+    accuracy: np.ndarray
+    interval: np.ndarray
+    gain_interval: np.ndarray
+    notes: list[str]
+
+
+RECOVERY = AnalysisName[Recovery]("recovery")
+
+
+def gain_interval(recovery: Recovery, intervention: Intervention) -> tuple[float, float]:
+    """The 95% interval of what an intervention gains over the later stage as it is."""
+    low, high = recovery["gain_interval"][recovery["interventions"].index(intervention)]
+    return low, high
