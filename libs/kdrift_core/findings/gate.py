@@ -12,7 +12,7 @@ from kdrift_core.run.manifest import Manifest
 
 
 class Gate:
-    """Judges the tasks of these names, or all tasks, from the result of `performance`."""
+    """Judges the named tasks, or all tasks if none is named, by their accuracies."""
 
     def __init__(self, manifest: Manifest, performance: Performance, names: Sequence[str] = ()) -> None:
         self._manifest = manifest
@@ -22,38 +22,41 @@ class Gate:
 
     @property
     def forgetting(self) -> float:
-        """The mean drop at the last stage. For all tasks it is the metric `forgetting`, unless a snapshot is last."""
+        """The mean drop at the last stage. It equals the metric `forgetting` if all tasks count and a task ends last."""
         return float(self._performance["drop"][-1, self._trained].mean()) if self._trained else math.nan
 
     def failures(self, limit: float) -> list[str]:
         """A sentence for each reason not to pass."""
-        stages, tasks = self._manifest.stages, self._manifest.tasks
+        stages = self._manifest.stages
+        tasks = self._manifest.tasks
         for stage, diverged in zip(stages, self._performance["diverged"], strict=True):
             if stage.diverged or diverged:
                 return [f"Training diverged at {stage.name}."]
-        abilities = list(self._abilities())
+        abilities = list(self._untrained_abilities())
         if not self._trained and not abilities:
             return ["Nothing was measured: that takes a task that was learned, and a later stage."]
-        found = [reason for task in self._trained if (reason := self._why_not_judged(task))]
+        reasons = list(filter(None, map(self._why_not_judged, self._trained)))
         if _above(self.forgetting, limit):
-            found.append(f"The mean forgetting is {100 * self.forgetting:.2f} points.")
+            reasons.append(f"The mean forgetting is {100 * self.forgetting:.2f} points.")
         for task, accuracy in abilities:
             best = int(np.nanargmax(accuracy[:-1]))
             had = f"{tasks[task].name} had {accuracy[best]:.1%} at {stages[best].name}"
             if np.isnan(accuracy[-1]):
-                found.append(f"{had}, and has no accuracy at {stages[-1].name}.")
+                reasons.append(f"{had}, and has no accuracy at {stages[-1].name}.")
             elif _above(accuracy[best] - accuracy[-1], limit):
-                found.append(f"{had}, and has {accuracy[-1]:.1%} at {stages[-1].name}.")
-        return found
+                reasons.append(f"{had}, and has {accuracy[-1]:.1%} at {stages[-1].name}.")
+        return reasons
 
     def _why_not_judged(self, task: int) -> str | None:
-        manifest, record = self._manifest, self._manifest.tasks[task]
+        manifest = self._manifest
+        record = manifest.tasks[task]
         if np.isnan(self._performance["drop"][-1, task]):
             return f"{record.name} has no accuracy at {manifest.stages[-1].name}."
         if len(manifest.allowed_classes(task, len(manifest.stages) - 1)) < 2:
             return f"{record.name} has one class to choose from, so it cannot get a sample wrong."
         accuracy = self._performance["accuracy"][manifest.task_ends[task], task]
-        lowest, _ = wilson(np.arange(record.test.size) < round(accuracy * record.test.size))
+        outcomes = np.arange(record.test.size) < round(accuracy * record.test.size)
+        lowest, _ = wilson(outcomes)
         if lowest <= chance(manifest, task):
             return (
                 f"{record.name} had nothing to lose: {accuracy:.1%} of {record.test.size} test samples "
@@ -61,17 +64,19 @@ class Gate:
             )
         return None
 
-    def _abilities(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each task that has not ended and that the model could do at an earlier stage, with its accuracy by stage.
+    def _untrained_abilities(self) -> Iterator[tuple[int, np.ndarray]]:
+        """The declared tasks that the model could do before being trained on them, each with its accuracy by stage.
 
-        They stay out of the mean. An untrained head wanders about chance, which is neither a loss nor a success.
+        A task counts only if it was once well above chance, since an untrained head's accuracy varies around chance.
+        These tasks are judged one by one, and are not part of the mean.
         """
         manifest = self._manifest
-        # Ahead of its training a task is scored among its own classes, as for forward transfer.
+        # Before its training, a task is scored among its own classes, as for forward transfer.
         accuracies = self._performance["accuracy_given_task" if manifest.scenario == "class" else "accuracy"]
         for task in sorted(self._wanted - set(range(len(manifest.task_ends)))):
             guessing = 1 / len(manifest.tasks[task].classes)
-            if guessing < 1 and (accuracies[:-1, task] >= min(2 * guessing, (1 + guessing) / 2)).any():
+            well_above_chance = min(2 * guessing, (1 + guessing) / 2)
+            if guessing < 1 and (accuracies[:-1, task] >= well_above_chance).any():
                 yield task, accuracies[:, task]
 
 

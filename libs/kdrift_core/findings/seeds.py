@@ -1,4 +1,4 @@
-"""Whether runs that their configurations call seeds of one experiment may really be averaged."""
+"""Decides which runs are averaged. Equal configurations are not enough: the benchmark must be the same too."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ OTHER_TESTS = (
 
 
 def averaged_together(runs: Sequence[Described], manifests: Sequence[Manifest]) -> list[Experiment]:
-    """The experiments among these runs, divided where scenarios or test sets differ, or where one seed has branched."""
+    """Group runs into experiments, and split those whose scenarios or test sets differ, or that hold branches."""
     found = []
     for experiment in experiments(runs):
         by_scenario = _partition(experiment.members, lambda a, b: manifests[a].scenario == manifests[b].scenario)
@@ -33,10 +33,11 @@ def averaged_together(runs: Sequence[Described], manifests: Sequence[Manifest]) 
 
 
 def _partition(members: list[int], alike: Callable[[int, int], bool]) -> list[list[int]]:
-    """Parts in each of which every pair is alike."""
+    """Split the members into groups in which every pair is alike."""
     parts: list[list[int]] = []
     for place in members:
-        if part := next((part for part in parts if all(alike(place, other) for other in part)), None):
+        part = next((part for part in parts if all(alike(place, other) for other in part)), None)
+        if part:
             part.append(place)
         else:
             parts.append([place])
@@ -45,12 +46,13 @@ def _partition(members: list[int], alike: Callable[[int, int], bool]) -> list[li
 
 def _same_benchmark(one: Manifest, other: Manifest, config: Mapping[str, Any]) -> bool:
     """Whether the test sets are the same, or differ only as a seed may make them differ."""
-    ours, theirs = one.tasks[: len(one.task_ends)], other.tasks[: len(other.task_ends)]
+    ours = one.tasks[: len(one.task_ends)]
+    theirs = other.tasks[: len(other.task_ends)]
     if all(a.test == b.test for a, b in zip(ours, theirs, strict=False)):
         return True
     if _outline(ours) != _outline(theirs):
         return False
-    # Hashes cannot tell permuted pixels or renumbered classes from other data, so that takes the user's word.
+    # A hash cannot tell permuted pixels or renumbered classes from other data. So a named data set is trusted.
     names_data = any(_DATA_NAME.fullmatch(key) for key in flattened(config))
     return names_data or _other_task_order(ours, theirs) or _other_class_order(ours, theirs)
 
@@ -70,7 +72,7 @@ def _other_task_order(ours: list[Task], theirs: list[Task]) -> bool:
 
 
 def _other_class_order(ours: list[Task], theirs: list[Task]) -> bool:
-    """The same classes, dealt to the tasks in another way."""
+    """Whether both have the same classes, split into tasks in different ways."""
 
     def classes(tasks: list[Task]) -> Counter[tuple[int, str]]:
         return Counter(pair for task in tasks for pair in zip(task.classes, task.class_names, strict=True))
@@ -82,7 +84,7 @@ def _other_class_order(ours: list[Task], theirs: list[Task]) -> bool:
 
 
 def _without_branches(members: list[int], runs: Sequence[Described], manifests: Sequence[Manifest]) -> list[list[int]]:
-    """Copies of one seed that went their own ways differ in something that their configurations do not hold."""
+    """Separate branches: runs with one seed and one start that then differ, for a reason that no config records."""
 
     def has_branched(place: int, among: list[int]) -> bool:
         same_seed = (other for other in among if seeds_of(runs[other].config) == seeds_of(runs[place].config))
