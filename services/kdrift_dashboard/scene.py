@@ -12,14 +12,14 @@ from kdrift_core.results import AnalysisName, TypedResult
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.data.parameters import chosen_for
 from kdrift_dashboard.data.selection import Selection
-from kdrift_dashboard.data.source import Supply
+from kdrift_dashboard.data.source import RunSource
 from kdrift_dashboard.theme import Theme
 
 
 class Scene:
     """The default task and stage are the most forgotten; they stay open until `performance` tells which."""
 
-    def __init__(self, source: Supply, asked: Selection, theme: Theme, shown: Selection) -> None:
+    def __init__(self, source: RunSource, asked: Selection, theme: Theme, shown: Selection) -> None:
         """`shown` is what the screen holds now. It stays while a grown run's overview is computed anew."""
         self.source, self.manifest, self.theme = source, source.manifest, theme
         self.selection = asked

@@ -16,11 +16,11 @@ from kdrift_core.planning.planner import EAGER_TASKS
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.data.selection import Selection
-from kdrift_dashboard.data.source import Caches, Source
+from kdrift_dashboard.data.source import ApiSource, Caches
+from kdrift_dashboard.data.viewer import Viewer
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import accuracy_kept
 from kdrift_dashboard.theme import Theme
-from kdrift_dashboard.web.access import Viewer
 from kdrift_dashboard.wording import count, setting
 
 MAX_RUNS = 30
@@ -37,7 +37,7 @@ def ids_in(listed: str | None) -> list[str]:
 class Entry:
     """One compared run. Its scene has no task, or no stage, where the run lacks the chosen one."""
 
-    source: Source
+    source: ApiSource
     scene: Scene
     colour: str
     label: str
@@ -75,7 +75,7 @@ class ComparedRuns:
         self.theme, self.deleted, sources = theme, list[str](), []
         for run_id in ids_in(asked.runs):
             try:
-                sources.append(Source(viewer, caches, run_id))
+                sources.append(ApiSource(viewer, caches, run_id))
             except ServerError as error:
                 if error.status != 404:
                     raise
@@ -143,7 +143,7 @@ def _drop(scene: Scene, stage: str) -> float:
     return scene.result(PERFORMANCE)["drop"][scene.manifest.stage_index(stage), scene.task]
 
 
-def _grouped(sources: list[Source], theme: Theme, asked: Selection) -> list[Group]:
+def _grouped(sources: list[ApiSource], theme: Theme, asked: Selection) -> list[Group]:
     groups: list[Group] = []
     chosen = ids_in(asked.seeds)
     # `sgd on split-cifar10` is just `sgd` where all runs are on that.
@@ -169,11 +169,11 @@ def _grouped(sources: list[Source], theme: Theme, asked: Selection) -> list[Grou
     return groups
 
 
-def _scene(source: Source, theme: Theme) -> Scene:
+def _scene(source: ApiSource, theme: Theme) -> Scene:
     return Scene(source, Selection(run=source.info.id), theme, Selection())
 
 
-def _seeds(members: list[Source]) -> list[str]:
+def _seeds(members: list[ApiSource]) -> list[str]:
     seeds = ["/".join(map(setting, seeds_of(source.config).values())) for source in members]
     uses = Counter(seeds)
     return [

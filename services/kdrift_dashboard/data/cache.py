@@ -1,36 +1,32 @@
-"""A least-recently-used cache that threads can share."""
+"""A lock around cachetools' least-recently-used cache, so that the threads of all requests can share one."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from threading import Lock
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 Value = TypeVar("Value")
 
 
 class BoundedCache(Generic[Value]):
-    """Holds values up to a total weight of `capacity`. The newest stays even if it alone is heavier."""
+    """Holds values up to a total size of `capacity`. By default each value has the size 1."""
 
-    def __init__(self, capacity: int, weigh: Callable[[Value], int] = lambda _: 1) -> None:
-        self._capacity, self._weigh = capacity, weigh
-        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
-        self._weight = 0
+    def __init__(self, capacity: int, size_of: Callable[[Value], int] = lambda _: 1) -> None:
+        # cachetools refuses a value that is larger than the cache. With its size capped, the value evicts all others
+        # and is kept, so a very large result is not fetched again for every panel that shows it.
+        self._values: LRUCache[Hashable, Value] = LRUCache(
+            capacity, getsizeof=lambda value: min(size_of(value), capacity)
+        )
         self._lock = Lock()
 
     def get(self, key: Hashable) -> Value | None:
-        """The value under `key`, if it is still held."""
+        """The value under `key`, or None if there is none or it was evicted."""
         with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+            return self._values.get(key)
 
     def put(self, key: Hashable, value: Value) -> Value:
-        """Hold `value`, drop what was used longest ago to make room, and return `value`."""
-        weight = self._weigh(value)
+        """Store and return `value`. The least recently used values are evicted to make room."""
         with self._lock:
-            self._weight += weight - self._entries.pop(key, (value, 0))[1]
-            self._entries[key] = value, weight
-            while self._weight > self._capacity and len(self._entries) > 1:
-                self._weight -= self._entries.popitem(last=False)[1][1]
+            self._values[key] = value
         return value

@@ -11,7 +11,7 @@ from kdrift_core.protocol.schemas import Job
 from kdrift_core.results import Result
 from kdrift_core.run.manifest import Manifest
 from kdrift_dashboard.data.cache import BoundedCache
-from kdrift_dashboard.web.access import Viewer
+from kdrift_dashboard.data.viewer import Viewer
 
 RESULT_BYTES = 256 * 2**20
 MANIFEST_EVALUATIONS = 50_000
@@ -25,7 +25,7 @@ Listing = dict[tuple[Address, frozenset[tuple[str, Any]]], Job]
 """Jobs by address, and by the parameters that differ from their defaults."""
 
 
-class Supply(Protocol):
+class RunSource(Protocol):
     """Where a scene gets a run from: the API, or the results that a report is made of."""
 
     manifest: Manifest
@@ -68,7 +68,7 @@ class Caches:
     listings: BoundedCache[Listing] = field(default_factory=lambda: BoundedCache(LISTED_JOBS, lambda x: len(x) + 1))
 
 
-class Source:
+class ApiSource:
     """Lives for one callback, and asks for each list of jobs once. A run at rest has its lists cached."""
 
     def __init__(self, viewer: Viewer, caches: Caches, run_id: str) -> None:

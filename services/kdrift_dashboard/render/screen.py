@@ -15,7 +15,8 @@ from kdrift_core.protocol.schemas import Job
 from kdrift_dashboard.compare import page as compare
 from kdrift_dashboard.compare.compared_runs import ComparedRuns
 from kdrift_dashboard.data.selection import Selection
-from kdrift_dashboard.data.source import Caches, OutdatedError, Source
+from kdrift_dashboard.data.source import ApiSource, Caches, OutdatedError
+from kdrift_dashboard.data.viewer import Viewer
 from kdrift_dashboard.pages import frame, panel
 from kdrift_dashboard.pages.account import account_page
 from kdrift_dashboard.pages.queue import queue_page
@@ -27,7 +28,6 @@ from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.view import View
-from kdrift_dashboard.web.access import Viewer
 from kdrift_dashboard.widgets import action, choice, job_status, link
 
 FOCUS = ("measure", "panel", "params")
@@ -66,7 +66,7 @@ class Screen:
             elif asked.run is None:
                 self._show_runs(viewer.client, asked)
             else:
-                source = Source(viewer, caches, asked.run)
+                source = ApiSource(viewer, caches, asked.run)
                 self._show_run(source, Scene(source, asked, theme, Selection.parse(before.search)))
         except KdriftError as error:
             self._show_error(error)
@@ -96,7 +96,7 @@ class Screen:
         content = self._user, holder, client.tokens(holder), users
         self._set("page", _digest(*content), account_page, *content)
 
-    def _show_frame(self, source: Source, scene: Scene) -> None:
+    def _show_frame(self, source: ApiSource, scene: Scene) -> None:
         info, selection, choosing = source.info, scene.selection, scene.selection.form == "runs"
         self._set("context", repr((source.version, selection.task, selection.stage, choosing)), frame.context, scene)
         self._set("status", _digest(info.jobs, info.seconds_left), job_status, info.jobs, info.seconds_left)
@@ -111,7 +111,7 @@ class Screen:
 
             self._set("chooser", _digest(info.id, selection.find), chooser)
 
-    def _show_run(self, source: Source, scene: Scene) -> None:
+    def _show_run(self, source: ApiSource, scene: Scene) -> None:
         self.shown.search, self.active = scene.selection.search, source.info.jobs.active > 0
         self._show_frame(source, scene)
         views = [view for view in VIEWS if panel.on_show(view, scene)]
@@ -153,7 +153,7 @@ class Screen:
             for entry, job in compare.last_first(lineup):
                 self._jump_the_queue(entry.source, [job])
 
-    def _jump_the_queue(self, source: Source, jobs: list[Job]) -> None:
+    def _jump_the_queue(self, source: ApiSource, jobs: list[Job]) -> None:
         """The latest request is served first, so the slowest analysis is asked for first."""
         on_screen = {job.analysis: job for job in jobs}
         for analysis in reversed(ANALYSES):

@@ -4,11 +4,11 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results.predictions import PERFORMANCE
-from kdrift_core.results.repair import REPAIR
+from kdrift_core.results.repair import CHECKPOINT, REPAIR
+from kdrift_dashboard.data.download_links import download_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, no_forgetting_yet, notice
 from kdrift_dashboard.view import View
-from kdrift_dashboard.web.downloads import CHECKPOINT, download_url
 from kdrift_dashboard.widgets import caption, swatch
 from kdrift_dashboard.wording import number, percent
 

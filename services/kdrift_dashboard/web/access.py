@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from starlette.requests import HTTPConnection
@@ -11,22 +10,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kdrift_core.client import Client
 from kdrift_core.errors import ServerError
-from kdrift_core.protocol.schemas import Identity
 from kdrift_core.protocol.sessions import presented_secret
 from kdrift_dashboard.data.cache import BoundedCache
+from kdrift_dashboard.data.viewer import Viewer
 
 OPEN_PATHS = ("/healthz", "/login", "/logout")
 VIEWER = "kdrift.viewer"
 """The key of the `Viewer` in the ASGI scope."""
 MAX_VIEWERS = 256
-
-
-@dataclass(frozen=True)
-class Viewer:
-    """Whoever is browsing, whatever their role, and a client that acts as them."""
-
-    user: Identity
-    client: Client
 
 
 class Viewers:

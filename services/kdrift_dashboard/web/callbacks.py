@@ -16,11 +16,12 @@ from pydantic import ValidationError
 from kdrift_core.errors import KdriftError, first_problem
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.data.source import Caches
+from kdrift_dashboard.data.viewer import Viewer
 from kdrift_dashboard.render.markup import markup
 from kdrift_dashboard.render.screen import Screen, Shown
 from kdrift_dashboard.render.viewport import Viewport
 from kdrift_dashboard.theme import LIGHT, THEMES
-from kdrift_dashboard.web.access import VIEWER, Viewer
+from kdrift_dashboard.web.access import VIEWER
 from kdrift_dashboard.web.events import Event, Step, handle
 
 

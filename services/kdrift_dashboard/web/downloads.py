@@ -10,20 +10,14 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from kdrift_core.errors import KdriftError, ServerError
-from kdrift_core.results.repair import REPAIR
-from kdrift_dashboard.data.parameters import chosen_for, keyed
+from kdrift_core.results.repair import CHECKPOINT, REPAIR
+from kdrift_dashboard.data.download_links import DOWNLOAD_PATH
+from kdrift_dashboard.data.parameters import chosen_for
 from kdrift_dashboard.data.selection import Selection
-from kdrift_dashboard.data.source import Caches, Source
+from kdrift_dashboard.data.source import ApiSource, Caches
 from kdrift_dashboard.web.access import VIEWER
 
-CHECKPOINT = "checkpoint"
 LONGEST_NAME_BYTES = 160
-
-
-def download_url(selection: Selection, part: str) -> str:
-    """Where to get `checkpoint` or `head.<task>` of the repair with the chosen parameters."""
-    query = Selection(params=keyed("repair", chosen_for("repair", selection.params))).search
-    return f"/repair/{quote(selection.run or '', safe='')}/{part}{query}"
 
 
 def file_name(run_name: str, part: str) -> str:
@@ -46,7 +40,7 @@ def download_route(caches: Caches) -> Route:
     def answer(request: Request) -> Response:
         part = request.path_params["part"]
         try:
-            source = Source(request.scope[VIEWER], caches, request.path_params["run"])
+            source = ApiSource(request.scope[VIEWER], caches, request.path_params["run"])
             job = source.job(REPAIR, None, None, **chosen_for("repair", Selection.parse(request.url.query).params))
             repair = source.result(job) if job and job.state == "succeeded" and job.not_applicable is None else {}
         except KdriftError as error:
@@ -62,4 +56,4 @@ def download_route(caches: Caches) -> Route:
         # Not on Starlette's threads: an API in this process needs those to answer.
         return await asyncio.to_thread(answer, request)
 
-    return Route("/repair/{run}/{part}", download)
+    return Route(DOWNLOAD_PATH, download)

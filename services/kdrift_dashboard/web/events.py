@@ -16,7 +16,8 @@ from kdrift_dashboard.compare import curves
 from kdrift_dashboard.compare.compared_runs import ComparedRuns
 from kdrift_dashboard.data.parameters import changed, chosen_for
 from kdrift_dashboard.data.selection import Selection
-from kdrift_dashboard.data.source import Caches, Source
+from kdrift_dashboard.data.source import ApiSource, Caches
+from kdrift_dashboard.data.viewer import Viewer
 from kdrift_dashboard.pages.account import new_token
 from kdrift_dashboard.pages.run_labels import edited
 from kdrift_dashboard.pages.run_list import with_tick
@@ -24,7 +25,6 @@ from kdrift_dashboard.registry import VIEWS
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import LIGHT
 from kdrift_dashboard.view import Changes, Point, View
-from kdrift_dashboard.web.access import Viewer
 
 
 class Event(BaseModel):
@@ -60,7 +60,9 @@ class Step:
     @cached_property
     def scene(self) -> Scene:
         """The run on screen."""
-        return Scene(Source(self.viewer, self.caches, self.selection.run or ""), self.selection, LIGHT, self.selection)
+        return Scene(
+            ApiSource(self.viewer, self.caches, self.selection.run or ""), self.selection, LIGHT, self.selection
+        )
 
     def choose(self, **changes: Any) -> None:
         """Change the selection."""

@@ -14,11 +14,11 @@ from kdrift_dashboard.compare.compared_runs import ComparedRuns
 from kdrift_dashboard.compare.samples import SAMPLES
 from kdrift_dashboard.compare.scores import SCORE_TABLE, SETTINGS
 from kdrift_dashboard.data.selection import Selection
-from kdrift_dashboard.data.source import Caches, Source
+from kdrift_dashboard.data.source import ApiSource, Caches
+from kdrift_dashboard.data.viewer import Viewer
 from kdrift_dashboard.pages.run_list import PAGE_SIZE
 from kdrift_dashboard.render.markup import markup
 from kdrift_dashboard.theme import LIGHT
-from kdrift_dashboard.web.access import Viewer
 from kdrift_store.db.tables import jobs
 from kdrift_store.store import Store
 from tests.dashboard.lab import Person, upload_copy
@@ -192,7 +192,7 @@ def test_samples_that_one_run_forgets_and_another_keeps_lead_into_the_run(tab, c
 
 
 def test_a_diverged_run_keeps_no_sample(client, runs, monkeypatch):
-    stored = Source.result
+    stored = ApiSource.result
 
     def result(source, job):
         found = stored(source, job)
@@ -201,7 +201,7 @@ def test_a_diverged_run_keeps_no_sample(client, runs, monkeypatch):
         predicted = np.where(np.arange(3)[:, None] == 2, -1, found["predicted"])
         return found | {"predicted": predicted, "forgotten": found["forgotten"] & (predicted >= 0)}
 
-    monkeypatch.setattr(Source, "result", result)
+    monkeypatch.setattr(ApiSource, "result", result)
     selection = Selection(section="compare", runs=f"{runs['tiny']},{runs['gentle']}", task="T1", stage="M3")
     drawn = markup(SAMPLES.draw(ComparedRuns(Viewer(client.me(), client), Caches(), selection, LIGHT)))
     assert "Diverged, and so left out" in drawn
@@ -266,9 +266,11 @@ def test_one_click_computes_for_all_runs_and_a_viewer_has_none(new_tab, tab, ser
 
 def test_the_causes_that_a_comparison_opens_on_are_asked_for(client, runs, monkeypatch):
     asked, viewer = [], Viewer(client.me(), client)
-    known = Source.job
-    monkeypatch.setattr(Source, "job", lambda self, name, *at: None if name == "recovery" else known(self, name, *at))
-    monkeypatch.setattr(Source, "request", lambda self, *address: asked.append((self.info.id, *address)))
+    known = ApiSource.job
+    monkeypatch.setattr(
+        ApiSource, "job", lambda self, name, *at: None if name == "recovery" else known(self, name, *at)
+    )
+    monkeypatch.setattr(ApiSource, "request", lambda self, *address: asked.append((self.info.id, *address)))
     selection = Selection(section="compare", runs=f"{runs['tiny']},{runs['twin']}")
     lineup = ComparedRuns(viewer, Caches(), selection, LIGHT)
     assert lineup.request_verdicts()

@@ -5,11 +5,11 @@ import pytest
 from playwright.sync_api import expect
 
 from kdrift_dashboard.data.selection import Selection
-from kdrift_dashboard.data.source import Caches, Source
+from kdrift_dashboard.data.source import ApiSource, Caches
+from kdrift_dashboard.data.viewer import Viewer
 from kdrift_dashboard.render.screen import Screen, Shown
 from kdrift_dashboard.render.viewport import Viewport
 from kdrift_dashboard.theme import LIGHT
-from kdrift_dashboard.web.access import Viewer
 from tests.dashboard.lab import upload_copy
 from tests.support.long_run import RESNET50, SMALL, long_run
 
@@ -73,7 +73,7 @@ def test_a_list_of_jobs_is_never_stale(api, run):
     viewer, caches = Viewer(api.me(), api), Caches()
 
     def state():
-        job = Source(viewer, caches, run).job("pictures", "T9", None)
+        job = ApiSource(viewer, caches, run).job("pictures", "T9", None)
         return job and job.state
 
     assert state() is None
@@ -85,7 +85,7 @@ def test_a_list_of_jobs_is_never_stale(api, run):
 
 
 def test_the_overview_is_as_far_as_its_parts(api, tiny_folder, monkeypatch):
-    source = Source(Viewer(api.me(), api), Caches(), run := upload_copy(api, tiny_folder, batch_size=7))
+    source = ApiSource(Viewer(api.me(), api), Caches(), run := upload_copy(api, tiny_folder, batch_size=7))
     assert (api.count_jobs(run, analysis="predictions"), api.count_jobs(run, state="succeeded")) == (6, 0)
     monkeypatch.setattr(
         api, "count_jobs", lambda _, analysis, state: {("predictions", "succeeded"): 2}[analysis, state]
