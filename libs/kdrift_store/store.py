@@ -12,7 +12,7 @@ from kdrift_store.blobs.storage import open_storage
 from kdrift_store.broker import Broker
 from kdrift_store.db.database import Database
 from kdrift_store.settings import Settings
-from kdrift_store.upkeep.stored_secrets import hide_stored_secrets
+from kdrift_store.stored_secrets import hide_stored_secrets
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
 from kdrift_api.access import authorize
-from kdrift_api.guard import Guard
+from kdrift_api.guard import RequestGuard
 from kdrift_api.metrics import create_registry, request_meter
-from kdrift_api.observed import Observed
+from kdrift_api.observer import ObserverMiddleware
 from kdrift_api.problems import DOCUMENTED, install_handlers
-from kdrift_api.room import Room
 from kdrift_api.routes import blobs, health, jobs, metrics, results, runs, tokens, users
+from kdrift_api.upload_space import UploadSpace
 from kdrift_core.protocol.schemas import API_PREFIX
 from kdrift_store.accounts.tokens import install_admin_token
 from kdrift_store.monitoring.probes import Probes
@@ -49,7 +49,7 @@ def create_app(settings: Settings) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.store, app.state.probes, app.state.registry = store, Probes(store), create_registry(store)
-    app.state.room = Room(store.storage.blobs)
+    app.state.room = UploadSpace(store.storage.blobs)
     # A manifest can take a gigabyte while it is read, and checking it takes the CPU from those who poll.
     app.state.registering = asyncio.Semaphore(2)
     # However many upload, they keep only so many threads busy, and leave the others and a core to those who poll.
@@ -60,6 +60,6 @@ def create_app(settings: Settings) -> FastAPI:
     for noun in (users, tokens, blobs, runs, jobs, results, metrics):
         app.include_router(noun.router, prefix=API_PREFIX, dependencies=checks, responses=DOCUMENTED)
     install_handlers(app)
-    app.add_middleware(Guard, store=store)
-    app.add_middleware(Observed, observer=request_meter(app.state.registry))
+    app.add_middleware(RequestGuard, store=store)
+    app.add_middleware(ObserverMiddleware, observer=request_meter(app.state.registry))
     return app

@@ -25,7 +25,7 @@ MAX_BODY_BYTES = 2**20
 RATE_SECONDS = 10
 
 
-class Guard:
+class RequestGuard:
     """ASGI middleware. A request that passes has its `Identity` in `request.user`."""
 
     def __init__(self, app: ASGIApp, store: Store) -> None:

@@ -7,8 +7,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import Scope
 
-from kdrift_api.observed import Observer, route_of
-from kdrift_store.monitoring.vitals import vitals
+from kdrift_api.observer import Observer, route_of
+from kdrift_store.monitoring.stats import server_stats
 from kdrift_store.store import Store
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
@@ -28,7 +28,7 @@ class _Vitals(Collector):
         self._store = store
 
     def collect(self) -> Iterator[Metric]:
-        now = vitals(self._store)
+        now = server_stats(self._store)
         jobs = GaugeMetricFamily("kdrift_jobs", "Jobs by state.", labels=["state"])
         for state, count in now.jobs.items():
             jobs.add_metric([state], count)

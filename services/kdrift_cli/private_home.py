@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kdrift_core.client.login import home
 from kdrift_core.errors import UsageError
-from kdrift_store.private import private_files
+from kdrift_store.private_files import private_files
 
 _PRIVATE = ("kdrift.db*", "store", "broker", "demo", "worker.log", "server.lock", "*login.json")
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from starlette.types import ASGIApp, Scope
 
-from kdrift_api.observed import Observed, route_of
+from kdrift_api.observer import ObserverMiddleware, route_of
 from kdrift_core.protocol.schemas import Identity
 
 PROBES = ("/healthz", "/readyz")
@@ -28,4 +28,4 @@ def logged(app: ASGIApp, caller: Callable[[Scope], Identity | None]) -> ASGIApp:
             }
             log.info("request", extra=fields)
 
-    return Observed(app, write)
+    return ObserverMiddleware(app, write)

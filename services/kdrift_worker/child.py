@@ -18,8 +18,8 @@ from kdrift_store.blobs.checked_reads import stored_manifest, stored_result
 from kdrift_store.blobs.storage import open_storage
 from kdrift_store.errors import NotFoundError, UnavailableError
 from kdrift_store.settings import Settings
-from kdrift_worker.cache import LocalBlobs
 from kdrift_worker.device import open_device
+from kdrift_worker.local_blobs import LocalBlobs
 from kdrift_worker.messages import Order, Report
 
 OPEN_RUNS = 4

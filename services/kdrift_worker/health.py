@@ -5,7 +5,7 @@ from contextlib import closing
 
 from kdrift_core.errors import KdriftError
 from kdrift_store.db.database import Database
-from kdrift_store.queue.workers import Presence
+from kdrift_store.queue.workers import Heartbeat
 from kdrift_store.settings import Settings
 
 
@@ -14,7 +14,7 @@ def problem() -> str | None:
     try:
         settings = Settings.load()
         with closing(Database(settings.database_url)) as database:
-            presence = Presence(database, settings.lease_seconds)
+            presence = Heartbeat(database, settings.lease_seconds)
             if presence.host_is_alive():
                 return None
     except KdriftError as error:

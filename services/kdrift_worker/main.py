@@ -12,7 +12,7 @@ from celery.worker import state
 from kdrift_core.errors import KdriftError
 from kdrift_store.broker import WAKE_TASK
 from kdrift_store.errors import UnavailableError
-from kdrift_store.queue.workers import Presence
+from kdrift_store.queue.workers import Heartbeat
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
 from kdrift_worker.device import wanted_device
@@ -31,7 +31,7 @@ def run_worker(settings: Settings) -> None:
         child = Supervisor(settings)
         if needs_gpu:
             _await_gpu(child, signals)
-        presence = Presence(store.database, settings.lease_seconds)
+        presence = Heartbeat(store.database, settings.lease_seconds)
         runner = Runner(store, child, presence.id)
         reconciler = Reconciler(store, runner, presence)
         try:

@@ -7,7 +7,7 @@ import time
 
 from kdrift_store.errors import UnavailableError
 from kdrift_store.queue import leases
-from kdrift_store.queue.workers import Presence
+from kdrift_store.queue.workers import Heartbeat
 from kdrift_store.store import Store
 from kdrift_store.upkeep.garbage import collect
 from kdrift_worker.runner import Runner
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class Reconciler:
     """Call `step` every `interval` seconds."""
 
-    def __init__(self, store: Store, runner: Runner, presence: Presence) -> None:
+    def __init__(self, store: Store, runner: Runner, presence: Heartbeat) -> None:
         self._store, self._runner, self._presence = store, runner, presence
         self.interval = min(RECONCILE_SECONDS, store.settings.lease_seconds / 8)
         self._last_beat = self._in_touch_since = -math.inf

@@ -8,7 +8,7 @@ from multiprocessing import Pipe
 
 from kdrift_core.base.processes import module_command
 from kdrift_store.settings import Settings
-from kdrift_worker.memory import MemoryGuard, memory_limit
+from kdrift_worker.memory_guard import MemoryGuard, memory_limit
 from kdrift_worker.messages import Order, Report
 
 # A new interpreter, since CUDA cannot fork. `-P` keeps the working directory off its import path.

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from kdrift_core.errors import UsageError
-from kdrift_store.queue.workers import Presence
+from kdrift_store.queue.workers import Heartbeat
 from kdrift_store.store import Store
 from kdrift_worker.device import open_device, wanted_device
 from kdrift_worker.runner import Runner
@@ -43,7 +43,7 @@ def test_a_gpu_worker_without_a_gpu_says_so_takes_no_job_and_is_not_alive(tmp_pa
         variables = store.settings.environment() | {"KDRIFT_DEVICE": "cuda", "CUDA_VISIBLE_DEVICES": "-1"}
         assert "finds no usable GPU" in User(tmp_path, variables).error("serve", "worker")
         assert {(job.state, job.attempt) for job in jobs_of(store, run)} == {("queued", 0)}
-        assert not Presence(store.database, store.settings.lease_seconds).host_is_alive()
+        assert not Heartbeat(store.database, store.settings.lease_seconds).host_is_alive()
 
 
 def test_a_gpu_that_is_lost_later_fails_no_job(tmp_path, new_run):

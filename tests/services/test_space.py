@@ -11,9 +11,9 @@ from kdrift_core.client import Client
 from kdrift_core.errors import ServerError
 from kdrift_core.run.folder import RunFolder
 from kdrift_store.blobs.storage import open_storage
+from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import DiskFullError
 from kdrift_store.runs import records as runs
-from kdrift_store.space import Space
 from kdrift_store.upkeep.garbage import collect
 from tests.infra.programs import services, write_secrets
 from tests.services.test_outages import TOKEN, api
@@ -64,12 +64,12 @@ def test_the_client_sends_no_blob_of_a_run_that_does_not_fit(http, tmp_path, mon
 
     monkeypatch.setattr(Client, "_transport", lambda _: httpx.MockTransport(pass_on))
     with Client("http://localhost", TOKEN) as client:
-        monkeypatch.setattr(blobs, "space", lambda: Space(total=10 * MIB, free=MIB + size - 1))
+        monkeypatch.setattr(blobs, "space", lambda: DiskSpace(total=10 * MIB, free=MIB + size - 1))
         with pytest.raises(ServerError, match="no room") as refusal:
             client.upload(folder.path)
         assert (refusal.value.status, list(blobs.entries())) == (507, [])
 
-        monkeypatch.setattr(blobs, "space", lambda: Space(total=10 * MIB, free=MIB + size))
+        monkeypatch.setattr(blobs, "space", lambda: DiskSpace(total=10 * MIB, free=MIB + size))
         assert client.upload(folder.path).stages == 2
 
 
@@ -122,6 +122,6 @@ def test_freeing_at_once_spares_an_upload_whose_blobs_have_been_checked(http, ne
 
 def test_minio_tells_its_space_to_its_admin_and_nobody_else(tmp_path):
     settings = team_servers().settings()
-    space, disk = open_storage(settings).blobs.space(), Space.of(tmp_path)
+    space, disk = open_storage(settings).blobs.space(), DiskSpace.of(tmp_path)
     assert space.free == pytest.approx(disk.free - space.total // 100, rel=0.1)
     assert open_storage(settings.model_copy(update={"s3_access_key": "nobody"})).blobs.space() is None

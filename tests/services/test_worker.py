@@ -19,10 +19,10 @@ from kdrift_store.db.tables import jobs
 from kdrift_store.errors import UnavailableError
 from kdrift_store.queue import leases
 from kdrift_store.queue.jobs import cancel_job, get_job
-from kdrift_store.queue.workers import Presence
+from kdrift_store.queue.workers import Heartbeat
 from kdrift_store.store import Store
 from kdrift_worker import reconciler as reconciling
-from kdrift_worker.cache import LocalBlobs
+from kdrift_worker.local_blobs import LocalBlobs
 from kdrift_worker.runner import Runner
 from kdrift_worker.supervisor import COMMAND, Supervisor
 from tests.store.driver import ADMIN, jobs_of, register
@@ -131,7 +131,7 @@ def reconciler(tmp_path, monkeypatch):
         clock = SimpleNamespace(monotonic=lambda: 0)
         monkeypatch.setattr(reconciling, "time", clock)
         busy = SimpleNamespace(idle=False, device=lambda: "CPU, 2 threads")
-        reconciler = reconciling.Reconciler(store, busy, Presence(store.database, 30))
+        reconciler = reconciling.Reconciler(store, busy, Heartbeat(store.database, 30))
 
         def step_at(*times):
             for now in times:

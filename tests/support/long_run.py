@@ -10,8 +10,8 @@ from safetensors.numpy import save
 
 from kdrift_core.planning.planner import Planner
 from kdrift_core.results import dump_result
-from kdrift_store.db.database import insert_if_absent
 from kdrift_store.db.rows import run_row
+from kdrift_store.db.statements import insert_if_absent
 from kdrift_store.db.tables import results
 from kdrift_store.queue.planning import plan_jobs
 from kdrift_store.store import Store

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 from kdrift_core.protocol.schemas import Identity, TokenInfo
 from kdrift_core.protocol.sessions import SESSION_SECONDS
 from kdrift_store.accounts.users import checked_handle, put_user
-from kdrift_store.db.database import insert_if_absent
 from kdrift_store.db.rows import user_row
+from kdrift_store.db.statements import insert_if_absent
 from kdrift_store.db.tables import sessions, tokens, users
 from kdrift_store.errors import ConflictError, NotFoundError
 from kdrift_store.store import Store

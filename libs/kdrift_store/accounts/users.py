@@ -5,8 +5,8 @@ from sqlalchemy import Connection, delete, select, update
 
 from kdrift_core.errors import UsageError
 from kdrift_core.protocol.schemas import Handle, Identity, Role
-from kdrift_store.db.database import insert_if_absent
 from kdrift_store.db.rows import user_row
+from kdrift_store.db.statements import insert_if_absent
 from kdrift_store.db.tables import jobs, runs, users
 from kdrift_store.runs.labels import index_run
 from kdrift_store.store import Store

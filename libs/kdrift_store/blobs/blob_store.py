@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any, Literal
 
+from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import NotFoundError
-from kdrift_store.space import Space
 
 Kind = Literal["blobs", "manifests", "results"]
 KINDS: tuple[Kind, ...] = ("blobs", "manifests", "results")
@@ -19,7 +19,7 @@ HASH = re.compile("[0-9a-f]{64}")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class StoredObject:
     """An object in a listing. `written_at` is in seconds since 1970."""
 
     sha256: str
@@ -40,7 +40,7 @@ class BlobStore(ABC):
         """Create the folder or the bucket if it is absent. It fails if the store is down."""
 
     @abstractmethod
-    def space(self) -> Space | None:
+    def space(self) -> DiskSpace | None:
         """Of the disk under the store, or None if the store does not tell."""
 
     @abstractmethod
@@ -64,7 +64,7 @@ class BlobStore(ABC):
         """Store the next `size` bytes of a file, which are all that it has left."""
 
     @abstractmethod
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[StoredObject]:
         """Every object. What else lies in the folder or the bucket is not ours, and is left out."""
 
     @abstractmethod

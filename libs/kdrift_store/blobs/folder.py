@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import IO
 
 from kdrift_core.base.files import atomic_file, write_atomically
-from kdrift_store.blobs.blob_store import CHUNK, HASH, MARK, BlobStore, Entry, Kind
+from kdrift_store.blobs.blob_store import CHUNK, HASH, MARK, BlobStore, Kind, StoredObject
+from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import DiskFullError, UnavailableError
-from kdrift_store.space import Space
 
 
 class FolderBlobStore(BlobStore):
@@ -30,10 +30,10 @@ class FolderBlobStore(BlobStore):
             # The root may have been made by hand, and be open to others.
             (self.root / self.kind).mkdir(exist_ok=True, mode=0o700)
 
-    def space(self) -> Space:
+    def space(self) -> DiskSpace:
         self.prepare()
         with self._translated():
-            return Space.of(self.root)
+            return DiskSpace.of(self.root)
 
     def read_mark(self) -> bytes | None:
         with self._translated(), suppress(FileNotFoundError):
@@ -81,10 +81,10 @@ class FolderBlobStore(BlobStore):
             finally:
                 os.close(folder)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[StoredObject]:
         for path, status in self._files("*"):
             if HASH.fullmatch(path.name):
-                yield Entry(path.name, status.st_size, status.st_mtime)
+                yield StoredObject(path.name, status.st_size, status.st_mtime)
 
     def delete(self, hashes: Sequence[str]) -> None:
         with self._translated():

@@ -8,7 +8,7 @@ from minio import MinioAdmin
 from minio.error import MinioAdminException
 from urllib3.exceptions import HTTPError
 
-from kdrift_store.space import Space
+from kdrift_store.disk_space import DiskSpace
 
 _FRESH_SECONDS = 1
 _UNKNOWN_SECONDS = 300
@@ -19,10 +19,10 @@ class MinioSpace:
 
     def __init__(self, admin: MinioAdmin) -> None:
         self._admin = admin
-        self._space: Space | None = None
+        self._space: DiskSpace | None = None
         self._due = -math.inf
 
-    def __call__(self) -> Space | None:
+    def __call__(self) -> DiskSpace | None:
         if time.monotonic() >= self._due:
             try:
                 self._space = self._ask()
@@ -31,7 +31,7 @@ class MinioSpace:
             self._due = time.monotonic() + (_FRESH_SECONDS if self._space else _UNKNOWN_SECONDS)
         return self._space
 
-    def _ask(self) -> Space | None:
+    def _ask(self) -> DiskSpace | None:
         try:
             drives = [drive for node in json.loads(self._admin.info())["servers"] for drive in node["drives"]]
             total = sum(drive.get("totalspace", 0) for drive in drives)
@@ -39,4 +39,4 @@ class MinioSpace:
         except (MinioAdminException, ValueError, KeyError):
             return None
         # MinIO never writes to the last hundredth of a disk.
-        return Space(total, max(0, free - total // 100)) if total else None
+        return DiskSpace(total, max(0, free - total // 100)) if total else None

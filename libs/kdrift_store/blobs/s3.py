@@ -10,9 +10,9 @@ from minio import Minio, S3Error
 from minio.deleteobjects import DeleteObject
 from minio.error import MinioException
 
-from kdrift_store.blobs.blob_store import HASH, MARK, BlobStore, Entry, Kind
+from kdrift_store.blobs.blob_store import HASH, MARK, BlobStore, Kind, StoredObject
+from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import DiskFullError, UnavailableError
-from kdrift_store.space import Space
 
 _PART_BYTES, _MAX_PARTS = 16 * 2**20, 10_000
 
@@ -20,7 +20,7 @@ _PART_BYTES, _MAX_PARTS = 16 * 2**20, 10_000
 class S3BlobStore(BlobStore):
     """Objects in MinIO or any other S3 server."""
 
-    def __init__(self, kind: Kind, client: Minio, bucket: str, space: Callable[[], Space | None]) -> None:
+    def __init__(self, kind: Kind, client: Minio, bucket: str, space: Callable[[], DiskSpace | None]) -> None:
         super().__init__(kind, f"s3://{bucket}")
         self._client, self._bucket = client, bucket
         self._space = space
@@ -30,7 +30,7 @@ class S3BlobStore(BlobStore):
             if not self._client.bucket_exists(bucket_name=self._bucket):
                 self._client.make_bucket(bucket_name=self._bucket)
 
-    def space(self) -> Space | None:
+    def space(self) -> DiskSpace | None:
         return self._space()
 
     def read_mark(self) -> bytes | None:
@@ -81,12 +81,12 @@ class S3BlobStore(BlobStore):
                 num_parallel_uploads=1,
             )
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[StoredObject]:
         with self._translated():
             for found in self._client.list_objects(bucket_name=self._bucket, prefix=f"{self.kind}/", recursive=True):
                 name = (found.object_name or "").rpartition("/")[2]
                 if HASH.fullmatch(name) and found.last_modified:
-                    yield Entry(name, found.size or 0, found.last_modified.timestamp())
+                    yield StoredObject(name, found.size or 0, found.last_modified.timestamp())
 
     def delete(self, hashes: Sequence[str]) -> None:
         doomed = [DeleteObject(self._name(sha256)) for sha256 in hashes]

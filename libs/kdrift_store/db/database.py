@@ -2,17 +2,14 @@
 
 import fcntl
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import (
     Connection,
     Double,
     Engine,
-    Row,
-    Select,
     Table,
     create_engine,
     event,
@@ -21,17 +18,14 @@ from sqlalchemy import (
     make_url,
     select,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.sql import ColumnElement
 
+from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import DiskFullError, UnavailableError
-from kdrift_store.space import Space
 
 _SCHEMA_LOCK = 0x6B647269
-VALUES_PER_QUERY = 900
-"""SQLite before 3.32 takes 999 in a statement."""
 OLDEST_SQLITE = (3, 24)
 """The first with ON CONFLICT. So statements use neither RETURNING (3.35) nor NULLS LAST (3.30)."""
 _CLOCKS = {
@@ -106,9 +100,9 @@ class Database:
                     f"The database was written by a later release ({error}). Upgrade KnowledgeDrift."
                 ) from error
 
-    def space(self) -> Space | None:
+    def space(self) -> DiskSpace | None:
         """Of the disk under SQLite. Postgres does not tell."""
-        return Space.of(self._file.parent) if self._file else None
+        return DiskSpace.of(self._file.parent) if self._file else None
 
     def checkpoint(self, *, wait: bool = False) -> None:
         """Copy SQLite's latest changes from its `-wal` file into the main one, so that this is whole by itself.
@@ -130,31 +124,6 @@ class Database:
     def close(self) -> None:
         """Close the connections."""
         self._engine.dispose()
-
-
-def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """An insert that can be told what to do on a conflict."""
-    return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
-
-
-def insert_if_absent(connection: Connection, table: Table, **values: Any) -> bool:
-    """Insert a row unless one of its unique values is taken, and say whether it was inserted."""
-    statement = upsert(connection, table).values(values).on_conflict_do_nothing()
-    return connection.execute(statement.execution_options(preserve_rowcount=True)).rowcount == 1
-
-
-def rows_with(
-    connection: Connection, query: Select[Any], column: ColumnElement[Any], values: Sequence[str]
-) -> Iterator[Row[Any]]:
-    """The rows of a query whose `column` has one of these values, which may be more than one statement takes."""
-    for start in range(0, len(values), VALUES_PER_QUERY):
-        yield from connection.execute(query.where(column.in_(values[start : start + VALUES_PER_QUERY])))
-
-
-def avoid_sorting(connection: Connection) -> None:
-    """For the rest of the transaction, take order from an index, also where stale statistics favour a sort."""
-    if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SET LOCAL enable_sort = off")
 
 
 def _postgres(url: str) -> Engine:

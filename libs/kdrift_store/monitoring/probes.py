@@ -8,7 +8,7 @@ from typing import Literal
 
 from sqlalchemy import select
 
-from kdrift_store.space import Space
+from kdrift_store.disk_space import DiskSpace
 from kdrift_store.store import Store
 
 State = Literal["ok", "down", "full"]
@@ -19,16 +19,16 @@ class Probes:
     """Asks the database, the blob store and the broker side by side. Callers share a probe that is under way."""
 
     def __init__(self, store: Store) -> None:
-        def ask_database() -> Space | None:
+        def ask_database() -> DiskSpace | None:
             with store.database.read() as connection:
                 connection.execute(select(1))
             return store.database.space()
 
-        def ask_blob_store() -> Space | None:
+        def ask_blob_store() -> DiskSpace | None:
             store.storage.blobs.prepare()
             return store.storage.blobs.space()
 
-        self._checks: dict[str, Callable[[], Space | None]] = {
+        self._checks: dict[str, Callable[[], DiskSpace | None]] = {
             "database": ask_database,
             "blob store": ask_blob_store,
             "broker": store.broker.check,
@@ -46,7 +46,7 @@ class Probes:
         return {name: answer for name, (_, answer) in self._latest.items()}
 
 
-def _probe(check: Callable[[], Space | None], answer: Future[State]) -> None:
+def _probe(check: Callable[[], DiskSpace | None], answer: Future[State]) -> None:
     try:
         space = check()
     except Exception:

@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, Connection, Row, select, update
 
 from kdrift_core.errors import KdriftError
 from kdrift_core.protocol.schemas import Job
-from kdrift_store.db.database import avoid_sorting, insert_if_absent
 from kdrift_store.db.rows import job_row, run_row
+from kdrift_store.db.statements import avoid_sorting, insert_if_absent
 from kdrift_store.db.tables import jobs, results, runs
 from kdrift_store.errors import UnavailableError
 from kdrift_store.queue.dependants import shift_waiting, stop_blocked

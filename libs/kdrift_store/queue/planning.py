@@ -18,7 +18,7 @@ from kdrift_core.planning.requests import AnalysisRequest
 from kdrift_core.results import Result, jsonable
 from kdrift_core.run.manifest import Manifest
 from kdrift_store.blobs.checked_reads import stored_result
-from kdrift_store.db.database import rows_with
+from kdrift_store.db.statements import rows_with
 from kdrift_store.db.tables import jobs, needs, results, runs
 from kdrift_store.errors import ConflictError, NotFoundError
 from kdrift_store.queue.dependants import stop_blocked

@@ -7,8 +7,8 @@ from sqlalchemy import Connection, delete, select, update
 
 from kdrift_core.protocol.schemas import JobRequest
 from kdrift_store.blobs.result_stream import ResultStream
-from kdrift_store.db.database import rows_with
 from kdrift_store.db.rows import job_by_key, run_row, title
+from kdrift_store.db.statements import rows_with
 from kdrift_store.db.tables import ACTIVE, STOPPED, jobs, results
 from kdrift_store.errors import ConflictError, NotFoundError
 from kdrift_store.queue.dependants import ending, shift_waiting, stop_blocked

@@ -8,7 +8,8 @@ from functools import lru_cache
 from sqlalchemy import Connection, Executable, bindparam, delete, select, update
 
 from kdrift_core.protocol.schemas import Worker
-from kdrift_store.db.database import Database, insert_if_absent
+from kdrift_store.db.database import Database
+from kdrift_store.db.statements import insert_if_absent
 from kdrift_store.db.tables import workers
 
 PURGE_LEASES = 10
@@ -16,7 +17,7 @@ PURGE_LEASES = 10
 
 
 @dataclass(frozen=True)
-class Presence:
+class Heartbeat:
     """One worker process's row. It takes only the database, so that a health check loads little."""
 
     database: Database

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from sqlalchemy import delete
 
-from kdrift_store.db.database import upsert
+from kdrift_store.db.statements import upsert
 from kdrift_store.db.tables import pins
 from kdrift_store.errors import UnavailableError
 from kdrift_store.store import Store

@@ -14,8 +14,8 @@ from kdrift_core.run.config import masked
 from kdrift_core.run.manifest import Manifest
 from kdrift_store.blobs.checked_reads import as_stored
 from kdrift_store.blobs.ownership import check_mark, renew_mark
-from kdrift_store.db.database import VALUES_PER_QUERY, insert_if_absent
 from kdrift_store.db.rows import check_owner, run_row
+from kdrift_store.db.statements import VALUES_PER_QUERY, insert_if_absent
 from kdrift_store.db.tables import runs, tags
 from kdrift_store.errors import ConflictError
 from kdrift_store.queue.planning import plan_jobs

@@ -26,7 +26,7 @@ class DamagedError(NotFoundError):
     """An object whose bytes do not have the hash that they should."""
 
 
-class Index(BaseModel):
+class BackupIndex(BaseModel):
     """One whole backup."""
 
     format: Literal[1]
@@ -56,7 +56,7 @@ class Archive:
         """The whole backups, oldest first."""
         return sorted(path.stem for path in self._indexes.glob("*.json"))
 
-    def index(self, name: str | None = None) -> Index:
+    def index(self, name: str | None = None) -> BackupIndex:
         """The backup of this name, or the newest."""
         if not (names := self.names()):
             raise UsageError(
@@ -66,7 +66,7 @@ class Archive:
             raise UsageError(f"{self.folder} has no backup {name!r}. Its latest are: {', '.join(names[-5:])}.")
         path = self._indexes / f"{name or names[-1]}.json"
         try:
-            return Index.model_validate_json(path.read_bytes())
+            return BackupIndex.model_validate_json(path.read_bytes())
         except ValidationError as error:
             raise UsageError(
                 f"{path} is damaged, or a later release wrote it ({first_problem(error)}). "
@@ -116,6 +116,6 @@ class Archive:
                 "Nothing was restored. Use another copy of the folder, or an earlier backup with --name."
             )
 
-    def complete(self, index: Index) -> None:
+    def complete(self, index: BackupIndex) -> None:
         """Make a backup whole."""
         write_atomically(self._indexes / f"{index.name}.json", index.model_dump_json().encode())

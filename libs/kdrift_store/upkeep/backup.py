@@ -16,15 +16,16 @@ from kdrift_core.errors import InvalidRunError
 from kdrift_store.blobs.blob_store import CHUNK, KINDS, Kind
 from kdrift_store.blobs.checked_reads import stored_manifest
 from kdrift_store.blobs.ownership import claim_store, renew_mark
-from kdrift_store.db.database import Database, insert_if_absent, upsert
+from kdrift_store.db.database import Database
+from kdrift_store.db.statements import insert_if_absent, upsert
 from kdrift_store.db.tables import jobs, metadata, pins, results, runs, server, sessions, stamps, tokens, users, workers
 from kdrift_store.errors import ConflictError, NotFoundError
-from kdrift_store.private import private_files
+from kdrift_store.private_files import private_files
 from kdrift_store.queue.replanning import replan_outdated
 from kdrift_store.runs.pins import paused
 from kdrift_store.store import Store
-from kdrift_store.upkeep.archive import Archive, Index
-from kdrift_store.upkeep.stored_secrets import hide_stored_secrets
+from kdrift_store.stored_secrets import hide_stored_secrets
+from kdrift_store.upkeep.archive import Archive, BackupIndex
 
 Progress = Callable[[int, int], None]
 """Called with the objects done and the objects in all."""
@@ -35,7 +36,7 @@ _ROWS = 2000
 log = logging.getLogger(__name__)
 
 
-def backup(store: Store, folder: Path, progress: Progress = lambda *_: None) -> Index:
+def backup(store: Store, folder: Path, progress: Progress = lambda *_: None) -> BackupIndex:
     """Add the server's present state to a backup folder. Objects that are there already are checked, not copied."""
     archive = Archive(folder)
     with private_files(), archive.writing(), paused(store) as renew, TemporaryDirectory() as scratch:
@@ -59,7 +60,7 @@ def backup(store: Store, folder: Path, progress: Progress = lambda *_: None) -> 
                 with suppress(NotFoundError) if kind == "results" else _blaming(run_id):
                     objects[kind][name] = archive.add(kind, name, shelves[kind].chunks(name), expected)
             progress(done, len(needed))
-        index = Index(
+        index = BackupIndex(
             format=1,
             created_at=created_at,
             revision=str(revision),
@@ -71,7 +72,7 @@ def backup(store: Store, folder: Path, progress: Progress = lambda *_: None) -> 
     return index
 
 
-def restore(store: Store, folder: Path, name: str | None = None, progress: Progress = lambda *_: None) -> Index:
+def restore(store: Store, folder: Path, name: str | None = None, progress: Progress = lambda *_: None) -> BackupIndex:
     """Fill a server that holds no runs from the newest backup, or the one named.
 
     The objects go first, and all rows follow in one transaction: a restore that is cut off shows no run.

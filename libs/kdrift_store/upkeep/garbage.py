@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection, delete, select, text
 
 from kdrift_core.errors import InvalidRunError
-from kdrift_store.blobs.blob_store import BlobStore, Entry
+from kdrift_store.blobs.blob_store import BlobStore, StoredObject
 from kdrift_store.blobs.checked_reads import stored_manifest
 from kdrift_store.blobs.ownership import UNPROVEN, check_mark, claim_store
 from kdrift_store.db.tables import jobs, pins, results, runs
@@ -131,7 +131,7 @@ class _Collector:
         with self.store.database.read() as connection:
             return connection.scalar(select(runs.c.id).where(runs.c.id == run_id, recent)) is not None
 
-    def _old(self, shelf: BlobStore, needed: set[str]) -> list[Entry]:
+    def _old(self, shelf: BlobStore, needed: set[str]) -> list[StoredObject]:
         return [entry for entry in shelf.entries() if entry.sha256 not in needed and entry.written_at <= self.cutoff]
 
     @contextmanager
@@ -150,7 +150,9 @@ class _Collector:
                 raise _PausedError
             yield connection
 
-    def _delete(self, connection: Connection, shelf: BlobStore, batch: Sequence[Entry], spared: set[str]) -> None:
+    def _delete(
+        self, connection: Connection, shelf: BlobStore, batch: Sequence[StoredObject], spared: set[str]
+    ) -> None:
         if doomed := [entry for entry in batch if entry.sha256 not in spared]:
             if not self.dry_run:
                 # Postgres ends the transaction of a process that froze, and its locks with it. This notices.
@@ -160,5 +162,5 @@ class _Collector:
             self.report.bytes += sum(entry.size for entry in doomed)
 
 
-def _batches(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+def _batches(entries: Sequence[StoredObject]) -> Iterator[Sequence[StoredObject]]:
     return (entries[start : start + _BATCH] for start in range(0, len(entries), _BATCH))

@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 
 from kdrift_api.access import needs
 from kdrift_api.parameters import TheStore
-from kdrift_api.room import Room, require_temporary_room
+from kdrift_api.upload_space import UploadSpace, require_temporary_room
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.protocol.schemas import BlobList, BlobQuery
 from kdrift_core.run.manifest import Sha256
@@ -95,7 +95,7 @@ async def _receive(request: Request, spool: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _keep(store: Store, room: Room, sha256: str, spool: IO[bytes]) -> None:
+def _keep(store: Store, room: UploadSpace, sha256: str, spool: IO[bytes]) -> None:
     size = spool.tell()
     spool.seek(0)
     with room.holding(size):

@@ -7,7 +7,7 @@ from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
 from kdrift_core.protocol.schemas import Job, JobRequest, JobState, Page, Queue
 from kdrift_core.run.manifest import Name
 from kdrift_store.queue import jobs
-from kdrift_store.queue import overview as queue
+from kdrift_store.queue import status as queue
 
 router = APIRouter(tags=["jobs"])
 

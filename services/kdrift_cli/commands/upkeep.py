@@ -11,7 +11,7 @@ from kdrift_cli.server_store import open_store, server_settings
 from kdrift_core.base.extras import needs_extra
 
 if TYPE_CHECKING:
-    from kdrift_store.upkeep.archive import Index
+    from kdrift_store.upkeep.archive import BackupIndex
 
 Folder = Annotated[Path, typer.Argument(help="The backup folder.")]
 
@@ -96,7 +96,7 @@ def adopt(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = Fals
     say("The blob store now belongs to this database.")
 
 
-def _report(verb: str, index: "Index", as_json: bool) -> None:
+def _report(verb: str, index: "BackupIndex", as_json: bool) -> None:
     counts = {"runs": index.runs, **{kind: len(index.objects[kind]) for kind in ("blobs", "results")}}
     if as_json:
         print_json({"name": index.name, **counts})

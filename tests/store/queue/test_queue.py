@@ -4,7 +4,7 @@ from sqlalchemy import insert, update
 from kdrift_store.db.tables import jobs, workers
 from kdrift_store.queue import leases
 from kdrift_store.queue.jobs import get_job
-from kdrift_store.queue.overview import get_queue
+from kdrift_store.queue.status import get_queue
 from kdrift_store.queue.workload import Workload
 from kdrift_store.runs.records import get_run
 from tests.store.driver import finish, finish_all, register

@@ -6,11 +6,11 @@ import pytest
 from sqlalchemy import select, text, update
 
 from kdrift_core.protocol.schemas import JobRequest
-from kdrift_store.db.database import avoid_sorting
+from kdrift_store.db.statements import avoid_sorting
 from kdrift_store.db.tables import jobs, workers
 from kdrift_store.queue import leases
 from kdrift_store.queue.jobs import cancel_job, get_job, request_job, retry_job
-from kdrift_store.queue.workers import Presence
+from kdrift_store.queue.workers import Heartbeat
 from kdrift_store.runs.records import delete_run, get_run
 from tests.store.driver import ADMIN, finish, finish_all, jobs_of, place, register
 
@@ -168,7 +168,7 @@ def test_a_silent_worker_is_first_not_alive_and_then_purged(store):
         with store.database.read() as connection:
             return here.host_is_alive(), connection.scalar(select(workers.c.device).where(workers.c.id == here.id))
 
-    here, there = Presence(store.database, 30, host="here"), Presence(store.database, 30, host="there")
+    here, there = Heartbeat(store.database, 30, host="here"), Heartbeat(store.database, 30, host="there")
     here.beat("a GPU")
     assert [silent_for(seconds) for seconds in (5, 40, 400)] == [(True, "a GPU"), (False, "a GPU"), (False, None)]
     here.beat("a GPU")

@@ -20,7 +20,7 @@ from kdrift_store.runs.records import delete_run, edit_run, get_run, list_runs
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
 from kdrift_store.upkeep import backup as backups
-from kdrift_store.upkeep.archive import Archive, DamagedError, Index
+from kdrift_store.upkeep.archive import Archive, BackupIndex, DamagedError
 from kdrift_store.upkeep.backup import backup, restore
 from kdrift_store.upkeep.garbage import collect
 from tests.store.driver import ADMIN, finish, finish_all, register
@@ -205,6 +205,6 @@ def test_a_backup_with_older_tables_is_migrated(store, tmp_path):
     data = (tmp_path / "old" / "kdrift.db").read_bytes()
     database = archive.add("blobs", hashlib.sha256(data).hexdigest(), [data], None)
     now = datetime.now(timezone.utc)
-    archive.complete(Index(format=1, created_at=now, revision="001", runs=1, database=database, objects=objects))
+    archive.complete(BackupIndex(format=1, created_at=now, revision="001", runs=1, database=database, objects=objects))
     restore(store, archive.folder)
     assert_upgraded(store, before)

@@ -10,14 +10,14 @@ MAX_RESERVE = 2**30
 
 
 @dataclass(frozen=True)
-class Space:
+class DiskSpace:
     """A disk's size and what is free of it, in bytes."""
 
     total: int
     free: int
 
     @classmethod
-    def of(cls, folder: Path) -> "Space":
+    def of(cls, folder: Path) -> "DiskSpace":
         """Of the disk that holds a folder."""
         usage = shutil.disk_usage(folder)
         return cls(usage.total, usage.free)

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kdrift_store.blobs.blob_store import BlobStore
-from kdrift_store.space import Space
+from kdrift_store.disk_space import DiskSpace
 
 
-class Room:
+class UploadSpace:
     """The room for uploads in the blob store, less that of the blobs which are being written."""
 
     def __init__(self, blobs: BlobStore) -> None:
@@ -38,4 +38,4 @@ class Room:
 
 def require_temporary_room(size: int) -> None:
     """The same for the temporary folder, which may share its disk with the database."""
-    Space.of(Path(tempfile.gettempdir())).require(size, "temporary folder")
+    DiskSpace.of(Path(tempfile.gettempdir())).require(size, "temporary folder")

@@ -9,7 +9,7 @@ Observer = Callable[[Scope, int, float], None]
 """Takes the scope as the application left it, the status, and the seconds to the answer's last byte."""
 
 
-class Observed:
+class ObserverMiddleware:
     """ASGI middleware."""
 
     def __init__(self, app: ASGIApp, observer: Observer) -> None:

@@ -6,12 +6,12 @@ from sqlalchemy import func, select, union_all
 
 from kdrift_store.db.tables import jobs, needs, runs
 from kdrift_store.queue.leases import READY
-from kdrift_store.queue.overview import get_queue
+from kdrift_store.queue.status import get_queue
 from kdrift_store.store import Store
 
 
 @dataclass(frozen=True)
-class Vitals:
+class ServerStats:
     """The server in a few numbers."""
 
     runs: int
@@ -20,7 +20,7 @@ class Vitals:
     oldest_ready_seconds: float
 
 
-def vitals(store: Store) -> Vitals:
+def server_stats(store: Store) -> ServerStats:
     """A job is taken to be ready since the last of: its run's upload, its request, its attempt, its needs' ends."""
     need = jobs.alias("need")
     moments = union_all(
@@ -34,7 +34,7 @@ def vitals(store: Store) -> Vitals:
     since = select(func.max(moments.c.at).label("at")).group_by(moments.c.id).subquery()
     queue = get_queue(store)
     with store.database.read() as connection:
-        return Vitals(
+        return ServerStats(
             jobs=queue.jobs.model_dump(),
             runs=connection.execute(select(func.count()).select_from(runs)).scalar_one(),
             workers=len(queue.workers),
