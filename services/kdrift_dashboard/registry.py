@@ -1,6 +1,6 @@
 """The views, in the order of the page."""
 
-from kdrift_dashboard.compare.page import ASPECTS
+from kdrift_dashboard.compare.page import COMPARISON_VIEWS
 from kdrift_dashboard.views import (
     allocation,
     blame,
@@ -52,5 +52,5 @@ VIEWS = (
     blame.VIEW,
     excitation.VIEW,
 )
-PANELS = (*VIEWS, *(aspect.view() for aspect in ASPECTS))
+PANELS = (*VIEWS, *(aspect.view() for aspect in COMPARISON_VIEWS))
 """All that has a place in the grid."""

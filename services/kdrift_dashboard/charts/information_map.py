@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 from kdrift_core.results import Result
 from kdrift_core.results.drift import INFORMATION
 from kdrift_dashboard.charts.filter_columns import FilterColumns
-from kdrift_dashboard.charts.following import lit_filters, lit_marks
+from kdrift_dashboard.charts.samples import lit_filters, lit_marks
 from kdrift_dashboard.charts.stage_window import WINDOW, StageWindow
 from kdrift_dashboard.figures import axis, colour_bar, graph, named_ticks, plain
 from kdrift_dashboard.scene import Scene

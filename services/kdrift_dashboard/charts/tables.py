@@ -11,7 +11,7 @@ Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
-class Column(Generic[Row]):
+class TableColumn(Generic[Row]):
     """A heading, and what it shows of a row."""
 
     title: str | Component
@@ -20,7 +20,7 @@ class Column(Generic[Row]):
     """`number` aligns it, `clipped` bounds its width, and `rest` gives it the width that is left."""
 
 
-def table(columns: Sequence[Column[Row]], rows: Iterable[Row]) -> Component:
+def table(columns: Sequence[TableColumn[Row]], rows: Iterable[Row]) -> Component:
     """One line for each row."""
     head = html.Tr([html.Th(column.title, className=column.style) for column in columns])
     body = [html.Tr([html.Td(column.cell(row), className=column.style) for column in columns]) for row in rows]
@@ -34,6 +34,6 @@ def sheet(title: str, note: str, *content: Component | None) -> Component:
     return html.Section([head, *content], className="sheet", **attributes)
 
 
-def whole(text: str) -> Component:
+def with_tooltip(text: str) -> Component:
     """Text that may be cut off, and is then read by pointing at it."""
     return html.Span(text, title=text)

@@ -6,9 +6,9 @@ from dash.development.base_component import Component
 
 from kdrift_core.findings.comparison import mean_and_spread
 from kdrift_core.results.predictions import PERFORMANCE
-from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, small_print
 from kdrift_dashboard.compare.compared_runs import ComparedRuns
+from kdrift_dashboard.compare.comparison_view import ComparisonView
 from kdrift_dashboard.compare.curves import Curves
 from kdrift_dashboard.figures import accuracy_axis, titled
 from kdrift_dashboard.scene import Scene
@@ -40,7 +40,7 @@ def _chosen(scene: Scene) -> dict[str, float]:
 def draw(lineup: ComparedRuns) -> list[Component | None]:
     """The mean so far, each task at the end, and the chosen task through the stages."""
     mean, final, chosen = (Curves(lineup, "performance", values) for values in (_mean, _final, _chosen))
-    lines = awaited(lineup, "performance", lineup.entries)
+    lines = awaited(lineup, "performance", lineup.runs)
     points = [
         mean_and_spread(values)
         for curves in (mean, final, chosen)
@@ -58,7 +58,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     return [html.Div(figures, className="columns curves"), small_print(lineup), *lines]
 
 
-ACCURACY = Aspect(
+ACCURACY = ComparisonView(
     "accuracy",
     "Accuracy",
     "The same mean can hide different histories. Click a task or a stage.",

@@ -34,7 +34,7 @@ def ids_in(listed: str | None) -> list[str]:
 
 
 @dataclass(eq=False)
-class Entry:
+class ComparedRun:
     """One compared run. Its scene has no task, or no stage, where the run lacks the chosen one."""
 
     source: ApiSource
@@ -55,14 +55,14 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Group:
+class SeedGroup:
     """The seeds of one experiment."""
 
     label: str
     colour: str
     settings: dict[str, Any]
-    entries: list[Entry]
-    shown: Entry
+    runs: list[ComparedRun]
+    shown: ComparedRun
     """The one that is drawn where seeds cannot be averaged."""
     other_tests: bool
     """Whether further seeds of it are kept apart for their test sets."""
@@ -81,15 +81,15 @@ class ComparedRuns:
                     raise
                 self.deleted.append(run_id)
         self.groups = _grouped(sources, theme, asked)
-        self.entries = [entry for group in self.groups for entry in group.entries]
+        self.runs = [entry for group in self.groups for entry in group.runs]
         common = {key: getattr(asked, key) for key in ("window", "layer", "span", "panel")}
-        self.tasks = merged(entry.scene.ended for entry in self.entries)
+        self.tasks = merged(entry.scene.ended for entry in self.runs)
         task = asked.task if asked.task in self.tasks else self._worst(lambda s: s.ended, _final_drop)
-        for entry in self.entries:
+        for entry in self.runs:
             _point(entry.scene, task=task if task in entry.scene.ended else None, **common)
-        self.stages = merged(entry.scene.stages_on_offer for entry in self.entries)
+        self.stages = merged(entry.scene.stages_on_offer for entry in self.runs)
         stage = asked.stage if asked.stage in self.stages else self._worst(lambda s: s.stages_on_offer[::-1], _drop)
-        for entry in self.entries:
+        for entry in self.runs:
             _point(entry.scene, stage=stage if stage in entry.scene.stages_on_offer else None)
         self.selection = replace(asked, task=task, stage=stage)
         self._by_default = asked.task is None and asked.stage is None
@@ -97,26 +97,26 @@ class ComparedRuns:
     def _worst(self, names: Callable[[Scene], list[str]], drop: Callable[[Scene, str], float]) -> str | None:
         """Among the names that the most runs have, the one with the largest mean drop."""
         drops = defaultdict(list)
-        for entry in self.entries:
+        for entry in self.runs:
             for name in names(entry.scene):
                 drops[name].append(np.nan_to_num(drop(entry.scene, name)) if entry.scene.optional(PERFORMANCE) else 0)
         return max(drops, key=lambda name: (len(drops[name]), fmean(drops[name])), default=None)
 
-    def lacking(self, analysis: str) -> list[Entry]:
+    def lacking(self, analysis: str) -> list[ComparedRun]:
         """The runs that need an analysis of the chosen task and stage, and have no job for it.
 
         Only a loss has a cause, and blame, which is slow, is read only of the seeds on show.
         """
         return [
             entry
-            for entry in ([group.shown for group in self.groups] if analysis == "blame" else self.entries)
+            for entry in ([group.shown for group in self.groups] if analysis == "blame" else self.runs)
             if entry.scene.address(analysis) and not entry.scene.job(analysis)
             if analysis not in ("recovery", "blame") or not accuracy_kept(entry.scene)
         ]
 
     def request_verdicts(self) -> bool:
         """Ask for the causes on show as the comparison opens, since each run has only those of its own worst stages."""
-        if not self._by_default or not all(entry.scene.optional(PERFORMANCE) for entry in self.entries):
+        if not self._by_default or not all(entry.scene.optional(PERFORMANCE) for entry in self.runs):
             return False
         shown = [group.shown for group in self.groups if group.shown.source.may_request]
         wanted = [e for e in self.lacking(RECOVERY) if e in shown and len(e.scene.ended) <= EAGER_TASKS]
@@ -143,8 +143,8 @@ def _drop(scene: Scene, stage: str) -> float:
     return scene.result(PERFORMANCE)["drop"][scene.manifest.stage_index(stage), scene.task]
 
 
-def _grouped(sources: list[ApiSource], theme: Theme, asked: Selection) -> list[Group]:
-    groups: list[Group] = []
+def _grouped(sources: list[ApiSource], theme: Theme, asked: Selection) -> list[SeedGroup]:
+    groups: list[SeedGroup] = []
     chosen = ids_in(asked.seeds)
     # `sgd on split-cifar10` is just `sgd` where all runs are on that.
     tails = {"".join(source.name.partition(" on ")[1:]) for source in sources}
@@ -161,11 +161,11 @@ def _grouped(sources: list[ApiSource], theme: Theme, asked: Selection) -> list[G
             gaps = (asked.runs or "").partition(members[0].info.id)[0].count(GAP)
             colour = theme.classes[(len(groups) + gaps) % len(theme.classes)]
             entries = [
-                Entry(source, _scene(source, theme), colour, label + f", {seed}" * (len(members) > 1), seed)
+                ComparedRun(source, _scene(source, theme), colour, label + f", {seed}" * (len(members) > 1), seed)
                 for source, seed in zip(members, _seeds(members), strict=True)
             ]
             shown = next((entry for entry in entries if entry.id in chosen), entries[0])
-            groups.append(Group(label, colour, experiment.settings, entries, shown, experiment.other_tests))
+            groups.append(SeedGroup(label, colour, experiment.settings, entries, shown, experiment.other_tests))
     return groups
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from dash.development.base_component import Component
 
 from kdrift_core.findings.comparison import mean_and_spread, merged
-from kdrift_dashboard.compare.compared_runs import ComparedRuns, Group
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, SeedGroup
 from kdrift_dashboard.figures import MANY, Trace, axis, graph, hover, named_ticks, plain, stage_band
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import translucent
@@ -36,12 +36,12 @@ class Curves:
     chosen: str | None = None
     """The name to mark, where the selection leaves it open."""
 
-    def measured(self) -> list[tuple[Group, dict[str, list[float]]]]:
+    def measured(self) -> list[tuple[SeedGroup, dict[str, list[float]]]]:
         """For each group and name, the values of the seeds."""
         found = []
         for group in self.lineup.groups:
             seeds = defaultdict(list)
-            for scene in (entry.scene for entry in group.entries if entry.scene.optional(self.analysis)):
+            for scene in (entry.scene for entry in group.runs if entry.scene.optional(self.analysis)):
                 for name, value in self.values(scene).items():
                     seeds[name].append(float(value))
             found.append((group, dict(seeds)))
@@ -75,7 +75,7 @@ class Curves:
 
 
 def _traces(
-    group: Group, seeds: dict[str, list[float]], places: dict[str, int], form: str
+    group: SeedGroup, seeds: dict[str, list[float]], places: dict[str, int], form: str
 ) -> tuple[list[Trace], Trace]:
     x = np.array([places[name] for name in seeds])
     mean, spread = np.array([mean_and_spread(values) for values in seeds.values()]).T

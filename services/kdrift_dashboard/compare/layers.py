@@ -14,9 +14,9 @@ from kdrift_core.results.filters import layer_sizes
 from kdrift_dashboard.charts.filter_columns import FilterColumns
 from kdrift_dashboard.charts.information_map import colour_key, colour_limit, heat_map
 from kdrift_dashboard.charts.stage_window import StageWindow
-from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, hidden_seeds, last_in_all, mismatch, side_by_side, small_print
-from kdrift_dashboard.compare.compared_runs import ComparedRuns, Group
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, SeedGroup
+from kdrift_dashboard.compare.comparison_view import ComparisonView
 from kdrift_dashboard.compare.curves import Curves
 from kdrift_dashboard.figures import axis, titled
 from kdrift_dashboard.scene import Scene
@@ -53,9 +53,9 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     """A line through the layers for each experiment, above heat maps that share their colours."""
     if (last := last_in_all(lineup)) is not None:
         return [last]
-    results = [result for entry in lineup.entries if (result := entry.scene.optional(INFORMATION))]
+    results = [result for entry in lineup.runs if (result := entry.scene.optional(INFORMATION))]
     if not results:
-        return awaited(lineup, "information", lineup.entries)
+        return awaited(lineup, "information", lineup.runs)
     layers, curves = merged(result["layers"] for result in results), Curves(lineup, "information", _by_layer)
     layer = lineup.selection.layer if lineup.selection.layer in layers else _worst_layer(curves, layers)
     drawn = [
@@ -67,7 +67,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     finite = np.concatenate([block[np.isfinite(block)] for block in changes] or [[]])
     limit = colour_limit(finite if finite.size else np.zeros(1))
 
-    def column(group: Group) -> list[Component | None]:
+    def column(group: SeedGroup) -> list[Component | None]:
         scene = group.shown.scene
         if scene in drawn:
             return [heat_map(scene, layer, _filters(scene, layer), limit, f"compare-filters-{group.shown.id}")]
@@ -96,7 +96,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     ]
 
 
-LAYERS = Aspect(
+LAYERS = ComparisonView(
     "information",
     "Information drift",
     "What filters have lost about the task's labels. Click a layer to see its filters by stage.",

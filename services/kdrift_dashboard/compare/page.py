@@ -6,7 +6,7 @@ from dash.development.base_component import Component
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.protocol.schemas import Job, JobCounts
 from kdrift_dashboard.compare.accuracy import ACCURACY
-from kdrift_dashboard.compare.compared_runs import ComparedRuns, Entry
+from kdrift_dashboard.compare.compared_runs import ComparedRun, ComparedRuns
 from kdrift_dashboard.compare.layers import LAYERS
 from kdrift_dashboard.compare.planes import PLANES
 from kdrift_dashboard.compare.samples import SAMPLES
@@ -18,34 +18,36 @@ from kdrift_dashboard.states import notice
 from kdrift_dashboard.widgets import link, menu
 from kdrift_dashboard.wording import count
 
-ASPECTS = (SCORE_TABLE, SETTINGS, ACCURACY, VERDICTS, PLANES, LAYERS, SAMPLES)
+COMPARISON_VIEWS = (SCORE_TABLE, SETTINGS, ACCURACY, VERDICTS, PLANES, LAYERS, SAMPLES)
 
 
 def context(lineup: ComparedRuns) -> list[Component]:
     """The bar's title, task and stage."""
-    ticked = Selection(runs=",".join(entry.id for entry in lineup.entries))
+    ticked = Selection(runs=",".join(entry.id for entry in lineup.runs))
     return [
-        html.H1(f"Comparing {count(len(lineup.entries), 'run')}"),
+        html.H1(f"Comparing {count(len(lineup.runs), 'run')}"),
         menu("task", lineup.tasks, lineup.selection.task),
         menu("stage", lineup.stages, lineup.selection.stage),
         link("Add or remove runs", ticked, className="place"),
     ]
 
 
-def leading(lineup: ComparedRuns) -> Scene:
+def scene_for_frames(lineup: ComparedRuns) -> Scene:
     """A scene that has the chosen task and stage, for the panels' frames."""
-    return max((entry.scene for entry in lineup.entries), key=lambda scene: scene.selection.stage is not None)
+    return max((entry.scene for entry in lineup.runs), key=lambda scene: scene.selection.stage is not None)
 
 
 def all_jobs(lineup: ComparedRuns) -> JobCounts:
     """Of all the runs together."""
-    counts = [entry.source.info.jobs for entry in lineup.entries]
+    counts = [entry.source.info.jobs for entry in lineup.runs]
     return JobCounts(**{state: sum(getattr(each, state) for each in counts) for state in JobCounts.model_fields})
 
 
-def last_first(lineup: ComparedRuns) -> list[tuple[Entry, Job]]:
+def jobs_most_urgent_last(lineup: ComparedRuns) -> list[tuple[ComparedRun, Job]]:
     """The jobs in sight, with the most urgent last: quick analyses come before slow ones in every run."""
-    in_sight = [aspect for aspect in ASPECTS if aspect.view().key == lineup.selection.panel] or ASPECTS
+    in_sight = [
+        aspect for aspect in COMPARISON_VIEWS if aspect.view().key == lineup.selection.panel
+    ] or COMPARISON_VIEWS
     jobs = {job.id: (entry, job) for aspect in in_sight for entry, job in aspect.jobs(lineup)}
     return sorted(jobs.values(), key=lambda pair: list(ANALYSES).index(pair[1].analysis))[::-1]
 

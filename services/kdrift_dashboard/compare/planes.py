@@ -9,9 +9,9 @@ from dash.development.base_component import Component
 from kdrift_core.results import Result
 from kdrift_core.results.drift import MODEL_DRIFT
 from kdrift_dashboard.charts.landscape import checkpoints, landscape, plane_axes
-from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, hidden_seeds, last_in_all, mismatch, side_by_side, small_print
-from kdrift_dashboard.compare.compared_runs import ComparedRuns, Entry, Group
+from kdrift_dashboard.compare.compared_runs import ComparedRun, ComparedRuns, SeedGroup
+from kdrift_dashboard.compare.comparison_view import ComparisonView
 from kdrift_dashboard.compare.curves import Curves, choices
 from kdrift_dashboard.figures import axis, graph, titled
 from kdrift_dashboard.scene import Scene
@@ -28,7 +28,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
         return [last]
     drifts = [drift for group in lineup.groups if (drift := group.shown.scene.optional(MODEL_DRIFT))]
 
-    def column(group: Group) -> list[Component | None]:
+    def column(group: SeedGroup) -> list[Component | None]:
         scene = group.shown.scene
         if (state := mismatch(lineup, group.shown)) is not None or (state := no_later_stage(scene)) is not None:
             return [state]
@@ -44,7 +44,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
         ]
 
     parts: list[Component | None] = [side_by_side(lineup, column, "planes")]
-    if any(entry.scene.optional(MODEL_DRIFT) for entry in lineup.entries):
+    if any(entry.scene.optional(MODEL_DRIFT) for entry in lineup.runs):
         loss, distance = (Curves(lineup, "model_drift", values) for values in (_loss, _distance))
         loss_axis, distance_axis = (axis(lineup.theme, t, rangemode="tozero") for t in ("Cross-entropy", "L2 norm"))
         figures = [
@@ -65,7 +65,7 @@ def _distance(scene: Scene) -> dict[str, float]:
     return dict(zip(scene.stages_on_offer, scene.result(MODEL_DRIFT)["distance"][scene.stages[0] :], strict=True))
 
 
-def _plane(entry: Entry, drift: Result, peers: list[Result]) -> Component:
+def _plane(entry: ComparedRun, drift: Result, peers: list[Result]) -> Component:
     scene, (across, up) = entry.scene, plane_axes(entry.scene, drift)
     *chosen, path = checkpoints(scene, drift, TEST)
     path["customdata"] = choices("stage", [scene.stage_names[stage] for stage in path["customdata"]])
@@ -89,7 +89,7 @@ def _span(drift: Result, peers: list[Result], direction: str) -> dict[str, Any]:
     return {"range": [float(middle - half), float(middle + half)]}
 
 
-PLANES = Aspect(
+PLANES = ComparisonView(
     "model",
     "Model drift",
     "The test loss around each path, on one scale. The star is the task's own stage; crossing contours is forgetting.",

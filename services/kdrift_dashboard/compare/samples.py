@@ -7,11 +7,11 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results.predictions import LABEL_DRIFT, PICTURES
-from kdrift_dashboard.charts.following import has_diverged, mistake
 from kdrift_dashboard.charts.images import picture_url
-from kdrift_dashboard.compare.aspect import Aspect
+from kdrift_dashboard.charts.samples import has_diverged, mistake
 from kdrift_dashboard.compare.columns import awaited
-from kdrift_dashboard.compare.compared_runs import ComparedRuns, Entry
+from kdrift_dashboard.compare.compared_runs import ComparedRun, ComparedRuns
+from kdrift_dashboard.compare.comparison_view import ComparisonView
 from kdrift_dashboard.states import job_notice, nothing_to_compare, notice
 from kdrift_dashboard.widgets import caption, choice, link, pager, swatch, toggle
 from kdrift_dashboard.wording import count
@@ -19,20 +19,20 @@ from kdrift_dashboard.wording import count
 PAGE_SIZE = 24
 
 
-def _forgotten(entry: Entry) -> np.ndarray:
+def _forgotten(entry: ComparedRun) -> np.ndarray:
     return entry.scene.result(LABEL_DRIFT)["forgotten"][entry.scene.stage]
 
 
-def _learned(entry: Entry) -> np.ndarray:
+def _learned(entry: ComparedRun) -> np.ndarray:
     drift = entry.scene.result(LABEL_DRIFT)
     return drift["predicted"][entry.scene.stages[0]] == drift["label"]
 
 
-def _same_samples(one: Entry, other: Entry) -> bool:
+def _same_samples(one: ComparedRun, other: ComparedRun) -> bool:
     return one.scene.manifest.tasks[one.scene.task].test == other.scene.manifest.tasks[other.scene.task].test
 
 
-def _pair(lineup: ComparedRuns, ready: list[Entry]) -> tuple[Entry, Entry]:
+def _pair(lineup: ComparedRuns, ready: list[ComparedRun]) -> tuple[ComparedRun, ComparedRun]:
     """By default the run that forgets the most, and the one on the same samples that forgets the least."""
     by_id, ranked = {entry.id: entry for entry in ready}, sorted(ready, key=lambda entry: _forgotten(entry).mean())
     keeps = by_id.get(lineup.selection.keeps or "")
@@ -48,7 +48,7 @@ def _pair(lineup: ComparedRuns, ready: list[Entry]) -> tuple[Entry, Entry]:
 def draw(lineup: ComparedRuns) -> list[Component | None]:
     """The choice of the two runs, how their losses overlap, and a page of pictures."""
     task, stage = lineup.selection.task, lineup.selection.stage
-    able = [entry for entry in lineup.entries if entry.scene.selection.stage]
+    able = [entry for entry in lineup.runs if entry.scene.selection.stage]
     if len(able) < 2:
         return [notice("inapplicable", "Needs two runs", f"Only {able[0].label} has {task} at {stage}.")]
     if all(entry.scene.stage == entry.scene.stages[0] for entry in able):
@@ -69,7 +69,7 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     return [choosers, *_gallery(lineup, forgets, keeps), *lines]
 
 
-def _chooser(ready: list[Entry], pair: dict[str, Entry], key: str) -> list[Component]:
+def _chooser(ready: list[ComparedRun], pair: dict[str, ComparedRun], key: str) -> list[Component]:
     (other,) = pair.keys() - {key}
     chips = [
         toggle(
@@ -85,7 +85,7 @@ def _chooser(ready: list[Entry], pair: dict[str, Entry], key: str) -> list[Compo
     return [html.Span(title, className="muted"), html.Div(chips, className=f"chips {key}")]
 
 
-def _gallery(lineup: ComparedRuns, forgets: Entry, keeps: Entry) -> list[Component | None]:
+def _gallery(lineup: ComparedRuns, forgets: ComparedRun, keeps: ComparedRun) -> list[Component | None]:
     # What one run never learned, it neither forgets nor keeps.
     learned = _learned(forgets) & _learned(keeps)
     lost, also = _forgotten(forgets) & learned, _forgotten(keeps) & learned
@@ -112,7 +112,7 @@ def _gallery(lineup: ComparedRuns, forgets: Entry, keeps: Entry) -> list[Compone
     ]
 
 
-def _card(forgets: Entry, keeps: Entry, sample: int) -> Component:
+def _card(forgets: ComparedRun, keeps: ComparedRun, sample: int) -> Component:
     scene = forgets.scene
     pictures = scene.optional(PICTURES) or keeps.scene.optional(PICTURES)
     image = html.Img(src=picture_url(pictures["picture"][sample]), alt=f"Sample {sample}") if pictures else None
@@ -121,7 +121,7 @@ def _card(forgets: Entry, keeps: Entry, sample: int) -> Component:
     return link(card, forgets.page(samples=[sample], sample=sample), title=f"{words} in {forgets.label}")
 
 
-SAMPLES = Aspect(
+SAMPLES = ComparisonView(
     "samples",
     "Forgotten by one, kept by another",
     "Both runs had learned these. Beside each: true class → wrong prediction. Click one to follow it.",

@@ -9,10 +9,10 @@ from kdrift_core.findings.comparison import differing
 from kdrift_core.findings.seeds import OTHER_TESTS
 from kdrift_core.numerics.metrics import METRICS
 from kdrift_core.results.predictions import PERFORMANCE
-from kdrift_dashboard.charts.tables import Column, table, whole
-from kdrift_dashboard.compare.aspect import Aspect
+from kdrift_dashboard.charts.tables import TableColumn, table, with_tooltip
 from kdrift_dashboard.compare.columns import named
-from kdrift_dashboard.compare.compared_runs import GAP, ComparedRuns, Group
+from kdrift_dashboard.compare.compared_runs import GAP, ComparedRuns, SeedGroup
+from kdrift_dashboard.compare.comparison_view import ComparisonView
 from kdrift_dashboard.compare.curves import plus_minus
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.widgets import caption, choice, link
@@ -23,12 +23,12 @@ SCORES = {"final_accuracy": "ACC (%)", "bwt": "BWT (pp)"}
 
 def draw_scores(lineup: ComparedRuns) -> list[Component | None]:
     """One row for each experiment, and why the rows may not be comparable."""
-    columns: list[Column[Group]] = [
-        Column("Experiment", named, "rest"),
-        Column("Runs", _links, "seeds"),
-        Column("Tasks", lambda group: len(group.shown.scene.ended), "number"),
+    columns: list[TableColumn[SeedGroup]] = [
+        TableColumn("Experiment", named, "rest"),
+        TableColumn("Runs", _links, "seeds"),
+        TableColumn("Tasks", lambda group: len(group.shown.scene.ended), "number"),
         *map(_score, SCORES),
-        Column("", lambda group: _remove(lineup, [entry.id for entry in group.entries], "×", "remove", GAP)),
+        TableColumn("", lambda group: _remove(lineup, [entry.id for entry in group.runs], "×", "remove", GAP)),
     ]
     gone = None
     if lineup.deleted:
@@ -37,17 +37,17 @@ def draw_scores(lineup: ComparedRuns) -> list[Component | None]:
     return [html.Div(table(columns, lineup.groups), className="scroll lineup"), gone, caption(*_caveats(lineup))]
 
 
-def _links(group: Group) -> list[Component]:
-    return [link(e.seed, e.page(), className="chip", title=f"Open {e.source.name}") for e in group.entries]
+def _links(group: SeedGroup) -> list[Component]:
+    return [link(e.seed, e.page(), className="chip", title=f"Open {e.source.name}") for e in group.runs]
 
 
-def _score(metric: str) -> Column[Group]:
-    def cell(group: Group) -> str:
-        results = [result for entry in group.entries if (result := entry.scene.optional(PERFORMANCE))]
-        partial = f" ({len(results)} of {len(group.entries)})" if 0 < len(results) < len(group.entries) else ""
+def _score(metric: str) -> TableColumn[SeedGroup]:
+    def cell(group: SeedGroup) -> str:
+        results = [result for entry in group.runs if (result := entry.scene.optional(PERFORMANCE))]
+        partial = f" ({len(results)} of {len(group.runs)})" if 0 < len(results) < len(group.runs) else ""
         return plus_minus([100 * result[metric] for result in results]) + partial
 
-    return Column(html.Span(SCORES[metric], title=METRICS[metric].definition), cell, "number")
+    return TableColumn(html.Span(SCORES[metric], title=METRICS[metric].definition), cell, "number")
 
 
 def _remove(lineup: ComparedRuns, ids: list[str], label: str, style: str, gap: str = "") -> Component:
@@ -57,7 +57,7 @@ def _remove(lineup: ComparedRuns, ids: list[str], label: str, style: str, gap: s
 
 
 def _caveats(lineup: ComparedRuns) -> list[Component]:
-    manifests = [entry.scene.manifest for entry in lineup.entries]
+    manifests = [entry.scene.manifest for entry in lineup.runs]
     tests = [[task.test for task in manifest.tasks] for manifest in manifests]
     found = {
         "The scenarios differ, so the accuracies measure different things.": len({m.scenario for m in manifests}) > 1,
@@ -70,7 +70,7 @@ def _caveats(lineup: ComparedRuns) -> list[Component]:
     return [html.Span(text, className="harm") for text, holds in found.items() if holds]
 
 
-def _with_scenario(group: Group) -> dict[str, Any]:
+def _with_scenario(group: SeedGroup) -> dict[str, Any]:
     """A `scenario` of the user's own must not hide the recorded one."""
     recorded = group.shown.scene.manifest.scenario
     key = "scenario" if group.settings.get("scenario", recorded) == recorded else "recorded scenario"
@@ -86,15 +86,15 @@ def draw_settings(lineup: ComparedRuns) -> list[Component | None]:
     if not keys:
         return [notice("empty", "No setting differs", "Seeds aside, the configurations are the same."), shared]
 
-    def column(group: Group, own: dict[str, Any]) -> Column[str]:
+    def column(group: SeedGroup, own: dict[str, Any]) -> TableColumn[str]:
         head = named(group)
-        return Column(head, lambda key: whole(setting(own[key])) if key in own else MISSING)
+        return TableColumn(head, lambda key: with_tooltip(setting(own[key])) if key in own else MISSING)
 
-    columns = [Column("Setting", whole), *map(column, lineup.groups, settings)]
+    columns = [TableColumn("Setting", with_tooltip), *map(column, lineup.groups, settings)]
     return [html.Div(table(columns, keys), className="scroll settings"), shared]
 
 
-SCORE_TABLE = Aspect(
+SCORE_TABLE = ComparisonView(
     "scores",
     "Experiments",
     "Runs that differ only in a seed share a row: mean ± standard deviation.",
@@ -103,4 +103,4 @@ SCORE_TABLE = Aspect(
     follows=("task", "stage", "layer", "seeds"),
     columns=6,
 )
-SETTINGS = Aspect("settings", "Configuration", "The settings that differ.", draw_settings, columns=6)
+SETTINGS = ComparisonView("settings", "Configuration", "The settings that differ.", draw_settings, columns=6)

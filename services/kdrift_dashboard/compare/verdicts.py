@@ -8,9 +8,9 @@ from dash.development.base_component import Component
 from kdrift_core.findings.verdict import verdict
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
-from kdrift_dashboard.compare.aspect import Aspect
 from kdrift_dashboard.compare.columns import awaited, hidden_seeds, mismatch, side_by_side
-from kdrift_dashboard.compare.compared_runs import ComparedRuns, Group
+from kdrift_dashboard.compare.compared_runs import ComparedRuns, SeedGroup
+from kdrift_dashboard.compare.comparison_view import ComparisonView
 from kdrift_dashboard.compare.curves import plus_minus
 from kdrift_dashboard.states import accuracy_kept, job_notice, nothing_to_compare
 from kdrift_dashboard.views import verdict as one_run
@@ -19,7 +19,7 @@ from kdrift_dashboard.views import verdict as one_run
 def draw(lineup: ComparedRuns) -> list[Component | None]:
     """The words are those of the run's own page."""
 
-    def column(group: Group) -> list[Component | None]:
+    def column(group: SeedGroup) -> list[Component | None]:
         scene = group.shown.scene
         if (state := mismatch(lineup, group.shown, stage=True)) is None:
             state = job_notice(scene, "performance") if not scene.optional(PERFORMANCE) else nothing_to_compare(scene)
@@ -33,10 +33,10 @@ def draw(lineup: ComparedRuns) -> list[Component | None]:
     return [side_by_side(lineup, column), *awaited(lineup, "recovery", losing)]
 
 
-def _agreement(group: Group) -> Component | None:
+def _agreement(group: SeedGroup) -> Component | None:
     found = [
         verdict(scene.manifest, performance, scene.task, scene.stage, scene.optional(RECOVERY), None)
-        for scene in (entry.scene for entry in group.entries)
+        for scene in (entry.scene for entry in group.runs)
         if scene.stage is not None and (performance := scene.optional(PERFORMANCE))
     ]
     if len(found) < 2:
@@ -47,7 +47,7 @@ def _agreement(group: Group) -> Component | None:
     return html.P(f"Over {len(found)} seeds, {lost} points are lost. {tally}.", className="agreement")
 
 
-VERDICTS = Aspect(
+VERDICTS = ComparisonView(
     "verdict",
     "Verdict",
     "What each run lost, and why.",

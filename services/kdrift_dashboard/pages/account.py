@@ -6,7 +6,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.protocol.schemas import Identity, Role, TokenInfo
-from kdrift_dashboard.charts.tables import Column, sheet, table
+from kdrift_dashboard.charts.tables import TableColumn, sheet, table
 from kdrift_dashboard.forms import field, form, line, one_of, submit
 from kdrift_dashboard.widgets import choice, confirmed, sends, toggle
 from kdrift_dashboard.wording import moment
@@ -31,10 +31,10 @@ def _tokens(holder: str, tokens: list[TokenInfo]) -> Component:
         question = f"Revoke the token {token.name}? Scripts that use it stop, and browsers signed in with it sign out."
         return confirmed("Revoke", question, kind="revoke_token", target=holder, fields={"name": token.name})
 
-    columns: list[Column[TokenInfo]] = [
-        Column("Name", lambda token: token.name, "rest"),
-        Column("Created (UTC)", lambda token: moment(token.created_at)),
-        Column("", revoke, "number"),
+    columns: list[TableColumn[TokenInfo]] = [
+        TableColumn("Name", lambda token: token.name, "rest"),
+        TableColumn("Created (UTC)", lambda token: moment(token.created_at)),
+        TableColumn("", revoke, "number"),
     ]
     name = field("New token", line("name", placeholder="laptop", required=True))
     create = form([name, submit("Create")], "adding", kind="create_token", target=holder)
@@ -49,10 +49,12 @@ def _users(admin: Identity, holder: str, users: list[Identity]) -> Component:
         remove = confirmed("Remove", question, kind="remove_user", target=user.name)
         return html.Div([remove if user != admin else None, tokens], className="buttons")
 
-    columns: list[Column[Identity]] = [
-        Column("Name", lambda user: user.name, "rest"),
-        Column("Role", lambda user: html.Div([_role(admin, user, r) for r in get_args(Role)], className="buttons")),
-        Column("", buttons),
+    columns: list[TableColumn[Identity]] = [
+        TableColumn("Name", lambda user: user.name, "rest"),
+        TableColumn(
+            "Role", lambda user: html.Div([_role(admin, user, r) for r in get_args(Role)], className="buttons")
+        ),
+        TableColumn("", buttons),
     ]
     fields = [field("New user", line("name", required=True)), field("Role", one_of("role", get_args(Role), "member"))]
     return sheet("Users", ROLES, table(columns, users), form([*fields, submit("Add")], "adding", kind="add_user"))

@@ -5,7 +5,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.protocol.schemas import Identity, Queue, QueuedJob, Worker
-from kdrift_dashboard.charts.tables import Column, sheet, table, whole
+from kdrift_dashboard.charts.tables import TableColumn, sheet, table, with_tooltip
 from kdrift_dashboard.data.parameters import keyed
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.widgets import action, link, progress_bar
@@ -16,21 +16,21 @@ def queue_page(queue: Queue, user: Identity) -> list[Component]:
     """Four cards. A job has a button only for those who may press it."""
     hosts = {worker.id: worker.host for worker in queue.workers}
 
-    def jobs(found: list[QueuedJob], verb: str, *more: Column[QueuedJob]) -> Component | None:
+    def jobs(found: list[QueuedJob], verb: str, *more: TableColumn[QueuedJob]) -> Component | None:
         def button(job: QueuedJob) -> Component | None:
             return action(verb, verb.lower(), job.id) if user.may_change(job.run_owner, job.requested_by) else None
 
-        return table([*_JOB, *more, Column("", button, "number")], found) if found else None
+        return table([*_JOB, *more, TableColumn("", button, "number")], found) if found else None
 
     running = jobs(
         queue.running,
         "Cancel",
-        Column("Worker", lambda job: hosts.get(job.worker or "", MISSING)),
-        Column("Attempt", lambda job: job.attempt, "number"),
-        Column("Progress", _progress, "rest"),
+        TableColumn("Worker", lambda job: hosts.get(job.worker or "", MISSING)),
+        TableColumn("Attempt", lambda job: job.attempt, "number"),
+        TableColumn("Progress", _progress, "rest"),
     )
-    waiting = jobs(queue.next, "Cancel", Column("", lambda job: whole(job.error or ""), "rest"))
-    failed = jobs(queue.failed, "Retry", Column("Cause", lambda job: whole(job.error or ""), "rest"))
+    waiting = jobs(queue.next, "Cancel", TableColumn("", lambda job: with_tooltip(job.error or ""), "rest"))
+    failed = jobs(queue.failed, "Retry", TableColumn("Cause", lambda job: with_tooltip(job.error or ""), "rest"))
     return [
         _workers(queue),
         sheet("Running", count(queue.jobs.running, "job"), running),
@@ -47,12 +47,16 @@ def _workers(queue: Queue) -> Component:
     if not queue.workers:
         return sheet("Workers", "None is running, so jobs wait. Start one with: kdrift serve worker")
     busy = {job.worker: job for job in queue.running}
-    columns: list[Column[Worker]] = [
-        Column("Host", lambda worker: whole(worker.host), "clipped"),
-        Column("Device", lambda worker: worker.device or MISSING),
-        Column("Doing", lambda w: whole(f"{j.analysis} of {j.run_name}") if (j := busy.get(w.id)) else "Idle", "rest"),
-        Column("Started (UTC)", lambda worker: moment(worker.started_at)),
-        Column("Last heard (UTC)", lambda worker: moment(worker.seen_at)),
+    columns: list[TableColumn[Worker]] = [
+        TableColumn("Host", lambda worker: with_tooltip(worker.host), "clipped"),
+        TableColumn("Device", lambda worker: worker.device or MISSING),
+        TableColumn(
+            "Doing",
+            lambda w: with_tooltip(f"{j.analysis} of {j.run_name}") if (j := busy.get(w.id)) else "Idle",
+            "rest",
+        ),
+        TableColumn("Started (UTC)", lambda worker: moment(worker.started_at)),
+        TableColumn("Last heard (UTC)", lambda worker: moment(worker.seen_at)),
     ]
     return sheet("Workers", count(len(queue.workers), "worker"), table(columns, queue.workers))
 
@@ -67,10 +71,14 @@ def _progress(job: QueuedJob) -> Component:
     return html.Span(parts, className="job-status")
 
 
-_JOB: list[Column[QueuedJob]] = [
-    Column("Run", _run, "clipped"),
-    Column("Owner", lambda job: job.run_owner or MISSING, "clipped"),
-    Column("Analysis", lambda job: whole(" ".join([job.analysis, *(f"{k}={v}" for k, v in job.params.items())]))),
-    Column("Of", lambda job: whole(" at ".join(filter(None, [job.task, job.stage])) or "the run"), "clipped"),
-    Column("Asked by", lambda job: job.requested_by or MISSING, "clipped"),
+_JOB: list[TableColumn[QueuedJob]] = [
+    TableColumn("Run", _run, "clipped"),
+    TableColumn("Owner", lambda job: job.run_owner or MISSING, "clipped"),
+    TableColumn(
+        "Analysis", lambda job: with_tooltip(" ".join([job.analysis, *(f"{k}={v}" for k, v in job.params.items())]))
+    ),
+    TableColumn(
+        "Of", lambda job: with_tooltip(" at ".join(filter(None, [job.task, job.stage])) or "the run"), "clipped"
+    ),
+    TableColumn("Asked by", lambda job: job.requested_by or MISSING, "clipped"),
 ]

@@ -9,7 +9,7 @@ from dash.development.base_component import Component
 from kdrift_core.client import Client
 from kdrift_core.findings.comparison import seeds_of
 from kdrift_core.protocol.schemas import Identity, Page, RunInfo, RunOrder
-from kdrift_dashboard.charts.tables import Column, table, whole
+from kdrift_dashboard.charts.tables import TableColumn, table, with_tooltip
 from kdrift_dashboard.compare.compared_runs import MAX_RUNS, ids_in
 from kdrift_dashboard.data.selection import RUN_FILTERS, Selection
 from kdrift_dashboard.forms import search_form
@@ -45,7 +45,7 @@ def with_tick(selection: Selection, run_id: str) -> str:
     return ",".join([each for each in ticked if each != run_id] if run_id in ticked else [*ticked, run_id])
 
 
-def _columns(selection: Selection) -> list[Column[RunInfo]]:
+def _columns(selection: Selection) -> list[TableColumn[RunInfo]]:
     ticked = ids_in(selection.runs)
 
     def sorts(title: str, first: str) -> Component:
@@ -60,18 +60,20 @@ def _columns(selection: Selection) -> list[Column[RunInfo]]:
         return [_tick(run, ticked), link(run.name, Selection(run=run.id), title=run.name)]
 
     return [
-        Column(sorts("Run", "name"), name, "clipped"),
-        Column(sorts("Owner", "owner"), lambda run: _filter("owner", run.owner)),
-        Column("Project", lambda run: _filter("project", run.project)),
-        Column("Tags", _tags, "tags"),
-        Column("Configuration", _configuration, "rest"),
-        Column("Scenario", lambda run: run.scenario),
-        Column(sorts("Tasks", "-tasks"), lambda run: run.tasks, "number"),
-        Column("Stages", lambda run: run.stages, "number"),
-        Column(sorts("Final accuracy", "-accuracy"), lambda run: percent(run.metrics.get("final_accuracy")), "number"),
-        Column(sorts("Forgetting", "-forgetting"), lambda run: points(run.metrics.get("forgetting")), "number"),
-        Column("Jobs", lambda run: job_status(run.jobs, run.seconds_left)),
-        Column(sorts("Updated (UTC)", "-date"), lambda run: moment(run.updated_at)),
+        TableColumn(sorts("Run", "name"), name, "clipped"),
+        TableColumn(sorts("Owner", "owner"), lambda run: _filter("owner", run.owner)),
+        TableColumn("Project", lambda run: _filter("project", run.project)),
+        TableColumn("Tags", _tags, "tags"),
+        TableColumn("Configuration", _configuration, "rest"),
+        TableColumn("Scenario", lambda run: run.scenario),
+        TableColumn(sorts("Tasks", "-tasks"), lambda run: run.tasks, "number"),
+        TableColumn("Stages", lambda run: run.stages, "number"),
+        TableColumn(
+            sorts("Final accuracy", "-accuracy"), lambda run: percent(run.metrics.get("final_accuracy")), "number"
+        ),
+        TableColumn(sorts("Forgetting", "-forgetting"), lambda run: points(run.metrics.get("forgetting")), "number"),
+        TableColumn("Jobs", lambda run: job_status(run.jobs, run.seconds_left)),
+        TableColumn(sorts("Updated (UTC)", "-date"), lambda run: moment(run.updated_at)),
     ]
 
 
@@ -79,7 +81,7 @@ def _configuration(run: RunInfo) -> Component:
     """The seed comes first, since seeds share their name and all else."""
     seeds = seeds_of(run.config)
     keys = sorted(run.config, key=lambda key: key not in seeds)
-    return whole(", ".join(f"{key}={setting(run.config[key])}" for key in keys))
+    return with_tooltip(", ".join(f"{key}={setting(run.config[key])}" for key in keys))
 
 
 def filters_of(selection: Selection) -> dict[str, str]:

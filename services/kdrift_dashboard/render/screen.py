@@ -138,19 +138,19 @@ class Screen:
             self.active |= isinstance(error, OutdatedError)
 
     def _show_comparison(self, lineup: ComparedRuns) -> None:
-        if not lineup.entries:
+        if not lineup.runs:
             return self._set("page", _digest("compare", lineup.deleted), compare.nothing_left, lineup)
-        chosen, jobs, scene = lineup.selection, compare.all_jobs(lineup), compare.leading(lineup)
+        chosen, jobs, scene = lineup.selection, compare.all_jobs(lineup), compare.scene_for_frames(lineup)
         self.shown.search, self.active = chosen.search, lineup.request_verdicts() or jobs.active > 0
-        versions = [entry.source.version for entry in lineup.entries]
+        versions = [entry.source.version for entry in lineup.runs]
         self._set("context", _digest(versions, chosen.task, chosen.stage), compare.context, lineup)
         self._set("status", _digest(jobs), job_status, jobs, None)
-        for aspect in compare.ASPECTS:
+        for aspect in compare.COMPARISON_VIEWS:
             view = aspect.view(lineup)
             with self._apart(view, scene) as slot:
                 self._set(slot, _digest(aspect.inputs(lineup)), panel.draw, view, scene)
         if "context" in self.updates or Selection.parse(self._before.search).panel != chosen.panel:
-            for entry, job in compare.last_first(lineup):
+            for entry, job in compare.jobs_most_urgent_last(lineup):
                 self._jump_the_queue(entry.source, [job])
 
     def _jump_the_queue(self, source: ApiSource, jobs: list[Job]) -> None:

@@ -12,7 +12,7 @@ from kdrift_core.results.blame import BLAME
 from kdrift_core.results.drift import MODEL_DRIFT
 from kdrift_core.results.filters import layer_sizes
 from kdrift_dashboard.charts.filter_columns import FilterColumns
-from kdrift_dashboard.charts.following import lit_filters, lit_marks, lit_tags
+from kdrift_dashboard.charts.samples import lit_filters, lit_marks, lit_tags
 from kdrift_dashboard.figures import Trace, axis, colour_bar, graph, hover, named_ticks
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import ROUNDING, nothing_to_compare, unchanged, weights_kept

@@ -9,7 +9,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.results.predictions import LABEL_DRIFT
 from kdrift_dashboard.charts.class_rows import MAX_CLASS_ROWS, Row, class_rows, row_of
-from kdrift_dashboard.charts.following import UNSEEN, of_chosen_classes
+from kdrift_dashboard.charts.samples import UNSEEN, of_chosen_classes
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, plain
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import scale

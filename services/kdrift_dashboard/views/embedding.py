@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 
 from kdrift_core.results import Result
 from kdrift_core.results.saliency import SALIENCY
-from kdrift_dashboard.charts.following import cluster_name, top_filters
+from kdrift_dashboard.charts.samples import cluster_name, top_filters
 from kdrift_dashboard.figures import FADED, Trace, csv_column, graph, hover, plain
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgotten_samples

@@ -10,8 +10,8 @@ from kdrift_core.protocol.schemas import Job
 from kdrift_core.results import Result
 from kdrift_core.results.predictions import LABEL_DRIFT, PICTURES
 from kdrift_core.results.saliency import ATTRIBUTION
-from kdrift_dashboard.charts.following import followed, has_diverged, mistake, on_show
 from kdrift_dashboard.charts.images import map_url, picture_url
+from kdrift_dashboard.charts.samples import followed, has_diverged, mistake, on_show
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View

@@ -8,8 +8,8 @@ from kdrift_core.planning.planner import EAGER_TASKS
 from kdrift_core.results import Result
 from kdrift_core.results.predictions import CONFIDENCE, LABEL_DRIFT, PICTURES
 from kdrift_dashboard.charts.class_rows import class_rows, row_of
-from kdrift_dashboard.charts.following import followed, on_show, predicted_name
 from kdrift_dashboard.charts.images import picture_url
+from kdrift_dashboard.charts.samples import followed, on_show, predicted_name
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, stage_band
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, job_notice

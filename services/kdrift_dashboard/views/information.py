@@ -10,8 +10,8 @@ from kdrift_core.results.drift import INFORMATION
 from kdrift_core.results.filters import layer_sizes
 from kdrift_core.results.saliency import SALIENCY
 from kdrift_dashboard.charts.filter_columns import FilterColumns
-from kdrift_dashboard.charts.following import lit_filters, lit_marks, lit_tags
 from kdrift_dashboard.charts.information_map import cells_in_sight, colour_key, colour_limit, heat_map
+from kdrift_dashboard.charts.samples import lit_filters, lit_marks, lit_tags
 from kdrift_dashboard.charts.stage_window import WINDOW, StageWindow
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks
 from kdrift_dashboard.scene import Scene

@@ -10,7 +10,7 @@ from dash.development.base_component import Component
 from kdrift_core.results.predictions import LABEL_DRIFT
 from kdrift_dashboard.charts.class_rows import Row, class_rows, row_of
 from kdrift_dashboard.charts.flows import NODE_WIDTH, Flow, Sankey
-from kdrift_dashboard.charts.following import UNSEEN, followed, of_chosen_classes
+from kdrift_dashboard.charts.samples import UNSEEN, followed, of_chosen_classes
 from kdrift_dashboard.charts.stage_window import StageWindow
 from kdrift_dashboard.figures import FADED, Trace, axis, csv_column, graph, hover, level, named_ticks, plain, stage_band
 from kdrift_dashboard.scene import Scene
