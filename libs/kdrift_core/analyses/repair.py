@@ -17,7 +17,7 @@ from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.layers import layers_and_heads
 from kdrift_core.numerics.intervals import Z
 from kdrift_core.numerics.sampling import balanced_sample
-from kdrift_core.recording.weights import dump_tensors
+from kdrift_core.recording.model.weights import dump_tensors
 from kdrift_core.results.filters import describe_filters
 from kdrift_core.results.repair import CHECKPOINT, Repair, head_key
 

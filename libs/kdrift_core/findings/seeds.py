@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from kdrift_core.findings.comparison import Described, Experiment, experiments, flattened, seeds_of
-from kdrift_core.run.manifest import Manifest, Task
+from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.manifest_parts import Task
 
 _DATA_NAME = re.compile(r"(.*\.)?(data[_-]?sets?|benchmark)([._-]?name)?", re.IGNORECASE)
 OTHER_TESTS = (

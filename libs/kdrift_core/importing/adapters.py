@@ -11,7 +11,7 @@ from kdrift_core.errors import RecordingWarning, UsageError
 from kdrift_core.importing.checkpoints import settings_beside
 from kdrift_core.importing.configs import adapter_config
 from kdrift_core.importing.matching import listed
-from kdrift_core.recording.weights import model_state
+from kdrift_core.recording.model.weights import model_state
 
 _BASE = "base_model_name_or_path"
 _UNRELATED = 0.2

@@ -16,7 +16,7 @@ from kdrift_core.importing.staging import staged
 from kdrift_core.recording.live_upload import LiveUpload
 from kdrift_core.recording.recorder import Recorder
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.manifest import Scenario
+from kdrift_core.run.manifest_parts import Scenario
 
 _TASK_KEYS = {"test", "train", "classes", "class_names", "name"}
 

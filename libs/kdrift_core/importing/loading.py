@@ -11,7 +11,7 @@ from kdrift_core.errors import UsageError
 from kdrift_core.importing.growth import Growth
 from kdrift_core.importing.matching import EARLIER_COPY, listed
 from kdrift_core.recording.capture.tape import Place, place_of
-from kdrift_core.recording.weights import model_state
+from kdrift_core.recording.model.weights import model_state
 
 _COUNTER = "num_batches_tracked"
 _TRAINING_STATE = re.compile(r"(^|_)(ewc|si|fisher|omega|importances?|optimi[sz]er|scheduler)(_|$)", re.IGNORECASE)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from kdrift_core.errors import UsageError
 from kdrift_core.recording.capture.tape import place_of
-from kdrift_core.recording.weights import model_state
+from kdrift_core.recording.model.weights import model_state
 
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "modules_to_save"}
 EARLIER_COPY = re.compile(r"(^|[._])(old|prev|previous|ref|past)([._]|$)")

@@ -15,7 +15,7 @@ from kdrift_core.importing.configs import require_same_settings
 from kdrift_core.importing.growth import Growth, Shapes
 from kdrift_core.importing.loading import loaded
 from kdrift_core.importing.matching import Match, listed, match_keys, named_keys
-from kdrift_core.recording.weights import model_state
+from kdrift_core.recording.model.weights import model_state
 
 Models = Callable[[int], nn.Module]
 """From a task's index to the model after that task."""

@@ -17,7 +17,7 @@ from kdrift_core.recording.capture.preserve_state import own_randomness
 from kdrift_core.recording.data.tasks import TaskData
 from kdrift_core.recording.distributed.sharding import unsharded
 from kdrift_core.recording.recorder import Recorder
-from kdrift_core.run.manifest import Scenario
+from kdrift_core.run.manifest_parts import Scenario
 
 
 class RecorderPlugin(SupervisedPlugin):

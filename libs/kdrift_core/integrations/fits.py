@@ -25,7 +25,7 @@ from kdrift_core.recording.distributed.sharding import unsharded
 from kdrift_core.recording.recorder import Recorder
 from kdrift_core.recording.rehearsal import rehearsal
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.manifest import Scenario
+from kdrift_core.run.manifest_parts import Scenario
 
 
 class FitRecorder:

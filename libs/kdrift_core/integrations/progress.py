@@ -13,8 +13,8 @@ from kdrift_core.base.files import write_atomically
 from kdrift_core.errors import UsageError
 from kdrift_core.recording.capture.preserve_state import own_randomness
 from kdrift_core.recording.data.sources import is_stream, open_source
+from kdrift_core.recording.model.weights import fingerprint
 from kdrift_core.recording.resuming.lineage import ended_task_with
-from kdrift_core.recording.weights import fingerprint
 from kdrift_core.run.reader import Run
 
 _FILE = ".fits.json"

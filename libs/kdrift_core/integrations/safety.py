@@ -9,9 +9,9 @@ from kdrift_core.errors import is_out_of_memory
 from kdrift_core.recording.data.tasks import TaskData
 from kdrift_core.recording.distributed.ranks import writes_folder
 from kdrift_core.recording.in_progress import NewStage
+from kdrift_core.recording.model.weights import model_state
 from kdrift_core.recording.recorder import Recorder, is_storage_fault
 from kdrift_core.recording.rehearsal import rehearsal
-from kdrift_core.recording.weights import model_state
 
 
 def check_task(

@@ -16,7 +16,9 @@ from kdrift_core.errors import InvalidRunError
 from kdrift_core.limits import LimitError, require_at_most
 from kdrift_core.loading.safetensors_header import Blobs, Entry, TensorFile, refuse
 from kdrift_core.network.graph import check_graph_size, parse_graph
-from kdrift_core.run.manifest import Manifest, Split, Task, allowed_counts
+from kdrift_core.run.consistency import allowed_counts
+from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.manifest_parts import Split, Task
 
 
 def check_run(manifest: Manifest, blobs: Blobs) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.planning.requests import AnalysisRequest, Requests
-from kdrift_core.run.manifest import SUBNETWORK_FIELDS
+from kdrift_core.run.manifest_parts import SUBNETWORK_FIELDS
 
 
 class CacheKeys:

@@ -6,7 +6,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StringConstraints
 
-from kdrift_core.run.manifest import Scenario, Sha256
+from kdrift_core.run.manifest_parts import Scenario, Sha256
 
 API_PREFIX = "/api/v1"
 MAX_PAGE = 1000

@@ -12,11 +12,11 @@ from torch.utils.data import DataLoader
 from kdrift_core.errors import UsageError, first_problem, is_out_of_memory
 from kdrift_core.recording.data.tasks import StoredTask, TaskData, store_task
 from kdrift_core.recording.model.runner import Forward
+from kdrift_core.recording.model.weights import WeightWriter, dump_tensors, model_state
 from kdrift_core.recording.plausibility import warn_about_stage, warn_about_task
 from kdrift_core.recording.resuming.replay import Replay
 from kdrift_core.recording.stages import StageWriter
 from kdrift_core.recording.subnetworks import Impressions, Masks, store_impressions, store_masks
-from kdrift_core.recording.weights import WeightWriter, dump_tensors, model_state
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.reader import Run

@@ -17,14 +17,15 @@ from kdrift_core.recording.distributed.sharding import unsharded
 from kdrift_core.recording.in_progress import DEFAULT_BATCH, NewStage, Options, Recording, checked_manifest
 from kdrift_core.recording.live_upload import LiveUpload
 from kdrift_core.recording.model.runner import Forward
+from kdrift_core.recording.model.weights import WeightWriter
 from kdrift_core.recording.rehearsal import rehearsal
 from kdrift_core.recording.resuming.identity import mark_as_original, resumed_manifest
 from kdrift_core.recording.resuming.replay import Replay
 from kdrift_core.recording.subnetworks import Impressions, Masks
-from kdrift_core.recording.weights import WeightWriter
 from kdrift_core.run.config import plain_config
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.manifest import FORMAT_VERSION, Manifest, Scenario
+from kdrift_core.run.manifest import FORMAT_VERSION, Manifest
+from kdrift_core.run.manifest_parts import Scenario
 
 _UNSAID: Any = object()
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kdrift_core.errors import UsageError
 from kdrift_core.recording.in_progress import Recording
-from kdrift_core.recording.weights import WeightWriter
+from kdrift_core.recording.model.weights import WeightWriter
 from kdrift_core.run.folder import ScratchFolder
 
 

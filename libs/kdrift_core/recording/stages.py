@@ -18,9 +18,10 @@ from kdrift_core.recording.model.other_inputs import refuse_other_inputs
 from kdrift_core.recording.model.outputs import class_columns
 from kdrift_core.recording.model.probabilities import refuse_probabilities
 from kdrift_core.recording.model.runner import Forward, ModelRunner
-from kdrift_core.recording.weights import dump_tensors
+from kdrift_core.recording.model.weights import dump_tensors
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.manifest import Evaluation, Manifest, allowed_classes
+from kdrift_core.run.manifest import Manifest, allowed_classes
+from kdrift_core.run.manifest_parts import Evaluation
 from kdrift_core.run.reader import Run
 from kdrift_core.run.samples import Samples
 

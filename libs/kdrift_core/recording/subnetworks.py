@@ -11,9 +11,10 @@ from kdrift_core import limits
 from kdrift_core.errors import UsageError
 from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.recording.capture.borrow import borrowed
-from kdrift_core.recording.weights import dump_tensors
+from kdrift_core.recording.model.weights import dump_tensors
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.manifest import Manifest, Task
+from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.manifest_parts import Task
 
 Masks = Callable[[Any, int], Mapping[str, Any]]
 Impressions = Mapping[int, tuple[Any, Any]]

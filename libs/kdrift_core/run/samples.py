@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kdrift_core.run.manifest import Split
+from kdrift_core.run.manifest_parts import Split
 from kdrift_core.run.tensor_files import Locate, read_tensors
 
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from kdrift_core.base.files import sha256_of, write_atomically
 from kdrift_core.errors import UsageError, first_problem
-from kdrift_core.run.manifest import Sha256
+from kdrift_core.run.manifest_parts import Sha256
 from kdrift_store.blobs.blob_store import KINDS, Kind
 from kdrift_store.blobs.folder import FolderBlobStore
 from kdrift_store.errors import NotFoundError

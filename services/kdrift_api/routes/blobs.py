@@ -15,7 +15,7 @@ from kdrift_api.parameters import TheStore
 from kdrift_api.upload_space import UploadSpace, require_temporary_room
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.protocol.schemas import BlobList, BlobQuery
-from kdrift_core.run.manifest import Sha256
+from kdrift_core.run.manifest_parts import Sha256
 from kdrift_store.runs.pins import pin
 from kdrift_store.store import Store
 

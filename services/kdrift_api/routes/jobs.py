@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
 from kdrift_core.protocol.schemas import Job, JobRequest, JobState, Page, Queue
-from kdrift_core.run.manifest import Name
+from kdrift_core.run.manifest_parts import Name
 from kdrift_store.queue import jobs
 from kdrift_store.queue import status as queue
 

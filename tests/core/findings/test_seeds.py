@@ -5,7 +5,8 @@ import hashlib
 import pytest
 
 from kdrift_core.findings.seeds import averaged_together
-from kdrift_core.run.manifest import Manifest, Split, Stage, Task
+from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.manifest_parts import Split, Stage, Task
 
 IN_ORDER = ((0, 1), (2, 3))
 

@@ -14,7 +14,7 @@ from kdrift_core import Recorder, open_run
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import InvalidRunError, UsageError
 from kdrift_core.planning.planner import Planner
-from kdrift_core.recording.weights import dump_tensors
+from kdrift_core.recording.model.weights import dump_tensors
 from kdrift_core.run.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::kdrift_core.errors.RecordingWarning")

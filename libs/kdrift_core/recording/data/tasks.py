@@ -16,7 +16,8 @@ from kdrift_core.recording.data.samples import OtherPart
 from kdrift_core.recording.data.sources import Batch, Source, open_source
 from kdrift_core.recording.data.training_sample import draw, stray_labels
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.manifest import Manifest, Split, Task
+from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.manifest_parts import Split, Task
 
 CHUNK_BYTES = 32 * 2**20
 

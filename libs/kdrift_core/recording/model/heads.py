@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kdrift_core.errors import UsageError
-from kdrift_core.run.manifest import Scenario, Task
+from kdrift_core.run.manifest_parts import Scenario, Task
 
 _REMEDY = (
     "Say which output holds the logits, as in `forward=lambda model, x, task: model(x)[-1]`, `model(x)[task]` or "

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from kdrift_core.errors import UsageError
-from kdrift_core.run.manifest import Manifest, Scenario
+from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.manifest_parts import Scenario
 
 
 def scores_in(output: Any) -> Tensor | list[Tensor]:

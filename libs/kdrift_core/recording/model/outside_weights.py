@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_flatten
 
 from kdrift_core.errors import UsageError
 from kdrift_core.recording.capture.preserve_state import MAX_DEPTH, MAX_ITEMS
-from kdrift_core.recording.weights import model_state
+from kdrift_core.recording.model.weights import model_state
 
 
 class WholeModel(nn.Module):

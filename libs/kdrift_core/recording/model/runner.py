@@ -12,7 +12,7 @@ from kdrift_core.recording.model import heads
 from kdrift_core.recording.model.outputs import scores_in, task_logits
 from kdrift_core.recording.model.outside_weights import WholeModel
 from kdrift_core.recording.model.probabilities import LogitFinder, logarithm, sums_to_one
-from kdrift_core.run.manifest import Task
+from kdrift_core.run.manifest_parts import Task
 from kdrift_core.run.reader import Run
 
 Forward = Callable[[Any, Tensor, int], Any]

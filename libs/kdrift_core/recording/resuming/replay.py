@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from kdrift_core.errors import UsageError, warn
 from kdrift_core.recording.resuming import lineage
 from kdrift_core.run.folder import RunFolder
-from kdrift_core.run.manifest import Manifest, Task
+from kdrift_core.run.manifest import Manifest
+from kdrift_core.run.manifest_parts import Task
 from kdrift_core.run.reader import Run
 
 Weights = dict[str, list[str]]
