@@ -106,7 +106,10 @@ class _Checker:
                     file.entry(key, what)
 
     def logits(self) -> None:
-        manifest, counts = self.manifest, list(allowed_counts(self.manifest))
+        manifest, counts = (
+            self.manifest,
+            list(allowed_counts(self.manifest.scenario, self.manifest.tasks, self.manifest.stages)),
+        )
         wanted, pair = defaultdict(list), manifest.pair_name
         for index, record in enumerate(manifest.stages):
             wanted[record.logits].append(index)

@@ -1,10 +1,8 @@
 """The manifest: all that a run holds, with tensors and graphs named by their SHA-256."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from unicodedata import normalize
 
 from pydantic import Field, JsonValue, StringConstraints, ValidationError, model_validator
@@ -15,7 +13,7 @@ from kdrift_core.base.bounded_json import read_json
 from kdrift_core.base.records import List, Record, cause
 from kdrift_core.errors import InvalidRunError, UsageError
 from kdrift_core.limits import MAX_MANIFEST_BYTES, LimitError, require_at_most
-from kdrift_core.run.consistency import check_counts
+from kdrift_core.run.consistency import check_consistency, check_counts
 from kdrift_core.run.manifest_parts import Name, Scenario, Stage, Task
 
 FORMAT_VERSION = 1
@@ -36,43 +34,9 @@ class Manifest(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        _check_counts(self.tasks, [stage.evaluations for stage in self.stages])
-        _require_distinct("task name", (task.name for task in self.tasks))
-        _require_distinct("stage name", (stage.name for stage in self.stages))
-        for task in self.tasks:
-            _require_distinct(f"class of task {task.name}", task.classes)
-            if len(task.class_names) != len(task.classes):
-                raise ValueError(f"task {task.name} needs one name for each of its classes")
-        ended = 0
-        for stage in self.stages:
-            if stage.ends_task not in (None, ended):
-                raise ValueError(f"stage {stage.name} ends task {stage.ends_task}, but task {ended} is next")
-            ended += stage.ends_task is not None
-            if not set(range(ended)) <= set(stage.evaluations) <= set(range(len(self.tasks))):
-                raise ValueError(f"stage {stage.name} must evaluate every ended task, and no unknown one")
-            _require_distinct(f"class of stage {stage.name}", stage.classes)
-            if max([-1, *stage.masks, *stage.impressions]) >= ended:
-                raise ValueError(f"stage {stage.name} has masks or impressions of a task that has not ended")
-            for shape in stage.mask_shapes.values():
-                if not 0 < len(shape) <= limits.MAX_RANK or 0 in shape:
-                    raise ValueError(f"stage {stage.name} has a mask without entries, or with too many axes")
-                require_at_most(math.prod(shape), limits.MAX_MASK_ENTRIES, "entries in a mask")
-        self._check_columns()
+        check_consistency(self.scenario, self.tasks, self.stages)
         require_at_most(len(self.blobs()), limits.MAX_BLOBS, "blobs")
         return self
-
-    def _check_columns(self) -> None:
-        highest = [max(task.classes) for task in self.tasks]
-        for stage, counts in zip(self.stages, allowed_counts(self), strict=True):
-            seen = 0 if self.scenario == "task" else max(stage.classes)
-            for task, evaluation in stage.evaluations.items():
-                where, columns = f"stage {stage.name}, task {self.tasks[task].name}", evaluation.columns or []
-                if evaluation.graph is None and evaluation.live != "all":
-                    raise ValueError(f"{where} has neither a graph nor the logits of its test set")
-                if len(set(columns)) != len(columns) or max(columns or [seen, highest[task]]) >= evaluation.width:
-                    raise ValueError(f"{where} names a column twice, or one that its output lacks")
-                if columns and len(columns) != counts[task]:
-                    raise ValueError(f"{where} needs one column for each allowed class")
 
     @property
     def task_ends(self) -> list[int]:
@@ -182,27 +146,6 @@ def allowed_classes(scenario: Scenario, own: Sequence[int], seen: Sequence[int])
     return list(own) if scenario == "task" else list(dict.fromkeys([*seen, *own]))
 
 
-def allowed_counts(manifest: Manifest) -> Iterator[dict[int, int]]:
-    """For each stage, how many classes each of its tasks allows. Listing them for every pair would take minutes."""
-    labels = dict.fromkeys(chain(*(task.classes for task in manifest.tasks), *(s.classes for s in manifest.stages)))
-    require_at_most(len(labels), limits.MAX_CLASSES, "classes")
-    places = {label: place for place, label in enumerate(labels)}
-
-    def as_bits(classes: list[int]) -> int:
-        bits = bytearray(len(places) // 8 + 1)
-        for place in map(places.__getitem__, classes):
-            bits[place >> 3] |= 1 << (place & 7)
-        return int.from_bytes(bits, "little")
-
-    own = [as_bits(task.classes) for task in manifest.tasks]
-    for stage in manifest.stages:
-        if manifest.scenario == "task":
-            yield {task: len(manifest.tasks[task].classes) for task in stage.evaluations}
-        else:
-            seen = as_bits(stage.classes)
-            yield {task: (seen | own[task]).bit_count() for task in stage.evaluations}
-
-
 def parse_manifest(data: bytes) -> Manifest:
     """Read a manifest, or raise `InvalidRunError` with what is wrong in it."""
     try:
@@ -222,21 +165,6 @@ def parse_manifest(data: bytes) -> Manifest:
         raise InvalidRunError(
             f"The manifest is not valid ({cause(error)}). Restore manifest.json or record again."
         ) from None
-
-
-def _check_counts(tasks: Sequence[Any], evaluations: Sequence[dict[Any, Any]]) -> None:
-    require_at_most(len(tasks), limits.MAX_TASKS, "tasks")
-    require_at_most(len(evaluations), limits.MAX_STAGES, "stages")
-    require_at_most(len(tasks) * len(evaluations), limits.MAX_PAIRS, "tasks times stages")
-    require_at_most(sum(map(len, evaluations)), limits.MAX_EVALUATIONS, "evaluations of a stage on a task")
-
-
-def _require_distinct(what: str, values: Iterable[object]) -> None:
-    seen = set()
-    for value in values:
-        if value in seen:
-            raise ValueError(f"the {what} {value!r} appears twice")
-        seen.add(value)
 
 
 def _find(kind: str, wanted: int | str, names: list[str]) -> int:
