@@ -22,7 +22,8 @@ from sqlalchemy import insert, select, text
 from torch import nn
 
 from kdrift_core import Recorder
-from kdrift_core.client import POLL_SECONDS, Client
+from kdrift_core.client import Client
+from kdrift_core.client.api import POLL_SECONDS
 from kdrift_core.run.folder import RunFolder
 from kdrift_store.db.tables import jobs, runs
 from kdrift_store.store import Store

@@ -1,4 +1,4 @@
-"""Reads JSON that may come from anyone, in bounded memory and depth."""
+"""Reads untrusted JSON with limits on its size and depth, so that a small file cannot exhaust the memory."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from kdrift_core.limits import MAX_NESTING, LimitError, require_at_most
 
 
 def check_json_size(data: bytes, max_bytes: int, max_values: int) -> None:
-    """Raise `LimitError` if a document is too large, or would be once it is parsed."""
+    """Raise `LimitError` if a document has too many bytes, or would have too many values once it is parsed."""
     if len(data) > max_bytes:
         raise LimitError(f"it is over the limit of {max_bytes >> 20} MiB")
     # Two bytes of JSON can take a hundred in memory, so brackets, commas and colons are counted before parsing.
@@ -27,6 +27,7 @@ def read_json(data: bytes, max_bytes: int, max_values: int) -> Any:
         if "recursion limit" in str(error):
             raise too_deep from None
         raise ValueError(f"it is not JSON in UTF-8: {error}") from None
+    # Go down one level of nesting in each round. Any list or object that is left at the end lies too deep.
     containers: list[Any] = [[document]]
     for _ in range(MAX_NESTING + 1):
         contents = (part.values() if type(part) is dict else part for part in containers)

@@ -1,4 +1,4 @@
-"""The versions of installed packages, and what to say when an optional one is absent or too old."""
+"""Reads package versions, and tells the user what to install when an optional package is missing or too old."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ def release(version: str) -> tuple[int, ...]:
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Encloses, or decorates, what imports packages from one of the distribution's extras."""
+    """Turn a failed import into an error that names the extra to install. Use it with `with`, or as a decorator."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Hashing a file, and writing one so that a crash leaves the old content or the new, never a part."""
+"""Hashes files, and writes them atomically: a crash leaves the old content or the new, never half a file."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from typing import IO
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears at `path` when the block ends, and not at all if it raises."""
+    """Open a temporary file that replaces `path` when the block ends. If the block raises, `path` is left alone."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:

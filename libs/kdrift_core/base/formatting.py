@@ -2,7 +2,10 @@
 
 
 def format_number(value: float, form: str) -> str:
-    """`format`, but a value that rounds to zero has no minus sign. The option `z` would need Python 3.11."""
+    """Like `format`, but a value that rounds to zero gets no minus sign.
+
+    The format option `z` does the same, but needs Python 3.11.
+    """
     text = format(value, form)
-    signed_zero = 0 * value
+    signed_zero = 0 * value  # For a negative float, this is -0.0.
     return format(abs(signed_zero), form) if text == format(signed_zero, form) else text

@@ -1,4 +1,4 @@
-"""The log of a server process: one JSON object a line, on standard error. Needs the extra `server`."""
+"""Sets up a server process to log one JSON object a line to standard error. Needs the extra `server`."""
 
 import logging
 import sys
@@ -7,7 +7,7 @@ from pythonjsonlogger.json import JsonFormatter
 
 
 def log_as_json(service: str) -> None:
-    """Send every record, warning and uncaught exception there. The fields in `extra=` become keys."""
+    """Log all records, warnings and uncaught exceptions as JSON. The fields in a record's `extra=` become keys."""
     handler = logging.StreamHandler()
     handler.setFormatter(
         JsonFormatter(
@@ -17,7 +17,8 @@ def log_as_json(service: str) -> None:
             timestamp="time",
         )
     )
-    # Other libraries stay at warnings: below that they log addresses with queries, and connection strings.
+    # Other libraries log only warnings and errors, since their lower levels can reveal URL queries and database
+    # passwords.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     for name in ("kdrift_api", "kdrift_cli", "kdrift_dashboard", "kdrift_store", "kdrift_worker"):
         logging.getLogger(name).setLevel(logging.INFO)

@@ -1,8 +1,9 @@
-"""Starting one of our modules as a process of its own."""
+"""Builds the command that runs one of our modules in a separate process."""
 
 import sys
 
-# `python -m` would import a user's `queue.py` from the working directory, and its `-P` needs Python 3.11.
+# `python -m` puts the working directory on the import path, where a user's `queue.py` would hide the standard module.
+# The option `-P` prevents that, but needs Python 3.11.
 _RUN_MODULE = (
     "import sys; sys.path[:] = filter(None, sys.path); "
     "import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"

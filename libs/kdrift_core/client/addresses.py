@@ -1,4 +1,4 @@
-"""A server's address as people type or paste it, and the proxy that leads there."""
+"""Parses a server's address as people type or paste it, and finds the proxy to use for it."""
 
 import ipaddress
 import re
@@ -12,12 +12,15 @@ import httpx
 from kdrift_core.errors import UsageError
 
 _OWN_PAGES = re.compile(r"(/(login|healthz|readyz|api|api/v1(/.*)?))?/*$")
-"""The end of a path that is a page of the server, and so no part of its address."""
+"""Matches one of the server's own pages at the end of a pasted link. It is cut off to get the server's address."""
 _HOST = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f.]*:[0-9a-f:.]+")
 
 
 def valid_url(text: str) -> httpx.URL | None:
-    """An address whose host and port can be connected to. The system would take port 70000 for 4464."""
+    """The parsed address, or None if its host or port is invalid.
+
+    The port's range is checked here, since the operating system would silently wrap port 70000 to 4464.
+    """
     with suppress(httpx.InvalidURL, UnicodeError):
         url = httpx.URL(text)
         if url.host and _HOST.fullmatch(url.raw_host.decode().lower()) and (url.port is None or 0 < url.port < 2**16):
@@ -26,7 +29,10 @@ def valid_url(text: str) -> httpx.URL | None:
 
 
 def server_address(text: str) -> str:
-    """The server in an address or in any link to it. No error repeats the text, which may hold a token."""
+    """The server's base address, from that address or from any link to the server.
+
+    Error messages never repeat the text, since it may hold a token.
+    """
     text = text.strip()
     if not text.lower().startswith(("http://", "https://")):
         raise UsageError("The server's address must start with http:// or https://.")
@@ -44,7 +50,7 @@ def server_address(text: str) -> str:
 
 
 def token_in_link(text: str) -> str:
-    """The token in a sign-in link, as `kdrift up` prints it. Other addresses have none."""
+    """The token in a sign-in link, as `kdrift up` prints it. The result is empty for any other address."""
     return parse_qs(text.strip().partition("#")[2]).get("token", [""])[0]
 
 
@@ -66,7 +72,10 @@ class Proxy:
 
 
 def proxy_for(url: str) -> Proxy | None:
-    """The user's proxy for a server. Only that one matters, so the others need not be usable."""
+    """The proxy that the environment sets for this server, if any.
+
+    Only the variable that applies to this server is used, so a broken value in another one does no harm.
+    """
     server = urlsplit(url)
     if is_loopback(url) or proxy_bypass(server.netloc) or proxy_bypass(server.hostname or ""):
         return None

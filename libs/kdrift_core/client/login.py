@@ -1,4 +1,4 @@
-"""Which server to talk to, and with which token."""
+"""Stores logins, and decides which server and token a client uses."""
 
 import os
 from pathlib import Path
@@ -23,7 +23,10 @@ def home() -> Path:
 
 
 def save_login(url: str, token: str, *, embedded: bool = False) -> None:
-    """Store a login, readable by this user alone. That of `kdrift up` is kept beside the one a user chose."""
+    """Store a login in a file that only this user can read.
+
+    The `embedded` login, which `kdrift up` writes, has its own file. So it never replaces one from `kdrift login`.
+    """
     home().mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor = os.open(_path(embedded), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     with os.fdopen(descriptor, "w") as file:
@@ -31,7 +34,7 @@ def save_login(url: str, token: str, *, embedded: bool = False) -> None:
 
 
 def stored_login(*, embedded: bool = False) -> Login | None:
-    """The login of `kdrift login`, or that of `kdrift up`."""
+    """The login that `kdrift login` stored. With `embedded`, the login that `kdrift up` stored."""
     path = _path(embedded)
     try:
         return Login.model_validate_json(path.read_bytes()) if path.is_file() else None
@@ -40,14 +43,18 @@ def stored_login(*, embedded: bool = False) -> Login | None:
 
 
 def resolve_login(url: str | None = None, token: str | None = None) -> tuple[str, str]:
-    """Arguments, then the environment, then the stored logins. A stored token goes only to its own server."""
+    """The server's address and the token. Arguments come first, then the environment, then the stored logins.
+
+    A stored token is used only for the server that it was stored for.
+    """
     given = (url or os.environ.get("KDRIFT_URL", "")).strip()
     url = server_address(given) if given else ""
     token = (token or token_in_link(given) or os.environ.get("KDRIFT_TOKEN", "")).strip()
     if not (url and token):
         for login in (stored_login(), stored_login(embedded=True)):
             if login and url in ("", server_address(login.url)):
-                url, token = server_address(login.url), token or login.token
+                url = server_address(login.url)
+                token = token or login.token
                 break
     if not url:
         raise UsageError("No server is known. Start one with `kdrift up`, or run `kdrift login URL`.")

@@ -1,7 +1,8 @@
-"""Moving runs between folders and a server, and finding the stored run that a folder belongs to.
+"""Uploads and downloads run folders, and finds the stored run that a folder belongs to.
 
-Copies of a folder share its id, so a run is known by its history. The first to reach a server keeps the id, and
-each copy that went another way is stored as a branch, under a derived id.
+Copies of a folder share one id, and each may record different later stages. So a folder is matched by its history, that
+is, by its tasks and stages. The first copy that is uploaded keeps the id. A copy with another history is stored as a
+branch: a separate run, whose id is derived from the original id.
 """
 
 import hashlib
@@ -23,13 +24,13 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True)
 class Counterpart:
-    """A stored run with a folder's history. One of the two may have gone further."""
+    """The stored run that matches a folder: they are equal, or one has later tasks and stages than the other."""
 
     run: RunInfo
     has_all: bool
-    """Whether it holds every task and stage of the folder."""
+    """Whether the stored run holds every task and stage of the folder."""
     has_more: bool
-    """Whether it also holds later ones."""
+    """Whether the stored run also holds later tasks or stages, which the folder lacks."""
 
 
 class Transfers(Connection):
@@ -45,7 +46,7 @@ class Transfers(Connection):
 
     def counterpart(self, manifest: Manifest) -> Counterpart | None:
         """The stored run that a folder with this manifest belongs to, if there is one."""
-        return _closest(manifest, self._relatives(manifest.id))
+        return _best_match(manifest, self._relatives(manifest.id))
 
     def upload(self, path: str | os.PathLike[str], progress: Progress | None = None) -> RunInfo:
         """Send what the server lacks of a run folder, then register the run and queue its jobs.
@@ -60,7 +61,7 @@ class Transfers(Connection):
         except ServerError as error:
             if error.status != 409:
                 raise
-        # A copy of this folder was registered in the same moment.
+        # A conflict means that a copy of this folder was registered at the same moment. The second try sees it.
         return self._register(manifest)
 
     def download(self, run_id: str, path: str | os.PathLike[str]) -> None:
@@ -69,7 +70,7 @@ class Transfers(Connection):
         manifest = self.manifest(run_id)
         _require_replaceable(folder, manifest)
         for blob in manifest.blobs():
-            if _is_whole(folder, blob):
+            if _is_intact(folder, blob):
                 continue
             data = self._request("GET", "blobs", blob).content
             if hashlib.sha256(data).hexdigest() != blob:
@@ -89,9 +90,10 @@ class Transfers(Connection):
                 self._request("PUT", "blobs", blob, file=file)
             return sizes[blob]
 
-        sent, total = 0, sum(sizes.values())
+        sent = 0
+        total = sum(sizes.values())
         if total:
-            # A server without room for all of it says so now, before it has kept any.
+            # Announce the total size, so that a server without room refuses before it has stored any blob.
             self._request("POST", "blobs", "missing", json={"blobs": [], "upload_bytes": total})
         with ThreadPoolExecutor(UPLOAD_STREAMS) as pool:
             for size in pool.map(send, missing):
@@ -100,8 +102,9 @@ class Transfers(Connection):
                     progress(sent, total)
 
     def _register(self, manifest: Manifest) -> RunInfo:
+        """Send the manifest: as an update of the matching stored run, as a new branch, or as a new run."""
         relatives = self._relatives(manifest.id)
-        if known := _closest(manifest, relatives):
+        if known := _best_match(manifest, relatives):
             if known.has_more:
                 return known.run
             manifest = _with_id(manifest, known.run.id)
@@ -111,29 +114,30 @@ class Transfers(Connection):
         return self._call(RunInfo, "POST", "runs", content=body, headers={"Content-Type": "application/json"})
 
     def _relatives(self, run_id: str) -> list[tuple[RunInfo, Manifest]]:
-        """The run with this id and its branches. A branch is found also once the first run is deleted."""
-        mark = _branch_mark(run_id)
-        branches = [run.id for run in self._pages(RunInfo, "runs", search=mark) if run.id.endswith(mark)]
+        """The run with this id and its branches. The branches are found even if the original run was deleted."""
+        suffix = _branch_suffix(run_id)
+        branches = [run.id for run in self._pages(RunInfo, "runs", search=suffix) if run.id.endswith(suffix)]
         found = []
         for relative in [run_id, *branches]:
             try:
                 found.append((self.run(relative), self.manifest(relative)))
             except InvalidRunError:
-                continue  # The stored manifest is corrupt, which an upload mends.
+                continue  # The stored manifest is corrupt, and this upload will replace it.
             except ServerError as error:
                 if error.status != 404:
                     raise
         return found
 
 
-def _closest(manifest: Manifest, relatives: list[tuple[RunInfo, Manifest]]) -> Counterpart | None:
-    """The run with just this history, or else one that goes on from it, or else its longest beginning."""
+def _best_match(manifest: Manifest, relatives: list[tuple[RunInfo, Manifest]]) -> Counterpart | None:
+    """The stored run with exactly this history, or else one that continues it, or else its longest stored prefix."""
     fitting = []
     for run, stored in relatives:
         own = _with_id(manifest, run.id)
-        has_all, is_beginning = stored.extends(own), own.extends(stored)
-        if has_all or is_beginning:
-            fitting.append(Counterpart(run, has_all, has_more=not is_beginning))
+        has_all = stored.extends(own)
+        is_prefix = own.extends(stored)
+        if has_all or is_prefix:
+            fitting.append(Counterpart(run, has_all, has_more=not is_prefix))
     return max(fitting, key=lambda each: (each.has_all, not each.has_more, each.run.stages), default=None)
 
 
@@ -142,11 +146,11 @@ def _with_id(manifest: Manifest, run_id: str) -> Manifest:
 
 
 def _branch_id(manifest: Manifest) -> str:
-    return _short_hash(manifest.model_dump_json(exclude={"name", "config"})) + _branch_mark(manifest.id)
+    return _short_hash(manifest.model_dump_json(exclude={"name", "config"})) + _branch_suffix(manifest.id)
 
 
-def _branch_mark(run_id: str) -> str:
-    """How the ids of all branches of a run end. Stored runs depend on this, so it must not change."""
+def _branch_suffix(run_id: str) -> str:
+    """The suffix that the ids of all branches of a run share. Stored ids contain it, so it must never change."""
     return _short_hash(run_id)
 
 
@@ -154,7 +158,7 @@ def _short_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
-def _is_whole(folder: RunFolder, blob: str) -> bool:
+def _is_intact(folder: RunFolder, blob: str) -> bool:
     try:
         folder.verified_path(blob)
     except InvalidRunError:
@@ -163,20 +167,20 @@ def _is_whole(folder: RunFolder, blob: str) -> bool:
 
 
 def _require_replaceable(folder: RunFolder, stored: Manifest) -> None:
-    """Raise unless the folder holds nothing that the stored run lacks."""
+    """Raise if downloading the stored run into the folder would lose something that only the folder holds."""
     if not folder.manifest_path.exists():
         return
     try:
         own = folder.read_manifest()
     except InvalidRunError:
-        # Then only the blobs can tell whose folder it is.
+        # The manifest is unreadable, so only the blobs can show whether the folder holds this run.
         present = {path.name for path in folder.path.glob("blobs/[0-9a-f]*")}
         if present and present <= set(stored.blobs()):
             return
         raise UsageError(
             f"{folder.manifest_path} is unreadable, and the folder may hold another run. Choose another folder."
         ) from None
-    if stored.id.endswith(_branch_mark(own.id)):
+    if stored.id.endswith(_branch_suffix(own.id)):
         own = _with_id(own, stored.id)
     if not stored.extends(own):
         holds = "more of this run than the server does" if own.extends(stored) else "another run"

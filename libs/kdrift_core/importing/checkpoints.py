@@ -21,10 +21,10 @@ _FOLDER_FILES = [
     for name in ("model.safetensors", "pytorch_model.bin", "adapter_model.safetensors", "adapter_model.bin")
     for index in ("", ".index.json")
 ]
-"""What `save_pretrained` writes."""
+"""The names under which `save_pretrained` writes weights, either whole or as an index of shards."""
 
 
-class _Index(BaseModel):
+class _ShardIndex(BaseModel):
     weight_map: dict[str, str]
 
 
@@ -45,13 +45,17 @@ def in_order(paths: Sequence[Path], as_listed: bool = False) -> list[Path]:
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
-    """Every tensor of a checkpoint. The keys of containers, such as `state_dict`, become prefixes."""
+    """Every tensor of a checkpoint, in one flat dict.
+
+    The keys of nested dicts, such as `state_dict`, become prefixes.
+    """
     if not path.is_dir():
         return _read_file(path)
     files = _weights_files(path)
     if not files:
         raise UsageError(f"{path} holds no weights. Give the folder that `save_pretrained` wrote, whole.")
     tensors = _read_file(files[0])
+    # A folder may hold the weights in several formats, which must agree.
     for file in files[1:]:
         other = _read_file(file)
         if not all(key in other and torch.equal(other[key].to(tensor), tensor) for key, tensor in tensors.items()):
@@ -60,14 +64,14 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
 
 
 def settings_beside(checkpoint: Path, name: str) -> dict[str, Any]:
-    """A JSON file that `save_pretrained` or a Trainer wrote with a checkpoint. It is empty if there is none."""
+    """Read a JSON file that `save_pretrained` or a Trainer wrote beside the weights. Returns {} if there is none."""
     if not checkpoint.is_dir() and checkpoint.name not in _FOLDER_FILES:
         return {}
     file = (checkpoint if checkpoint.is_dir() else checkpoint.parent) / name
     if not file.is_file():
         return {}
     try:
-        # Python's own parser reads the NaN that a Trainer logs.
+        # A Trainer may log NaN, which is not valid JSON. The standard library's parser accepts it.
         settings = json.loads(file.read_text("utf-8-sig"))
     except ValueError as error:
         raise _corrupt(file, error) from None
@@ -77,12 +81,12 @@ def settings_beside(checkpoint: Path, name: str) -> dict[str, Any]:
 
 
 def _counters(checkpoint: Path) -> dict[str, float]:
-    """The task, step and epoch at which a checkpoint says that it was saved."""
-    said = settings_beside(checkpoint, "trainer_state.json")
+    """The task, step and epoch counters that were saved with a checkpoint."""
+    saved = settings_beside(checkpoint, "trainer_state.json")
     if checkpoint.is_file() and checkpoint.suffix not in (".safetensors", ".json"):
         content = load_inert(checkpoint)
-        said |= content if isinstance(content, dict) else {}
-    return {name: said[name] for name in (*TASK_COUNTERS, *STEP_COUNTERS) if isinstance(said.get(name), int | float)}
+        saved |= content if isinstance(content, dict) else {}
+    return {name: saved[name] for name in (*TASK_COUNTERS, *STEP_COUNTERS) if isinstance(saved.get(name), int | float)}
 
 
 def _read_file(file: Path) -> dict[str, Tensor]:
@@ -90,7 +94,7 @@ def _read_file(file: Path) -> dict[str, Tensor]:
         raise UsageError(f"{file} is missing. Give the folder that `save_pretrained` wrote, whole.")
     try:
         if file.name.endswith(".index.json"):
-            shards = sorted(set(_Index.model_validate_json(file.read_text("utf-8-sig")).weight_map.values()))
+            shards = sorted(set(_ShardIndex.model_validate_json(file.read_text("utf-8-sig")).weight_map.values()))
             return {key: tensor for shard in shards for key, tensor in _read_file(file.parent / shard).items()}
         return load_file(file) if file.suffix == ".safetensors" else dict(_tensors(load_inert(file), "", set()))
     except (SafetensorError, ValidationError, UnicodeError) as error:
@@ -106,9 +110,11 @@ def _weights_files(folder: Path) -> list[Path]:
 
 
 def _tensors(value: Any, key: str, seen: set[int]) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor in nested dicts and lists, with its dotted path. `seen` guards against containers in a cycle."""
     if isinstance(value, Tensor):
         yield key.removeprefix("."), value
     elif isinstance(value, Mapping | list | tuple) and id(value) not in seen:
         seen.add(id(value))
-        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for name, item in items:
             yield from _tensors(item, f"{key}.{name}", seen)

@@ -1,4 +1,8 @@
-"""What may differ in size between a checkpoint and the built model: only what the checkpoints show to grow."""
+"""Decides where a checkpoint may differ in size from the built model.
+
+Networks grow in continual learning, for example by a head for each task. A difference is accepted in the rows of the
+head, and where the series of checkpoints itself shows such a change. Any other means that the wrong model was built.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,8 +21,11 @@ class Growth:
 
     shapes: Sequence[Shapes]
 
-    def unborn_modules(self, model: nn.Module, stage: int) -> list[str]:
-        """Entries of a list of heads that belong to later tasks: this checkpoint lacks them, and the last has them."""
+    def later_heads(self, model: nn.Module, stage: int) -> list[str]:
+        """The paths of the heads that do not exist yet at a stage.
+
+        They are the final entries of a `ModuleList` or `ModuleDict` that this checkpoint lacks and the last one has.
+        """
         found = []
         for path, container in model.named_modules():
             if isinstance(container, nn.ModuleList | nn.ModuleDict):
@@ -28,6 +35,7 @@ class Growth:
                         break
                     if any(key.startswith(f"{entry}.") for key in self.shapes[-1]):
                         found.append(entry)
+        # Leave out the entries that lie inside another entry.
         return [entry for entry in found if not entry.startswith(tuple(f"{other}." for other in found))]
 
     def require_resizable(self, model: nn.Module, key: str, built: Tensor, saved: Tensor) -> None:
@@ -46,15 +54,17 @@ class Growth:
         owner = dict(model.named_modules()).get(key.rpartition(".")[0])
         if axis == 0 and owner is not None and owner is _last_linear(model):
             return True
-        # Stride and padding belong to a kernel's size, and LoRA's scaling to its rank. No checkpoint holds them.
+        # Another kernel size implies another stride or padding, and another LoRA rank another scaling. A checkpoint
+        # holds none of those, so resizing would give a wrong model.
         if (axis > 1 and hasattr(owner, "kernel_size")) or "lora_" in key.lower():
             return False
         sizes = [shapes[key][axis] for shapes in self.shapes if len(shapes.get(key, ())) > axis]
-        # A head that is replaced for each task may lose rows. Lost hidden units show in the next layer's inputs.
-        return len(set(sizes)) > 1 and (axis == 0 or all(a <= b for a, b in pairwise(sizes)))
+        # The first axis may also shrink, since a head that is replaced for each task can have fewer rows. A hidden
+        # layer that shrinks is still refused, because the next layer's input axis shrinks with it.
+        return len(set(sizes)) > 1 and (axis == 0 or all(before <= after for before, after in pairwise(sizes)))
 
 
 def _last_linear(model: nn.Module) -> nn.Module | None:
-    """The last module that is a linear layer or has one's `out_features`: the head, in the usual layouts."""
+    """The last module with `out_features`, such as a linear layer. In the usual layouts, it is the head."""
     layers = [module for module in model.modules() if hasattr(module, "out_features")]
     return layers[-1] if layers else None

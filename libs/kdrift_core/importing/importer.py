@@ -1,4 +1,4 @@
-"""Drives the recorder through one checkpoint for each task."""
+"""Imports checkpoints: it loads each into the user's model in turn, and records that model as the end of a task."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +11,7 @@ from torch import nn
 from kdrift_core.errors import UsageError
 from kdrift_core.importing.checkpoints import in_order
 from kdrift_core.importing.matching import listed
-from kdrift_core.importing.series import Models, Series
+from kdrift_core.importing.series import CheckpointSeries, Models
 from kdrift_core.importing.staging import staged
 from kdrift_core.recording.live_upload import LiveUpload
 from kdrift_core.recording.recorder import Recorder
@@ -22,7 +22,10 @@ _TASK_KEYS = {"test", "train", "classes", "class_names", "name"}
 
 
 class _QuietRecorder(Recorder):
-    """Keeps the reason for a stop. The usual warning says that the finished stages stay, and an import's do not."""
+    """A recorder that keeps the reason for stopping, and does not warn.
+
+    The usual warning says that the finished stages are kept, which is not true of a failed import.
+    """
 
     reason: BaseException | None = None
 
@@ -51,14 +54,14 @@ def import_run(
     Args:
         build: Returns `(model, tasks)` or `(model, tasks, forward)`. Each task is a dict of the arguments of
             `Recorder.end_task`. The model may be a function from a task's index to the model after that task.
-        prefix: Under which the checkpoints hold the model, where they hold several.
+        prefix: The key prefix of the model's weights. Needed only where a checkpoint holds several models.
         keep: Keys, modules or patterns that the checkpoints lack, and for which the built model has the right values.
         ignore: Keys, modules or patterns in the checkpoints that the model does not use.
-        as_listed: The checkpoints are given in the order of training, whatever their names and counters say.
-        options: Like `name` and `upload`, those of `Recorder`.
+        as_listed: Take the given order as the order of training, whatever the names and step counters suggest.
+        options: Further arguments for `Recorder`. `name` and `upload` also mean what they mean there.
     """
-    paths = in_order([Path(path).expanduser() for path in _several(checkpoints)], as_listed)
-    models, tasks, forward = _built(build)
+    paths = in_order([Path(path).expanduser() for path in _as_tuple(checkpoints)], as_listed)
+    models, tasks, forward = _call_build(build)
     if len(paths) != len(tasks):
         raise UsageError(
             f"There are {len(paths)} checkpoints and {len(tasks)} tasks. Give one checkpoint for each task, "
@@ -69,13 +72,17 @@ def import_run(
     is_new = not folder.manifest_path.exists()
     if is_new:
         name = name or folder.path.name
-    # The recorder refuses or resumes a run that is there already.
+    # A new run is recorded in a hidden folder first. An existing run is left to the recorder, which resumes it or
+    # refuses.
     with staged(folder) if is_new else nullcontext(folder.path) as draft:
         recorder = _QuietRecorder(draft, scenario=scenario, forward=forward, name=name, **options)
-        series = Series(paths, models, lambda: _built(build)[0], prefix, _several(keep), _several(ignore))
+        series = CheckpointSeries(
+            paths, models, lambda: _call_build(build)[0], prefix, _as_tuple(keep), _as_tuple(ignore)
+        )
         for stage, path in enumerate(paths):
             with series.at(stage) as (model, unused):
-                report(f"M{stage + 1}: {path}" + (f" (not used: {listed(unused)})" if unused else ""))
+                note = f" (not used: {listed(unused)})" if unused else ""
+                report(f"M{stage + 1}: {path}{note}")
                 recorder.end_task(model, **tasks[stage])
                 if recorder.stopped:
                     raise UsageError(
@@ -87,16 +94,20 @@ def import_run(
         LiveUpload(folder.path).notify()
 
 
-def _several(given: Any) -> tuple[Any, ...]:
-    """A lone name is one entry. Taken letter by letter, it would match nearly any key."""
+def _as_tuple(given: Any) -> tuple[Any, ...]:
+    """Wrap a single string or path in a tuple. Otherwise a string would be taken as a list of its letters."""
     return (given,) if isinstance(given, str | os.PathLike) else tuple(given)
 
 
-def _built(build: Callable[[], Sequence[Any]]) -> tuple[Models, list[Any], Any]:
+def _call_build(build: Callable[[], Sequence[Any]]) -> tuple[Models, list[Any], Any]:
+    """Call the user's build function, and check what it returns. Returns the models, the tasks and `forward`."""
     parts = build()
     if not isinstance(parts, tuple | list) or len(parts) not in (2, 3) or not callable(parts[0]):
         raise UsageError("The build function must return `(model, tasks)` or `(model, tasks, forward)`.")
-    model, tasks, forward = parts[0], list(parts[1]), parts[2] if len(parts) == 3 else None
+    model = parts[0]
+    tasks = list(parts[1])
+    forward = parts[2] if len(parts) == 3 else None
     if not all(isinstance(task, Mapping) and {"test", "train"} <= set(task) <= _TASK_KEYS for task in tasks):
         raise UsageError(f'Each task must be a dict with "test" and "train", and no keys but {sorted(_TASK_KEYS)}.')
-    return (lambda stage: model) if isinstance(model, nn.Module) else model, tasks, forward
+    models = (lambda stage: model) if isinstance(model, nn.Module) else model
+    return models, tasks, forward

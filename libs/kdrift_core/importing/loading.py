@@ -1,4 +1,4 @@
-"""Puts a checkpoint into a model as strictly as `load_state_dict` does, but for what grows."""
+"""Loads a checkpoint into a model as strictly as `load_state_dict` does, except that growing layers are resized."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -13,7 +13,7 @@ from kdrift_core.importing.matching import EARLIER_COPY, listed
 from kdrift_core.recording.capture.tape import Place, place_of
 from kdrift_core.recording.model.weights import model_state
 
-_COUNTER = "num_batches_tracked"
+_BATCH_NORM_COUNTER = "num_batches_tracked"
 _TRAINING_STATE = re.compile(r"(^|_)(ewc|si|fisher|omega|importances?|optimi[sz]er|scheduler)(_|$)", re.IGNORECASE)
 
 
@@ -21,12 +21,12 @@ _TRAINING_STATE = re.compile(r"(^|_)(ewc|si|fisher|omega|importances?|optimi[sz]
 def loaded(
     model: nn.Module, weights: Mapping[str, Tensor], kept: Collection[str], growth: Growth, stage: int
 ) -> Iterator[None]:
-    """Within the block, the model is as it was at this stage. Afterwards it is as it was built.
+    """Give the model a stage's weights for the block, and restore the built model afterwards.
 
     The `kept` keys may be absent from `weights`. They then have the built values, never those of another stage.
     """
     is_complete = all(key in weights or key in kept for key in model_state(model))
-    with _without(model, [] if is_complete else growth.unborn_modules(model, stage)):
+    with _without(model, [] if is_complete else growth.later_heads(model, stage)):
         state = model_state(model)
         _require_all_of_the_model(model, state, weights, kept)
         _require_all_of_the_checkpoint(model, state, weights)
@@ -39,7 +39,8 @@ def loaded(
             for key in resized:
                 state[key].data = state[key].new_empty(given[key].shape)
             try:
-                # A subclass's own method may want other arguments. The modules' hooks run all the same.
+                # Call the base class's method, since an override may take other arguments. The modules' load hooks
+                # still run.
                 nn.Module.load_state_dict(model, given, strict=False)
             except RuntimeError as error:
                 raise UsageError(f"{error} Build the model that was trained.") from error
@@ -48,7 +49,7 @@ def loaded(
 
 @contextmanager
 def _without(model: nn.Module, paths: list[str]) -> Iterator[None]:
-    """Take these submodules out for a while."""
+    """Remove the submodules at these paths for the block."""
     entries = [(model.get_submodule(parent), name) for parent, _, name in (path.rpartition(".") for path in paths)]
     before = {container: dict(container._modules) for container, _ in entries}
     try:
@@ -63,7 +64,7 @@ def _without(model: nn.Module, paths: list[str]) -> Iterator[None]:
 
 @contextmanager
 def _restored(tensors: list[Tensor]) -> Iterator[None]:
-    """Give these tensors their memory and their values back afterwards."""
+    """After the block, give these tensors back their original storage, shape and values."""
     before = [(tensor, tensor.data, tensor.detach().to("cpu", copy=True)) for tensor in tensors]
     try:
         yield
@@ -75,8 +76,11 @@ def _restored(tensors: list[Tensor]) -> Iterator[None]:
 def _require_all_of_the_model(
     model: nn.Module, state: Mapping[str, Tensor], weights: Mapping[str, Tensor], kept: Collection[str]
 ) -> None:
+    """Raise if a tensor of the model is neither in the checkpoint, nor tied to one that is, nor `kept`."""
     given = {place_of(tensor) for key, tensor in state.items() if key in weights or key in kept}
-    if missing := [key for key, tensor in state.items() if place_of(tensor) not in given and _COUNTER not in key]:
+    if missing := [
+        key for key, tensor in state.items() if place_of(tensor) not in given and _BATCH_NORM_COUNTER not in key
+    ]:
         raise UsageError(
             f"It lacks {listed(missing)}. It has {listed(list(weights))}. Build the model that was trained; or, "
             "if the built model already has the right values for some keys, name them with --keep."
@@ -92,20 +96,22 @@ def _require_all_of_the_model(
 def _require_all_of_the_checkpoint(
     model: nn.Module, state: Mapping[str, Tensor], weights: Mapping[str, Tensor]
 ) -> None:
-    empty = (name for name, value in vars(model).items() if value is None)
-    slots = {*model._modules, *model._parameters, *model._buffers, *empty}
+    """Raise if the checkpoint has weights that the model lacks, other than a training method's bookkeeping."""
+    unset = (name for name, value in vars(model).items() if value is None)
+    attributes = {*model._modules, *model._parameters, *model._buffers, *unset}
 
     def is_bookkeeping(key: str) -> bool:
-        """What a method keeps beside its network: counts, an earlier copy, a Fisher matrix, the optimiser."""
+        """Whether a key holds training state: a count, an earlier network, a Fisher matrix or the optimiser."""
         first = key.partition(".")[0]
-        if first in slots or first.isdigit():
+        if first in attributes or first.isdigit():
             return False
         is_count = first == key and not weights[key].is_floating_point()
         return is_count or bool(EARLIER_COPY.search(first) or _TRAINING_STATE.search(first))
 
     known = model.state_dict().keys()
-    extra = [key for key in weights if key not in state and key not in known and _COUNTER not in key]
-    if extra := [key for key in extra if not is_bookkeeping(key)]:
+    extra = [key for key in weights if key not in state and key not in known and _BATCH_NORM_COUNTER not in key]
+    extra = [key for key in extra if not is_bookkeeping(key)]
+    if extra:
         raise UsageError(
             f"It has {listed(extra)}, which the model lacks. Build the model that was trained; or, if the forward "
             "pass does not use them, name them with --ignore."
@@ -113,7 +119,7 @@ def _require_all_of_the_checkpoint(
 
 
 def _require_ties(state: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> None:
-    """Of two values for one tensor, loading would keep the last."""
+    """Raise if the checkpoint has different values for tied weights. Loading would silently keep the last one."""
     first: dict[Place, str] = {}
     for key, tensor in weights.items():
         other = first.setdefault(place_of(state[key]), key)

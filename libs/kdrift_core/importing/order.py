@@ -1,10 +1,11 @@
-"""The order of training, from the checkpoints' names and from the counters in them. A doubtful order is refused."""
+"""Finds the order of training from the checkpoints' names and saved counters, and refuses if it is in doubt."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from kdrift_core.errors import UsageError
 
@@ -18,42 +19,56 @@ _REMEDY = "List the files yourself, one for each task and in the order of traini
 
 
 @dataclass(frozen=True)
-class _Column:
-    """A number that differs between the names of a series, and the word before it."""
+class _NameNumber:
+    """A number that differs between the file names, such as the 1, 2, 3 of `task1.pt`, `task2.pt`, `task3.pt`."""
 
     word: str
+    """The word before the number, in lower case."""
     values: list[int]
+    """The number's value in each name."""
 
     @property
     def is_distinct(self) -> bool:
         return len(set(self.values)) == len(self.values)
 
     @property
-    def counts_up(self) -> bool:
+    def is_consecutive(self) -> bool:
         return self.is_distinct and max(self.values) - min(self.values) == len(self.values) - 1
 
 
+class _SavedCounter(NamedTuple):
+    """A counter such as `global_step`, with the value that each checkpoint has saved."""
+
+    name: str
+    values: list[float]
+
+
 def arrange(paths: Sequence[Path], counters: Sequence[Counters], from_folder: bool) -> list[Path]:
-    """The paths, first task first. `counters` has what each file says of its progress."""
+    """The paths, first task first. `counters` has the task and step counters that each checkpoint has saved.
+
+    An order that the user typed is kept. An alphabetical one may come from a folder or a shell pattern, so the numbers
+    in the names decide, or else the saved task counter. Either way, an order that contradicts the counters is refused.
+    """
     if len(paths) < 2:
         return list(paths)
-    names, given = _with_first_version([str(path) for path in paths]), list(range(len(paths)))
-    columns = _columns(names)
-    task_column = _task_column(columns)
-    by_name = _sorting(task_column.values) if task_column else _common_order(columns)
-    tasks = _distinct_counter(counters, TASK_COUNTERS)
+    names = _with_first_version([str(path) for path in paths])
+    given = list(range(len(paths)))
+    name_numbers = _name_numbers(names)
+    task_number = _task_number(name_numbers)
+    by_name = _argsort(task_number.values) if task_number else _common_order(name_numbers)
+    task_counter = _distinct_counter(counters, TASK_COUNTERS)
 
     def shown(order: Sequence[int]) -> str:
         return ", ".join(str(paths[index]) for index in order[:8])
 
     if not from_folder and not _is_alphabetical(paths):
         order = given
-        if by_name not in (None, given) and task_column and task_column.counts_up:
+        if by_name not in (None, given) and task_number and task_number.is_consecutive:
             raise UsageError(f"The checkpoints are numbered, but given in the order {shown(given)}. {_REMEDY}")
     elif by_name is not None:
         order = by_name
-    elif tasks:
-        order = _sorting(tasks[1])
+    elif task_counter:
+        order = _argsort(task_counter.values)
     elif from_folder:
         raise UsageError(f"The folder holds no numbered series of checkpoints, but {shown(given)}. {_REMEDY}")
     elif _alphabet_misleads(names):
@@ -62,9 +77,11 @@ def arrange(paths: Sequence[Path], counters: Sequence[Counters], from_folder: bo
         order = given
 
     # Steps and epochs start again with each task in many loops, so they do not overrule a name that numbers the task.
-    named_by_task = task_column is not None and order == by_name
-    counter = tasks or (None if named_by_task else _distinct_counter(counters, STEP_COUNTERS))
-    if counter and _sorting(counter[1]) != order:
+    named_by_task = task_number is not None and order == by_name
+    counter = task_counter
+    if counter is None and not named_by_task:
+        counter = _distinct_counter(counters, STEP_COUNTERS)
+    if counter and _argsort(counter.values) != order:
         name, values = counter
         found = ", ".join(f"{values[index]:.10g}" for index in order[:8])
         raise UsageError(f"In the order {shown(order)}, the checkpoints' own `{name}` is {found}. {_REMEDY}")
@@ -72,62 +89,78 @@ def arrange(paths: Sequence[Path], counters: Sequence[Counters], from_folder: bo
 
 
 def _with_first_version(names: list[str]) -> list[str]:
-    """Lightning writes `last.ckpt`, then `last-v1.ckpt`. This calls the first `last-v0.ckpt`."""
+    """Rename `last.ckpt` to `last-v0.ckpt`, so that it sorts before the `last-v1.ckpt` that Lightning writes next."""
     if not any(map(_VERSIONED.search, names)):
         return names
     return [name if _VERSIONED.search(name) else re.sub(r"\.ckpt$", "-v0.ckpt", name) for name in names]
 
 
-def _columns(names: Sequence[str]) -> list[_Column]:
-    """The numbers in which the names differ, if they differ in nothing else. Scores and seeds are no order."""
+def _name_numbers(names: Sequence[str]) -> list[_NameNumber]:
+    """The numbers that differ between the names. There are none if the names also differ in their text.
+
+    Scores and seeds are left out, since they say nothing about the order.
+    """
+    # Splitting gives the text at the even positions, and the numbers at the odd ones.
     parts = [_NUMBER.split(name) for name in names]
     if len({tuple(each[::2]) for each in parts}) > 1:
         return []
-    columns = []
+    name_numbers = []
     for place in range(1, len(parts[0]), 2):
-        numbers = [each[place] for each in parts]
+        digits = [each[place] for each in parts]
         word = "".join(re.findall(r"[a-z]+", parts[0][place - 1].lower())[-1:])
-        is_score = re.search("acc|loss|score|top|seed", word) or not all(map(str.isdecimal, numbers))
-        if len(set(numbers)) > 1 and not is_score:
-            columns.append(_Column(word, [int(number) for number in numbers]))
-    return columns
+        is_score = re.search("acc|loss|score|top|seed", word) or not all(map(str.isdecimal, digits))
+        if len(set(digits)) > 1 and not is_score:
+            name_numbers.append(_NameNumber(word, [int(number) for number in digits]))
+    return name_numbers
 
 
-def _task_column(columns: Sequence[_Column]) -> _Column | None:
-    """The number that is called a task, or else the first, if it counts up by one and is no step of training."""
-    for column in columns:
-        if column.is_distinct and re.fullmatch(r"t|\w*task|exp|experience|session|phase|stage", column.word):
-            return column
-    if columns and columns[0].counts_up and not re.search("^ep?$|epoch|step|iter", columns[0].word):
-        return columns[0]
+def _task_number(name_numbers: Sequence[_NameNumber]) -> _NameNumber | None:
+    """The number in the names that counts the tasks, if there is one.
+
+    It follows a word such as `task`. Failing that, the first number serves if it is consecutive and no epoch or step.
+    """
+    for number in name_numbers:
+        if number.is_distinct and re.fullmatch(r"t|\w*task|exp|experience|session|phase|stage", number.word):
+            return number
+    if name_numbers and name_numbers[0].is_consecutive and not re.search("^ep?$|epoch|step|iter", name_numbers[0].word):
+        return name_numbers[0]
     return None
 
 
-def _common_order(columns: Sequence[_Column]) -> list[int] | None:
-    """The order in which no number falls, such as that of an epoch and a step."""
-    rows = list(zip(*(column.values for column in columns), strict=True))
+def _common_order(name_numbers: Sequence[_NameNumber]) -> list[int] | None:
+    """The order in which all numbers in the names rise together, as epoch and step do. None if there is none."""
+    rows = list(zip(*(number.values for number in name_numbers), strict=True))
     if not rows or len(set(rows)) < len(rows):
         return None
     order = sorted(range(len(rows)), key=rows.__getitem__)
-    rises = all(column.values[a] <= column.values[b] for column in columns for a, b in pairwise(order))
-    # A new version means that a step came up again, so the steps do not run on from task to task.
-    restarts = any(column.word == "v" for column in columns)
+    rises = all(
+        number.values[before] <= number.values[after] for number in name_numbers for before, after in pairwise(order)
+    )
+    # Lightning adds a version, as in `-v1`, when a name comes up again. So the steps started again with a new task.
+    restarts = any(number.word == "v" for number in name_numbers)
     return order if rises and not restarts else None
 
 
 def _is_alphabetical(paths: Sequence[Path]) -> bool:
-    """Whether a shell may have given this order. It sorts by character, with or without punctuation and case."""
+    """Whether a shell pattern may have produced this order.
+
+    Depending on its locale, a shell sorts either by character code, or without regard to punctuation and case.
+    """
     names = [str(path) for path in paths]
     return any(each == sorted(each) for each in (names, [re.sub(r"\W|_", "", name.lower()) for name in names]))
 
 
 def _alphabet_misleads(names: Sequence[str]) -> bool:
-    """Whether there is 10 before 2, a score, a version, `final` before the rest, or `model` beside `model_1`."""
+    """Whether the alphabetical order of these names is likely to differ from the order of training.
+
+    The signs are: `10` sorts before `2`; the names differ only in a score; a name has a version; `final` or `last`
+    sorts before other names; or `model` stands beside `model_1`.
+    """
     padded = [re.sub(r"\d+", lambda number: number[0].zfill(20), name) for name in names]
     patterns = {_NUMBER.sub("0", name) for name in names}
     if sorted(range(len(names)), key=padded.__getitem__) != sorted(range(len(names)), key=names.__getitem__):
         return True
-    if (len(patterns) == 1 and not _columns(names)) or any(map(_VERSIONED.search, names)):
+    if (len(patterns) == 1 and not _name_numbers(names)) or any(map(_VERSIONED.search, names)):
         return True
     stems = [Path(name).stem for name in names]
     is_final = [bool(re.search(r"(?<![a-z])(final|last)(?![a-z])", stem.lower())) for stem in stems]
@@ -135,14 +168,14 @@ def _alphabet_misleads(names: Sequence[str]) -> bool:
     return is_final != sorted(is_final) or unnumbered
 
 
-def _distinct_counter(counters: Sequence[Counters], names: Sequence[str]) -> tuple[str, list[float]] | None:
-    """The first of these counters that every file has, with its values, unless two files share a value."""
+def _distinct_counter(counters: Sequence[Counters], names: Sequence[str]) -> _SavedCounter | None:
+    """The first of the named counters that every checkpoint has. None if two checkpoints share a value of it."""
     for name in names:
         if all(name in each for each in counters):
             values = [each[name] for each in counters]
-            return (name, values) if len(set(values)) == len(values) else None
+            return _SavedCounter(name, values) if len(set(values)) == len(values) else None
     return None
 
 
-def _sorting(values: Sequence[float]) -> list[int]:
+def _argsort(values: Sequence[float]) -> list[int]:
     return sorted(range(len(values)), key=values.__getitem__)

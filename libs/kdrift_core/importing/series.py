@@ -1,4 +1,4 @@
-"""The checkpoints of one run, each checked against the user's model and put into it in turn."""
+"""Checks each checkpoint of a run against the user's model, and loads the checkpoints into it one at a time."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,12 +18,12 @@ from kdrift_core.importing.matching import Match, listed, match_keys, named_keys
 from kdrift_core.recording.model.weights import model_state
 
 Models = Callable[[int], nn.Module]
-"""From a task's index to the model after that task."""
+"""A function from a task's index to the model as it is after that task."""
 
 
 @dataclass
-class Series:
-    """`prefix`, `keep` and `ignore` are those of `import_run`."""
+class CheckpointSeries:
+    """The checkpoints of one run, in the order of training. `import_run` explains `prefix`, `keep` and `ignore`."""
 
     paths: Sequence[Path]
     models: Models
@@ -33,7 +33,7 @@ class Series:
     ignore: Sequence[str]
 
     def __post_init__(self) -> None:
-        """Read every checkpoint's shapes, and then raise if any checkpoint does not fit."""
+        """Try to load every checkpoint, so that one that does not fit raises before anything is recorded."""
         self._growth = Growth([self._shapes(stage) for stage in range(len(self.paths))])
         for stage in range(len(self.paths)):
             with self.at(stage):
@@ -42,22 +42,23 @@ class Series:
 
     @contextmanager
     def at(self, stage: int) -> Iterator[tuple[nn.Module, list[str]]]:
-        """The model with a stage's weights, and the names of the checkpoint's parts that are not used."""
-        path, model = self.paths[stage], self._model(stage)
-        with _naming(path):
+        """Load a stage's checkpoint for the block. Yields the model, and the names of the checkpoint's unused parts."""
+        path = self.paths[stage]
+        model = self._model(stage)
+        with _errors_naming(path):
             require_same_settings(model, path)
             match = self._match(model, stage)
             kept = named_keys(self.keep, model.state_dict().keys() | model_state(model).keys())
             if adapters.is_adapter(model, match.weights):
                 adapters.require_same_base(model, path, self.paths)
                 adapters.require_statistics(model, kept | match.weights.keys())
-                kept |= adapters.pretrained_keys(model, self._twins(stage))
+                kept |= adapters.pretrained_keys(model, self._rebuilt_models(stage))
             unused = {key.partition(".")[0] for key in match.weights.keys() - model_state(model).keys()}
             with loaded(model, match.weights, kept, self._growth, stage):
                 yield model, [*match.beside, *sorted(unused)]
 
     def require_in_state(self, model: nn.Module, recorded: Collection[str]) -> None:
-        """Raise if the recorder found weights outside the state dict. No checkpoint has been loaded into those."""
+        """Raise if the recorder found weights outside the model's state dict, since no checkpoint has set them."""
         outside = set(recorded) - model_state(model).keys()
         if unloaded := sorted(outside - named_keys(self.keep, outside)):
             raise UsageError(
@@ -66,7 +67,10 @@ class Series:
             )
 
     def _warn_about_merging(self) -> None:
-        """One built model has one base, so it cannot stand for adapters that were merged one after another."""
+        """Warn if each task's adapter may have been merged into the base model before the next task.
+
+        The base model then differs by task, and a single built model would give wrong results.
+        """
         model = self._model(0)
         if len(self.paths) < 2 or not hasattr(model, "peft_config") or self._model(1) is not model:
             return
@@ -77,7 +81,7 @@ class Series:
 
     def _shapes(self, stage: int) -> Shapes:
         model = self._model(stage)
-        with _naming(self.paths[stage]):
+        with _errors_naming(self.paths[stage]):
             return {key: tensor.shape for key, tensor in self._match(model, stage).weights.items()}
 
     def _match(self, model: nn.Module, stage: int) -> Match:
@@ -94,12 +98,14 @@ class Series:
         return model
 
     @cached_property
-    def _twins(self) -> Models:
+    def _rebuilt_models(self) -> Models:
+        """The models from a second call of the build function. Tensors that differ between the calls are random."""
         return self.build_again()
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Put the checkpoint's path before the message of any `UsageError` in the block."""
     try:
         yield
     except UsageError as error:

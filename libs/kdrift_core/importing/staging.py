@@ -1,4 +1,4 @@
-"""Lets a run appear whole, or not at all."""
+"""Records an import in a hidden folder first, so that a failed import leaves no partial run."""
 
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from kdrift_core.run.folder import RunFolder
 
 @contextmanager
 def staged(folder: RunFolder) -> Iterator[Path]:
-    """A hidden folder to record into. Its files move into `folder` if the block ends well, the manifest last."""
+    """Yield a hidden folder to record into. If the block succeeds, its files move into `folder`, the manifest last."""
     is_new = not folder.path.exists()
     folder.path.mkdir(parents=True, exist_ok=True)
     try:
@@ -23,7 +23,8 @@ def staged(folder: RunFolder) -> Iterator[Path]:
                 target = folder.path / file.relative_to(draft.path)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(target)
-        # The recorder's mark names the hidden folder, so a resumed recording would take this one for a copy.
+        # The recorder has marked the hidden folder as the original. Without a new mark, a resumed recording would take
+        # the final folder for a copy.
         mark_as_original(folder)
     except BaseException:
         if is_new:

@@ -1,7 +1,8 @@
-"""Reads the tensors out of a `torch.save` file, and runs none of the code that the file names.
+"""Reads the tensors out of a `torch.save` file, without running any code that the file names.
 
-PyTorch's own `weights_only` refuses a whole checkpoint for one Namespace beside the weights. Here every name but
-the few that rebuild tensors becomes an inert stand-in, which only remembers the state that it is given.
+PyTorch's own `weights_only` refuses a whole checkpoint if it holds one other object, such as an `argparse.Namespace`.
+Here the few functions that rebuild tensors are allowed. Every other class or function is replaced by a stand-in that
+does nothing but keep the object's attributes.
 """
 
 import pickle
@@ -30,6 +31,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 
 
 class _StandIn(dict[Any, Any]):
+    """Replaces an object of any class in the pickle. It keeps the attributes as dict items, so tensors are found."""
+
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -56,7 +59,8 @@ class _Unpickler(pickle.Unpickler):
         qualified = f"{module}.{name}"
         if qualified in _DTYPES:
             return _DTYPES[qualified]
-        # Each is a new object, so that a file cannot set attributes on one that outlives it.
+        # Return a fresh function or class each time. A pickle can set attributes on it, which must not outlast this
+        # load.
         if build := _BUILDERS.get(qualified):
             return lambda *args: build(*args)
         return type("StandIn", (_StandIn,), {})
@@ -70,15 +74,17 @@ _PICKLE = SimpleNamespace(
 def load_inert(path: Path) -> Any:
     """The file's content as nested dicts with tensors in them."""
     is_zip = zipfile.is_zipfile(path)
+    # `torch.load` would pass TorchScript and tar archives to other loaders, which bypass our unpickler.
     if is_zip:
         with zipfile.ZipFile(path) as archive:
-            has_code = any("constants.pkl" in name for name in archive.namelist())
-    # `torch.load` would hand these two kinds to other loaders.
-    if has_code if is_zip else tarfile.is_tarfile(path):
+            needs_other_loader = any("constants.pkl" in name for name in archive.namelist())
+    else:
+        needs_other_loader = tarfile.is_tarfile(path)
+    if needs_other_loader:
         raise UsageError(f"{path} is a TorchScript or tar archive. Save `model.state_dict()` in its place.")
-    mapped: dict[str, Any] = {"mmap": is_zip} if release(torch.__version__) >= (2, 1) else {}
+    mmap_option: dict[str, Any] = {"mmap": is_zip} if release(torch.__version__) >= (2, 1) else {}
     try:
-        return torch.load(str(path), map_location="cpu", pickle_module=_PICKLE, weights_only=False, **mapped)
+        return torch.load(str(path), map_location="cpu", pickle_module=_PICKLE, weights_only=False, **mmap_option)
     except Exception as error:
         raise UsageError(
             f"{path} is cut off, or is not a PyTorch checkpoint ({type(error).__name__}: {str(error)[:200]}). "

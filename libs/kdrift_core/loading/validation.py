@@ -1,6 +1,7 @@
-"""Checks that a run's blobs hold what its manifest says. It reads headers, labels and graphs, not weights.
+"""Checks that a run's blobs hold what its manifest says. It reads headers, labels and graphs, but no weights.
 
-However often a manifest names a blob, the blob is read once for each role, and little of it is kept.
+A manifest may name one blob many times. To bound the time and the memory, a blob is read only once for each of its
+roles, and only a summary of it is kept.
 """
 
 from collections import defaultdict
@@ -14,7 +15,7 @@ import numpy as np
 from kdrift_core import limits
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.limits import LimitError, require_at_most
-from kdrift_core.loading.safetensors_header import Blobs, Entry, TensorFile, refuse
+from kdrift_core.loading.safetensors_header import Blobs, TensorFile, TensorInfo, VectorSummary, refuse
 from kdrift_core.network.graph import check_graph_size, parse_graph
 from kdrift_core.run.consistency import allowed_counts
 from kdrift_core.run.manifest import Manifest
@@ -38,18 +39,22 @@ def check_run(manifest: Manifest, blobs: Blobs) -> None:
         raise InvalidRunError(f"The run is too large: {error}. {limits.RECORD_LESS}") from None
 
 
-class _Reads(NamedTuple):
-    """The tensors that a graph reads, by number."""
+class _GraphInputs(NamedTuple):
+    """The tensors that a graph reads, as the numbers that `_Checker._numbered` gives their names."""
 
     body: np.ndarray
+    """The parameters and buffers outside the `task_head`."""
     head: np.ndarray
-    """Those of the `task_head`."""
+    """The parameters and buffers of the `task_head`."""
     constants: np.ndarray
 
 
 class _Checker:
+    """Has one check for each role of a blob, and remembers what it has read."""
+
     def __init__(self, manifest: Manifest, blobs: Blobs) -> None:
-        self.manifest, self.blobs = manifest, blobs
+        self.manifest = manifest
+        self.blobs = blobs
         self.sizes = {blob: self._size(blob) for blob in manifest.blobs()}
         self.json_bytes = 0
         for graph in {evaluation.graph for stage in manifest.stages for evaluation in stage.evaluations.values()}:
@@ -57,9 +62,10 @@ class _Checker:
                 check_graph_size(self.sizes[graph])
                 self._count_json(self.sizes[graph])
         self.numbers: dict[str, int] = {}
-        self.chunks: dict[str, Entry] = {}
+        self.chunks: dict[str, TensorInfo] = {}
         self.labels: dict[str, tuple[np.ndarray, set[int]]] = {}
-        self.reads, self.constants = cache(self._reads), cache(self._constants)
+        self.graph_inputs = cache(self._graph_inputs)
+        self.constants = cache(self._constants)
 
     def _size(self, blob: str) -> int:
         return self.blobs.size(blob) or refuse(f"blob {blob} is missing or empty")
@@ -74,6 +80,7 @@ class _Checker:
         return file
 
     def split(self, task: Task, split: Split, what: str) -> None:
+        """Check the number, shape and type of a split's inputs, and that its labels are classes of its task."""
         for blob in split.inputs:
             if blob not in self.chunks:
                 self.chunks[blob] = self._open(blob).entry("x", what)
@@ -89,10 +96,12 @@ class _Checker:
         labels, lengths = self.labels[split.labels]
         if {sum(x.shape[0] for x in chunks), *lengths} != {split.size}:
             refuse(f"{what} should have {split.size} inputs and as many labels")
-        if (strangers := np.setdiff1d(labels, task.classes, assume_unique=True)).size:
-            refuse(f"{what} has the label {strangers[0]}, which is not one of the task's classes")
+        unknown = np.setdiff1d(labels, task.classes, assume_unique=True)
+        if unknown.size:
+            refuse(f"{what} has the label {unknown[0]}, which is not one of the task's classes")
 
     def weights(self) -> None:
+        """Check that each stage's blobs hold the keys that the manifest takes from them."""
         wanted: dict[str, list[tuple[str, list[str]]]] = defaultdict(list)
         for stage in self.manifest.stages:
             for blob, keys in stage.weights.items():
@@ -106,91 +115,122 @@ class _Checker:
                     file.entry(key, what)
 
     def logits(self) -> None:
-        manifest, counts = (
-            self.manifest,
-            list(allowed_counts(self.manifest.scenario, self.manifest.tasks, self.manifest.stages)),
-        )
-        wanted, pair = defaultdict(list), manifest.pair_name
+        """Check that each stage's recorded logits fit their test samples and the allowed classes."""
+        manifest = self.manifest
+        class_counts = list(allowed_counts(manifest.scenario, manifest.tasks, manifest.stages))
+        stages_by_blob = defaultdict(list)
         for index, record in enumerate(manifest.stages):
-            wanted[record.logits].append(index)
-        for blob, stages in wanted.items():
+            stages_by_blob[record.logits].append(index)
+        for blob, stages in stages_by_blob.items():
             file = self._open(blob)
-            last = {task: stage for stage in stages for task in counts[stage]}
-            logits = {task: file.entry(f"logits.{task}", pair(task, stage)) for task, stage in last.items()}
-            samples = file.summaries({f"sample.{task}": pair(task, stage) for task, stage in last.items()})
-            for stage, task in ((index, task) for index in stages for task in counts[index]):
-                sample, size = samples[f"sample.{task}"], manifest.tasks[task].test.size
-                if logits[task].dtype != "F32" or logits[task].shape != [sample.size, counts[stage][task]]:
-                    refuse(f"the logits of {pair(task, stage)} do not match its samples and classes")
-                whole = sample.counts_up and sample.size == size
-                needs_all = manifest.stages[stage].evaluations[task].live == "all"
-                if sample.lowest < 0 or sample.highest >= size or (needs_all and not whole):
-                    refuse(f"the logits of {pair(task, stage)} are not those of its test set")
+            # Stages may share a blob. Each tensor is read once, and an error names the last stage that needs it.
+            last_stage = {task: stage for stage in stages for task in class_counts[stage]}
+            names = {task: manifest.pair_name(task, stage) for task, stage in last_stage.items()}
+            logits = {task: file.entry(f"logits.{task}", name) for task, name in names.items()}
+            samples = file.summaries({f"sample.{task}": name for task, name in names.items()})
+            for stage in stages:
+                for task, classes in class_counts[stage].items():
+                    self._check_logits(task, stage, logits[task], samples[f"sample.{task}"], classes)
+
+    def _check_logits(self, task: int, stage: int, logits: TensorInfo, sample: VectorSummary, classes: int) -> None:
+        manifest = self.manifest
+        if logits.dtype != "F32" or logits.shape != [sample.size, classes]:
+            refuse(f"the logits of {manifest.pair_name(task, stage)} do not match its samples and classes")
+        test_size = manifest.tasks[task].test.size
+        has_all = sample.is_arange and sample.size == test_size
+        needs_all = manifest.stages[stage].evaluations[task].live == "all"
+        if sample.lowest < 0 or sample.highest >= test_size or (needs_all and not has_all):
+            refuse(f"the logits of {manifest.pair_name(task, stage)} are not those of its test set")
 
     def graphs(self) -> None:
-        manifest, ends = self.manifest, self.manifest.task_ends
-        heads: dict[int, np.ndarray] = {}
-        proven: set[tuple[str, str | None]] = set()
+        """Check that the run holds every tensor that a graph reads."""
+        manifest = self.manifest
+        ends = manifest.task_ends
+        state_at_end: dict[int, np.ndarray] = {}
+        constants_checked: set[tuple[str, str | None]] = set()
         for index, stage in enumerate(manifest.stages):
-            state = _members(self._numbered([*(key for keys in stage.weights.values() for key in keys), *stage.ties]))
+            keys = [key for blob_keys in stage.weights.values() for key in blob_keys]
+            state = _as_mask(self._numbered([*keys, *stage.ties]))
             if manifest.task_head and stage.ends_task is not None:
-                heads[index] = state
+                state_at_end[index] = state
             for task, evaluation in stage.evaluations.items():
                 if evaluation.graph is None:
                     continue
-                reads, constants = self.reads(evaluation.graph), self.constants(evaluation.constants)
-                pairs = [(reads.body, state), (reads.head, heads.get(ends[task], state) if task < len(ends) else state)]
-                if len(reads.constants) and (evaluation.graph, evaluation.constants) not in proven:
-                    proven.add((evaluation.graph, evaluation.constants))
-                    pairs.append((reads.constants, _members(constants)))
-                for read, held in pairs:
-                    if not held[read].all():
-                        lacking = list(self.numbers)[read[held[read].argmin()]]
-                        refuse(f"the graph of {manifest.pair_name(task, index)} reads {lacking!r}, which the run lacks")
+                inputs = self.graph_inputs(evaluation.graph)
+                constants = self.constants(evaluation.constants)
+                # A task's own head comes from the stage that ended the task.
+                head_state = state_at_end.get(ends[task], state) if task < len(ends) else state
+                self._require_tensors(inputs.body, state, task, index)
+                self._require_tensors(inputs.head, head_state, task, index)
+                if len(inputs.constants) and (evaluation.graph, evaluation.constants) not in constants_checked:
+                    constants_checked.add((evaluation.graph, evaluation.constants))
+                    self._require_tensors(inputs.constants, _as_mask(constants), task, index)
+
+    def _require_tensors(self, needed: np.ndarray, is_present: np.ndarray, task: int, stage: int) -> None:
+        missing = needed[~is_present[needed]]
+        if missing.size:
+            name = list(self.numbers)[missing[0]]
+            refuse(f"the graph of {self.manifest.pair_name(task, stage)} reads {name!r}, which the run lacks")
 
     def masks(self) -> None:
+        """Check that each mask is boolean, and no larger than its layer."""
         entry = cache(lambda blob: self._open(blob).entry("mask", "a task's mask"))
         for stage in self.manifest.stages:
             for task, layers in stage.masks.items():
                 for layer, blob in layers.items():
                     if blob is None:
                         continue
-                    mask, shape = entry(blob), stage.mask_shapes.get(layer, [])
+                    mask = entry(blob)
+                    shape = stage.mask_shapes.get(layer, [])
                     fits = 0 < len(shape) == len(mask.shape) and all(map(le, mask.shape, shape))
                     if mask.dtype != "BOOL" or not fits or 0 in mask.shape:
                         what = f"the mask {layer!r} of {self.manifest.tasks[task].name} at {stage.name}"
                         refuse(f"{what} is not boolean, or does not fit the shape of its layer")
 
     def impressions(self) -> None:
-        entries = cache(lambda blob: [*map(self._open(blob).entry, ("x", "labels"), ["a set of impressions"] * 2)])
+        """Check that impressions have the shape of their task's inputs, and a soft label over its classes."""
+
+        @cache
+        def entries(blob: str) -> tuple[TensorInfo, TensorInfo]:
+            file = self._open(blob)
+            return file.entry("x", "a set of impressions"), file.entry("labels", "a set of impressions")
+
         for stage in self.manifest.stages:
             for index, blob in stage.impressions.items():
-                task, (x, labels) = self.manifest.tasks[index], entries(blob)
+                task = self.manifest.tasks[index]
+                x, labels = entries(blob)
                 count = x.shape[0] if x.shape else 0
-                wanted = [count, *task.test.shape], [count, len(task.classes)]
-                if not count or (x.shape, labels.shape) != wanted or {x.dtype, labels.dtype} != {"F32"}:
+                fits = x.shape == [count, *task.test.shape] and labels.shape == [count, len(task.classes)]
+                if not count or not fits or {x.dtype, labels.dtype} != {"F32"}:
                     refuse(f"the impressions of {task.name} at {stage.name} do not match its inputs and classes")
                 require_at_most(count, limits.MAX_IMPRESSIONS, "impressions of a task at a stage")
 
-    def _reads(self, blob: str) -> _Reads:
-        graph, head = parse_graph(self.blobs.read(blob, 0, self.sizes[blob])), self.manifest.task_head
-        state = dict.fromkeys(graph.keys("parameter", "buffer"))
-        own = {key: None for key in state if head and key.startswith(f"{head}.")}
-        return _Reads(*map(self._numbered, ([key for key in state if key not in own], own, graph.keys("constant"))))
+    def _graph_inputs(self, blob: str) -> _GraphInputs:
+        graph = parse_graph(self.blobs.read(blob, 0, self.sizes[blob]))
+        head = self.manifest.task_head
+        keys = dict.fromkeys(graph.keys("parameter", "buffer"))
+        head_keys = {key: None for key in keys if head and key.startswith(f"{head}.")}
+        return _GraphInputs(
+            body=self._numbered(key for key in keys if key not in head_keys),
+            head=self._numbered(head_keys),
+            constants=self._numbered(graph.keys("constant")),
+        )
 
     def _constants(self, blob: str | None) -> np.ndarray:
         return self._numbered(self._open(blob).entries if blob else ())
 
     def _numbered(self, names: Iterable[str]) -> np.ndarray:
-        """Tensors' names as numbers, which are small to keep and quick to compare."""
-        names, numbers = list(names), self.numbers
+        """Give each tensor name a number, the same throughout the run. Numbers are smaller and quicker to compare."""
+        names = list(names)
+        numbers = self.numbers
         require_at_most(max(map(len, names), default=0), limits.MAX_TENSOR_NAME, "characters in a tensor's name")
         found = np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.int32)
         require_at_most(len(numbers), limits.MAX_TENSORS, "tensors of different names")
         return found
 
 
-def _members(numbers: np.ndarray) -> np.ndarray:
+def _as_mask(numbers: np.ndarray) -> np.ndarray:
+    """A boolean array that is True at each of these tensor numbers."""
     held = np.zeros(limits.MAX_TENSORS, dtype=bool)
     held[numbers] = True
     return held

@@ -13,25 +13,31 @@ MAX_PAGE = 1000
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Role = Literal["viewer", "member", "admin"]
-"""Each may do all that those before it may."""
+"""Each role has all the rights of the roles before it."""
 RunOrder = Literal[
     "", "name", "-name", "owner", "-owner", "date", "-date", "tasks", "-tasks",
     "accuracy", "-accuracy", "forgetting", "-forgetting",
 ]  # fmt: skip
-"""A minus sorts downwards. `date` is the last upload that changed the run; without an order the newest run is first."""
+"""A leading minus sorts in descending order. `date` is the time of the last upload that changed the run.
+
+The empty string puts the newest run first.
+"""
 Item = TypeVar("Item")
 
 
-def _composed(text: object) -> object:
+def _in_nfc(text: object) -> object:
+    """Normalise text to Unicode NFC, so that two ways of typing an accent give the same name."""
     return unicodedata.normalize("NFC", text) if isinstance(text, str) else text
 
 
 _ONE_LINE = r"^[^\x00-\x1f\x7f]*$"
-_TYPED = BeforeValidator(_composed)
-Handle = Annotated[str, StringConstraints(pattern=r"^[\w.@-]*\w[\w.@-]*$", max_length=64), _TYPED]
+_NORMALIZED = BeforeValidator(_in_nfc)
+Handle = Annotated[str, StringConstraints(pattern=r"^[\w.@-]*\w[\w.@-]*$", max_length=64), _NORMALIZED]
 """The name of a user or of a token."""
-Line = Annotated[str, StringConstraints(strip_whitespace=True, pattern=_ONE_LINE, max_length=200), _TYPED]
-Tag = Annotated[str, StringConstraints(strip_whitespace=True, pattern=_ONE_LINE, min_length=1, max_length=64), _TYPED]
+Line = Annotated[str, StringConstraints(strip_whitespace=True, pattern=_ONE_LINE, max_length=200), _NORMALIZED]
+Tag = Annotated[
+    str, StringConstraints(strip_whitespace=True, pattern=_ONE_LINE, min_length=1, max_length=64), _NORMALIZED
+]
 Notes = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=20_000)]
 
 
@@ -51,30 +57,30 @@ class Problem(BaseModel):
 
 
 class Identity(BaseModel):
-    """A user."""
+    """A user's name and role."""
 
     name: str
     role: Role
 
     def may_change(self, *owners: str | None) -> bool:
-        """Whether this user is an admin, or a member among `owners`."""
+        """Whether this user may change something that belongs to `owners`: as an admin, or as a member among them."""
         return self.role == "admin" or (self.role == "member" and self.name in owners)
 
 
 class RoleChange(BaseModel):
-    """What a user is from now on."""
+    """The new role of a user."""
 
     role: Role
 
 
 class TokenRequest(BaseModel):
-    """Asks for a token. The name tells it from the user's others, such as `laptop`."""
+    """Asks for a new token. Its name, such as `laptop`, tells it apart from the user's other tokens."""
 
     name: Handle
 
 
 class TokenInfo(BaseModel):
-    """All that can be known of a token after it is made."""
+    """Describes an existing token, without its secret."""
 
     user: str
     name: str
@@ -82,7 +88,7 @@ class TokenInfo(BaseModel):
 
 
 class Secret(BaseModel):
-    """A new token or session. The server keeps only its hash, and cannot show it again."""
+    """The secret of a new token or session. The server keeps only its hash, and cannot show it again."""
 
     token: str
 
@@ -97,7 +103,7 @@ class BlobQuery(BlobList):
     """Asks which blobs the server lacks."""
 
     upload_bytes: int = Field(default=0, ge=0, lt=2**63)
-    """The size of all that the client is about to send. The answer is 507 if the server has no room for it."""
+    """The total size that the client is about to upload. The server answers 507 if it has no room for it."""
 
 
 class JobCounts(BaseModel):
@@ -111,12 +117,12 @@ class JobCounts(BaseModel):
 
     @property
     def active(self) -> int:
-        """Jobs that have not finished."""
+        """The number of jobs that are queued or running."""
         return self.queued + self.running
 
     @property
     def total(self) -> int:
-        """All jobs."""
+        """The number of jobs in any state."""
         return self.active + self.succeeded + self.failed + self.cancelled
 
 
@@ -139,11 +145,14 @@ class RunInfo(BaseModel):
     tags: list[str] = []
     notes: str = ""
     seconds_left: float | None = None
-    """Until its jobs end, if it has the workers to itself. None until a job of each waiting analysis is timed."""
+    """The estimated time until the run's jobs are done, if no other run uses the workers.
+
+    It is None until one job of each waiting analysis has been timed.
+    """
 
 
 class RunChange(BaseModel):
-    """New values for a run's labels. Those left out stay as they are."""
+    """New values for a run's owner, project, tags or notes. Fields that are left out stay as they are."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -154,17 +163,20 @@ class RunChange(BaseModel):
 
 
 class RunFilter(BaseModel):
-    """Which runs to list. All that is given must hold."""
+    """Which runs to list. A run must match every field that is given."""
 
     search: Line = ""
-    """Words that each occur, in any case, in the id, name, owner, project, tags, notes or configuration."""
+    """Each word must occur in the id, name, owner, project, tags, notes or configuration. Case is ignored."""
     owner: Line = ""
     project: Line = ""
     tag: Line = ""
 
 
 class JobRequest(BaseModel):
-    """Asks for a result: queues what is missing, and moves it to the front. Task and stage go by name."""
+    """Asks for a result. The server queues the job if needed, and moves it to the front of the queue.
+
+    The task and the stage are given by name.
+    """
 
     analysis: str
     task: str | None = None
@@ -184,42 +196,45 @@ class Job(JobRequest):
     attempt: int
     error: str | None
     not_applicable: str | None
-    """Why a job that succeeded has nothing to show."""
+    """Why the analysis does not apply here. Such a job succeeds, but has no result to show."""
     seconds: float | None
-    """How long the computation took. None until it ends, and where a stored result was reused."""
+    """How long the computation took. It is None until the job ends, and also if a stored result was reused."""
     requested_by: str | None = None
-    """Who added it to the run, unless it was planned with the upload."""
+    """The user who requested the job. It is None for a job that was planned when the run was uploaded."""
     worker: str | None = None
-    """The id of the worker that took it last."""
+    """The id of the worker that last took the job."""
     seconds_left: float | None = None
-    """Of a running job, from its progress so far."""
+    """The time that a running job still needs, estimated from its progress so far."""
 
 
 class Worker(BaseModel):
-    """A worker that has been heard from within a lease's time."""
+    """A live worker: its last heartbeat is more recent than the duration of a job's lease."""
 
     id: str
     host: str
     device: str | None
-    """What it computes on; None until that is known."""
+    """The device that the worker computes on, or None until the worker has reported it."""
     started_at: datetime
     seen_at: datetime
 
 
 class QueuedJob(Job):
-    """A job, with what a reader needs of its run."""
+    """A job, with the name and the owner of its run."""
 
     run_name: str
     run_owner: str | None
 
 
 class Queue(BaseModel):
-    """What the whole server is doing."""
+    """The workers and the jobs of the whole server."""
 
     workers: list[Worker]
     jobs: JobCounts
     running: list[QueuedJob]
     next: list[QueuedJob]
-    """The first jobs whose needs have succeeded, in their order. For fairness, workers also go round the runs."""
+    """The first queued jobs whose dependencies have succeeded, in the order of the queue.
+
+    Workers may take them in another order, since runs take turns for fairness.
+    """
     failed: list[QueuedJob]
-    """The latest jobs that failed by themselves, and not for a need."""
+    """The latest failed jobs, without those that failed only because a dependency did."""

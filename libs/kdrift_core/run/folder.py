@@ -13,29 +13,32 @@ from kdrift_core.run.manifest import Manifest, parse_manifest
 
 
 class RunFolder:
-    """Reads and writes the files of a run. Blobs go first and the manifest last, each atomically."""
+    """Reads and writes the files of a run.
+
+    Each file is written atomically, and blobs before the manifest that names them. So a crash leaves a valid run.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         self.manifest_path = self.path / "manifest.json"
 
     def read_manifest(self) -> Manifest:
-        """The manifest, checked for consistency in itself."""
+        """Read the manifest and check that it is consistent. The blobs are not checked."""
         if not self.manifest_path.is_file():
-            raise InvalidRunError(f"{self.path} is not a run: {self._what_instead()}")
+            raise InvalidRunError(f"{self.path} is not a run: {self._why_not_a_run()}")
         with self.manifest_path.open("rb") as file:
             return parse_manifest(file.read(MAX_MANIFEST_BYTES + 1))
 
-    def _what_instead(self) -> str:
+    def _why_not_a_run(self) -> str:
         if self.path.is_file():
             return "it is a file. Give a run's folder; `kdrift import` makes one from checkpoints."
         if inside := min(self.path.glob(f"*/{self.manifest_path.name}"), default=None):
             return f"it holds runs. Give a run's own folder, such as {inside.parent}."
-        lack = "it has no manifest.json" if self.path.exists() else "it does not exist"
-        return f"{lack}. Give the folder that Recorder or `kdrift train --out` wrote."
+        problem = "it has no manifest.json" if self.path.exists() else "it does not exist"
+        return f"{problem}. Give the folder that Recorder or `kdrift train --out` wrote."
 
     def write_manifest(self, manifest: Manifest) -> None:
-        """Replace the manifest in one step, and never by one that is too large to be read again."""
+        """Replace the manifest atomically. A manifest that would be too large to read back is refused."""
         data = manifest.model_dump_json(exclude_defaults=True).encode()
         try:
             check_json_size(data, MAX_MANIFEST_BYTES, MAX_MANIFEST_VALUES)
@@ -44,11 +47,11 @@ class RunFolder:
         write_atomically(self.manifest_path, data)
 
     def blob_path(self, sha256: str) -> Path:
-        """Where a blob lies, whether or not it exists."""
+        """The path of a blob, whether or not it exists."""
         return self.path / "blobs" / sha256
 
     def add(self, data: bytes) -> str:
-        """Store a blob unless it is there already, and return its name."""
+        """Store a blob unless it is there already, and return its SHA-256."""
         sha256 = hashlib.sha256(data).hexdigest()
         if self.size(sha256) != len(data):
             write_atomically(self.blob_path(sha256), data)
@@ -66,7 +69,7 @@ class RunFolder:
             return file.read(length)
 
     def verified_path(self, sha256: str) -> Path:
-        """The path of a blob whose content matches its name."""
+        """The path of a blob, after checking its content against its hash. Raises if it is missing or corrupt."""
         path = self.blob_path(sha256)
         if not path.is_file():
             raise InvalidRunError(f"{path} is missing. Copy the whole run folder again.")
@@ -76,7 +79,7 @@ class RunFolder:
         return path
 
     def require_writable(self) -> None:
-        """Make the folder, or say at once why nothing could be recorded into it."""
+        """Create the folder and try a write, so that an unwritable folder is reported before any training."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
@@ -84,19 +87,19 @@ class RunFolder:
             raise UsageError(f"{self.path} cannot be written ({error.strerror}). Choose another folder.") from None
 
     def remove_partial_files(self) -> None:
-        """Delete what a process was writing when it was killed."""
+        """Delete the half-written temporary files that a killed process has left."""
         for directory in (self.path, self.path / "blobs"):
             for partial in directory.glob(".*.partial"):
                 partial.unlink(missing_ok=True)
 
 
 class ScratchFolder(RunFolder):
-    """A folder for a trial, which also reads the blobs of a real one."""
+    """A temporary folder for a rehearsal. It can read the blobs of the real run folder, and never writes there."""
 
     def __init__(self, path: str | os.PathLike[str], real: RunFolder) -> None:
         super().__init__(path)
         self._real = real
 
     def blob_path(self, sha256: str) -> Path:
-        """The real folder's blob, if it has it."""
+        """The blob's path in the real folder if it exists there, and otherwise its path in this folder."""
         return self._real.blob_path(sha256) if self._real.size(sha256) else super().blob_path(sha256)

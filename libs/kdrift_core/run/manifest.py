@@ -1,5 +1,6 @@
-"""The manifest: all that a run holds, with tensors and graphs named by their SHA-256."""
+"""The manifest, which describes a whole run. It refers to tensors and graphs by the SHA-256 of their blobs."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -40,7 +41,7 @@ class Manifest(Record):
 
     @property
     def task_ends(self) -> list[int]:
-        """The stage that ends each task, for the tasks that have ended."""
+        """The index of the stage that ended each task, for the tasks that have ended."""
         return [index for index, stage in enumerate(self.stages) if stage.ends_task is not None]
 
     def stages_since(self, task: int) -> range:
@@ -48,9 +49,11 @@ class Manifest(Record):
         return range(self.task_ends[task], len(self.stages))
 
     def tasks_so_far(self, stage: int) -> range:
-        """The tasks that have ended by a stage, and the one that it is in the middle of."""
+        """The tasks that have ended by a stage. For a snapshot, also the task that is being trained."""
         ended = sum(record.ends_task is not None for record in self.stages[: stage + 1])
-        return range(ended + (self.stages[stage].ends_task is None and ended in self.stages[stage].evaluations))
+        record = self.stages[stage]
+        is_within_task = record.ends_task is None and ended in record.evaluations
+        return range(ended + 1 if is_within_task else ended)
 
     def allowed_classes(self, task: int, stage: int) -> list[int]:
         """The labels among which a stage predicts on a task, in the order of its logits."""
@@ -61,16 +64,20 @@ class Manifest(Record):
         return self.stages[stage].evaluations[task].columns or self.allowed_classes(task, stage)
 
     def weight_blobs(self, task: int | None, stage: int) -> dict[str, tuple[str, str]]:
-        """For each state-dict key, its blob and its name there. With `task_head`, the head is the task's."""
+        """For each state-dict key of a stage, its blob and the tensor's name in that blob.
+
+        In a run with a `task_head`, the head's tensors are taken from the stage that ended `task`.
+        """
         record = self.stages[stage]
         found = {key: (blob, key) for blob, keys in record.weights.items() for key in keys}
         found |= {alias: found[key] for alias, key in record.ties.items() if key in found}
         ends = self.task_ends
         if self.task_head is None or task is None or task >= len(ends) or ends[task] >= stage:
             return found
-        prefix, own = f"{self.task_head}.", self.weight_blobs(None, ends[task])
+        prefix = f"{self.task_head}."
+        at_task_end = self.weight_blobs(None, ends[task])
         shared = {key: place for key, place in found.items() if not key.startswith(prefix)}
-        return shared | {key: place for key, place in own.items() if key.startswith(prefix)}
+        return shared | {key: place for key, place in at_task_end.items() if key.startswith(prefix)}
 
     @property
     def has_masks(self) -> bool:
@@ -89,11 +96,14 @@ class Manifest(Record):
 
     @property
     def has_subnetworks(self) -> bool:
-        """Whether it has either."""
+        """Whether the run records masks or impressions."""
         return self.has_masks or self.has_impressions
 
     def masks_at(self, stage: int) -> dict[int, dict[str, str]]:
-        """By task and layer, the blob of each mask as it is at a stage. A layer that is absent is unused."""
+        """The blob of each mask that holds at a stage, by task and layer.
+
+        A task does not use a layer that is absent.
+        """
         found: dict[int, dict[str, str | None]] = {}
         for record in self.stages[: stage + 1]:
             for task, layers in record.masks.items():
@@ -101,7 +111,7 @@ class Manifest(Record):
         return {task: {layer: blob for layer, blob in layers.items() if blob} for task, layers in found.items()}
 
     def class_names(self, task: int) -> dict[int, str]:
-        """Names by label, as seen from one task: other tasks may use the same labels for other things."""
+        """The class names by label. The given task's names win, since tasks may use one label for different classes."""
         names = {label: str(label) for stage in self.stages[-1:] for label in stage.classes}
         for source in [*self.tasks, self.tasks[task]]:
             names.update(zip(source.classes, source.class_names, strict=True))
@@ -113,14 +123,14 @@ class Manifest(Record):
 
     def task_index(self, task: int | str) -> int:
         """The index of a task given by index or by name."""
-        return _find("task", task, [task.name for task in self.tasks])
+        return _index_of("task", task, [task.name for task in self.tasks])
 
     def stage_index(self, stage: int | str) -> int:
         """The index of a stage given by index or by name."""
-        return _find("stage", stage, [stage.name for stage in self.stages])
+        return _index_of("stage", stage, [stage.name for stage in self.stages])
 
     def blobs(self) -> list[str]:
-        """Every blob that the run needs, once each."""
+        """The hash of every blob that the run needs, without duplicates."""
         found: list[str | None] = []
         for split in (split for task in self.tasks for split in (task.test, task.train) if split):
             found += [*split.inputs, split.labels]
@@ -132,7 +142,7 @@ class Manifest(Record):
         return [blob for blob in dict.fromkeys(found) if blob is not None]
 
     def extends(self, earlier: "Manifest") -> bool:
-        """Whether this is the recording `earlier`, as it was or with more tasks and stages."""
+        """Whether this manifest is the same recording as `earlier`, either unchanged or with more tasks and stages."""
         return (
             (self.id, self.scenario, self.task_head, self.batch_size)
             == (earlier.id, earlier.scenario, earlier.task_head, earlier.batch_size)
@@ -142,23 +152,25 @@ class Manifest(Record):
 
 
 def allowed_classes(scenario: Scenario, own: Sequence[int], seen: Sequence[int]) -> list[int]:
-    """The labels to predict among, for a task with the classes `own` at a stage that has `seen` these."""
+    """The labels to predict among. `own` are the task's classes, and `seen` are all classes up to the stage."""
     return list(own) if scenario == "task" else list(dict.fromkeys([*seen, *own]))
 
 
 def parse_manifest(data: bytes) -> Manifest:
     """Read a manifest, or raise `InvalidRunError` with what is wrong in it."""
     try:
-        fields = read_json(data.removeprefix(b"\xef\xbb\xbf"), MAX_MANIFEST_BYTES, limits.MAX_MANIFEST_VALUES)
+        fields = read_json(data.removeprefix(BOM_UTF8), MAX_MANIFEST_BYTES, limits.MAX_MANIFEST_VALUES)
         if isinstance(fields, dict) and type(fields.get("format")) is int and fields["format"] != FORMAT_VERSION:
             raise InvalidRunError(
                 f"The run is not in format {FORMAT_VERSION}, the one that this release reads. Upgrade KnowledgeDrift."
             )
-        # Counting comes before building. What has the wrong shape for it is left to pydantic to name.
+        # Check the counts first, since building an oversized manifest is slow. If the JSON has the wrong structure for
+        # counting, pydantic reports that below.
         with suppress(TypeError, KeyError):
             check_counts(fields["tasks"], [stage["evaluations"] for stage in fields["stages"]])
         return Manifest.model_validate(fields)
     except ValueError as error:
+        # Pydantic wraps an exception that a validator raised, and keeps the original in the error's context.
         raised = error.errors()[0].get("ctx", {}).get("error") if isinstance(error, ValidationError) else error
         if isinstance(raised, LimitError):
             raise InvalidRunError(f"The manifest is too large: {raised}. {limits.RECORD_LESS}") from None
@@ -167,11 +179,11 @@ def parse_manifest(data: bytes) -> Manifest:
         ) from None
 
 
-def _find(kind: str, wanted: int | str, names: list[str]) -> int:
+def _index_of(kind: str, wanted: int | str, names: list[str]) -> int:
     if isinstance(wanted, str):
         if wanted in names:
             return names.index(wanted)
-        # An accent may be stored as a character of its own, and typed as a part of its letter.
+        # Compare again in Unicode NFC, since an accented letter can be written as one character or as two.
         composed = [normalize("NFC", name) for name in names]
         if normalize("NFC", wanted) in composed:
             return composed.index(normalize("NFC", wanted))

@@ -17,11 +17,11 @@ class Split(Record):
 
     size: int = Field(ge=1)
     shape: List[Index] = Field(max_length=8)
-    """Of one input."""
+    """The shape of one input, without the batch axis."""
     inputs: List[Sha256] = Field(min_length=1)
-    """Consecutive chunks, each holding `x[sample, ...]`."""
+    """The blobs of the inputs, in order. Each holds a chunk of samples as `x[sample, ...]`."""
     labels: Sha256
-    """Holds `y[sample]` and `index[sample]`, the position in the user's data set."""
+    """The blob with the labels `y[sample]`, and with `index[sample]`, each sample's position in the user's data set."""
 
 
 class Task(Record):
@@ -38,16 +38,17 @@ class Evaluation(Record):
     """How one stage computes the logits of one task."""
 
     graph: Sha256 | None
+    """The blob of the captured forward pass, or None if it could not be captured."""
     constants: Sha256 | None = None
-    """Tensors that the graph reads and the state dict lacks."""
+    """The blob of the tensors that the graph reads and that are not in the state dict."""
     width: int = Field(ge=1)
     """How many columns the model's output has."""
     columns: List[Index] | None = None
-    """The output column of each allowed class. None where a label is its column."""
+    """The output column of each allowed class. It is None if each label is the index of its own column."""
     live: Literal["check", "all"] = "check"
-    """Whether the stage's `logits` hold a few test samples of this task, or all of them."""
+    """Which test samples the stage's `logits` cover for this task: a few to check the graph against, or all."""
     problem: str | None = None
-    """Why there is no graph."""
+    """Why the forward pass could not be captured."""
 
 
 class Stage(Record):
@@ -55,28 +56,35 @@ class Stage(Record):
 
     name: Name
     ends_task: Index | None
-    """None for a snapshot."""
+    """The task whose training ended with this stage. It is None for a snapshot, which ends no task."""
     classes: List[Index] = Field(min_length=1)
     """The classes seen so far."""
     weights: Dict[Sha256, List[str]]
-    """The state dict: which keys to take from which blob. An unchanged tensor stays in its old blob."""
+    """The state dict, as the keys to read from each blob. A tensor that has not changed stays in its earlier blob."""
     ties: Dict[str, str] = Field(default={})
-    """Keys that share their tensor with a key in `weights`."""
+    """Tied weights: each key maps to the key in `weights` whose tensor it shares."""
     logits: Sha256
-    """The live model's `logits.<task>[sample, allowed class]` on the test samples `sample.<task>`."""
+    """The blob of the logits that the user's own model gave while it was recorded.
+
+    For each task it holds `logits.<task>[sample, allowed class]`, and those samples' positions in the test set as
+    `sample.<task>`.
+    """
     evaluations: Dict[Index, Evaluation]
-    """By task. A task that is not yet learned may be absent."""
+    """The evaluation of each task, by its index. A task that is not yet learned may be absent."""
     diverged: bool = False
-    """The model's output is not finite."""
+    """Whether the model's output has NaN or infinite values."""
     mask_shapes: Dict[Name, List[Index]] = Field(default={})
     """The masked layers in order, each with the shape of its masks."""
     masks: Dict[Index, Dict[Name, Sha256 | None]] = Field(default={})
-    """By task and layer, the masks that differ from the stage before; None where one is gone.
+    """The blobs of the masks that changed since the stage before, by task and layer. None marks a removed mask.
 
-    Each blob holds a boolean `mask`. What it lacks of the layer's shape, at the end of each axis, is unused.
+    Each blob holds a boolean `mask`. It may be smaller than its layer: the missing end of each axis counts as unused.
     """
     impressions: Dict[Index, Sha256] = Field(default={})
-    """By old task: `x[impression, ...]` and `labels[impression, class]`, crafted on the way to this stage."""
+    """The blob of the synthetic inputs that the method made for each old task, in the training before this stage.
+
+    Each blob holds `x[impression, ...]` and the soft labels `labels[impression, class]`.
+    """
 
 
 SUBNETWORK_FIELDS = frozenset({"mask_shapes", "masks", "impressions"})

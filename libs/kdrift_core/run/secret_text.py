@@ -1,4 +1,4 @@
-"""Hiding the credentials inside a text: a command line, an address, a header, or the `repr` of an object.
+"""Hides the credentials inside a text, such as a command line, an address, a header or the `repr` of an object.
 
 A server runs this on what users upload, so no pattern may take more than linear time.
 """
@@ -8,7 +8,7 @@ import re
 from kdrift_core.run.secret_names import HIDDEN, is_secret
 
 MAX_TEXT = 2000
-"""Where a recording cuts a text off."""
+"""The length at which the recorder cuts off a text in the config."""
 
 _TOKEN_SHAPES = (
     r"(?:hf|api_org|gh[pousr]|gsk|npm)_[A-Za-z\d]{20,}",
@@ -16,15 +16,16 @@ _TOKEN_SHAPES = (
     r"sk-(?=[\w-]{0,40}[A-Za-z\d]{16})[\w-]{20,}",
     r"(?:AKIA|ASIA)[A-Z\d]{16}",
     r"eyJ[\w=.-]{30,}",  # A JSON web token.
-    r"kd_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])",  # Our own.
+    r"kd_(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])",  # A KnowledgeDrift token.
 )
-# In each, the only group is the secret.
+# Each pattern has exactly one capturing group, which is the secret.
 _PATTERNS = [
     re.compile(pattern)
     for pattern in (
         r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{0,40}-----|\Z))",
         rf"(?<![\w-])({'|'.join(_TOKEN_SHAPES)})",
-        # The password of an address, which people do not escape. Digits before a slash are a port.
+        # The password in a URL, where people often leave special characters unescaped. Digits before a slash are a
+        # port.
         r"""://[^\s/:@'"\[]{0,200}:(?!\d+[/?,])((?:(?!://)[^\s'"@])+(?:@[^\s'"@/]+){0,9})@""",
         r"""://[^\s/:@'"]{1,200}@[^\s/:@'"]{1,200}:([^\s'"@/]+)@""",
         r"://([\w-]{16,})(?::\*\*\*)?@",
@@ -36,7 +37,7 @@ _PATTERNS = [
         r"""(?<!\S)(?:-u|--user)[ =]['"]?[\w.@-]+:([^\s'"]+)""",
     )
 ]
-# What is left of a secret in a text that was cut off before it was searched.
+# Matches the start of a secret at the very end of a text. The other patterns miss it if the text was cut off.
 _CUT_OFF = re.compile(r"""(?:://[^\s/:@'"]{0,200}:(?!\d+/)|\b(?:hf_|gh[pousr]_|sk-|eyJ))([^\s'"@]{1,200})\Z""")
 
 _NAME = re.compile(
@@ -56,7 +57,7 @@ _VALUE = re.compile(
     """,
     re.VERBOSE,
 )
-_PREVIEW = 200
+_PREVIEW_LENGTH = 200
 
 
 def hide_in_text(text: str) -> str:
@@ -73,20 +74,23 @@ def _hide_group(match: re.Match[str]) -> str:
 
 
 def _hide_named_values(text: str) -> str:
+    """Hide each value that follows a secret's name, as in `password=...` or `--token ...`."""
     pieces = []
-    copied = 0
+    copied_up_to = 0
     for name in _NAME.finditer(text):
         start = name.end()
-        if name.start() < copied:
+        if name.start() < copied_up_to:
             continue
-        preview = _VALUE.match(text, start, start + _PREVIEW)
+        # Only the start of a value is matched at first. Matching every value to its end could take quadratic time.
+        preview = _VALUE.match(text, start, start + _PREVIEW_LENGTH)
         if preview and is_secret(_only_group(name), _only_group(preview)):
             value = _VALUE.match(text, start) or preview
             first, last = value.span(value.lastindex or 0)
-            pieces += [text[copied:first], HIDDEN]
-            copied = last
-    return "".join([*pieces, text[copied:]])
+            pieces += [text[copied_up_to:first], HIDDEN]
+            copied_up_to = last
+    return "".join([*pieces, text[copied_up_to:]])
 
 
 def _only_group(match: re.Match[str]) -> str:
+    """The text of the one group that took part in the match."""
     return match[match.lastindex or 0]
