@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from kdrift_core import Recorder, Run, open_run
 from kdrift_core.errors import RecordingWarning
-from kdrift_train.networks.multihead import Blueprint, MultiHead
+from kdrift_train.networks.multihead import MultiHead, NetworkSpec
 from kdrift_train.networks.resnet import ResNet18
 
 TASKS = 4
@@ -61,10 +61,10 @@ class VisionTransformer(MultiHead):
 
 
 NETWORKS: dict[str, Callable[[], MultiHead]] = {
-    "resnet18-20": lambda: ResNet18(Blueprint(3, 32, TASKS, 2, 20)),
+    "resnet18-20": lambda: ResNet18(NetworkSpec(3, 32, TASKS, 2, 20)),
     "mlp": Perceptron,
     "vit": VisionTransformer,
-    "resnet18-64": lambda: ResNet18(Blueprint(3, 32, TASKS, 2, 64)),
+    "resnet18-64": lambda: ResNet18(NetworkSpec(3, 32, TASKS, 2, 64)),
 }
 
 
@@ -119,7 +119,7 @@ def recorded_subject(path: Path, device: torch.device) -> Subject:
     tasks = run.manifest.tasks
     channels, side, _ = tasks[0].test.shape
     width = int(str(run.manifest.config["width"]))
-    network = ResNet18(Blueprint(channels, side, len(tasks), len(tasks[0].classes), width))
+    network = ResNet18(NetworkSpec(channels, side, len(tasks), len(tasks[0].classes), width))
     return Subject(run.manifest.name, run, network, device)
 
 

@@ -16,15 +16,15 @@ from kdrift_train.benchmark import permuted
 from kdrift_train.data.images import load_mnist_5k
 from kdrift_train.loop import TaskTrainer, learn_task
 from kdrift_train.method import Batch
-from kdrift_train.networks.multihead import Blueprint, MultiHead
+from kdrift_train.networks.multihead import MultiHead, NetworkSpec
 from kdrift_train.registry import METHODS, NETWORKS
-from kdrift_train.settings import Settings
+from kdrift_train.settings import TrainingSettings
 
 TASKS = 3
 JOBS = [
-    Settings(network="mlp", width=400, learning_rate=0.05, batch_size=64, epochs=5),
-    Settings(network="mlp", width=400, learning_rate=0.02, batch_size=10, epochs=1),
-    Settings(network="alexnet", width=24, learning_rate=0.05, batch_size=64, epochs=2),
+    TrainingSettings(network="mlp", width=400, learning_rate=0.05, batch_size=64, epochs=5),
+    TrainingSettings(network="mlp", width=400, learning_rate=0.02, batch_size=10, epochs=1),
+    TrainingSettings(network="alexnet", width=24, learning_rate=0.05, batch_size=64, epochs=2),
 ]
 STRENGTH, MEMORY, REFERENCE = 100, 130, 256
 
@@ -41,7 +41,7 @@ class OneHead(nn.Module):
         return self.network(x, 0)
 
 
-def ours(name: str, model: MultiHead, tasks: list[Batch], settings: Settings) -> Callable[[], None]:
+def ours(name: str, model: MultiHead, tasks: list[Batch], settings: TrainingSettings) -> Callable[[], None]:
     options = {"agem": {"memory_per_class": MEMORY // 10, "reference_batch": REFERENCE}, "ewc": {"strength": STRENGTH}}
     method, course = METHODS[name](**options.get(name, {})), TaskTrainer(settings, torch.Generator())
 
@@ -52,7 +52,7 @@ def ours(name: str, model: MultiHead, tasks: list[Batch], settings: Settings) ->
     return train
 
 
-def theirs(name: str, model: MultiHead, tasks: list[Batch], settings: Settings) -> Callable[[], None]:
+def theirs(name: str, model: MultiHead, tasks: list[Batch], settings: TrainingSettings) -> Callable[[], None]:
     stream = benchmark_from_datasets(train=[avalanche_data(data.x, data.y, task_labels=0) for data in tasks])
     network = OneHead(model)
     kind, options = {
@@ -91,7 +91,7 @@ def main() -> None:
             accuracy = {}
             for side in [ours, theirs] * options.repeats:
                 torch.manual_seed(0)
-                model = NETWORKS[settings.network](Blueprint(1, 28, TASKS, 10, settings.width))
+                model = NETWORKS[settings.network](NetworkSpec(1, 28, TASKS, 10, settings.width))
                 model.heads = nn.ModuleList([model.heads[0]] * TASKS)
                 times[side].append(timed(side(name, model, tasks, settings)))
                 accuracy[side] = float((model.eval()(tasks[-1].x, 0).argmax(dim=1) == y).float().mean())

@@ -1,4 +1,4 @@
-"""What an interrupted training goes on from: one safetensors file, replaced after each task."""
+"""The checkpoint from which an interrupted training resumes. It is one safetensors file, replaced after each task."""
 
 import json
 from pathlib import Path
@@ -16,10 +16,10 @@ FILE = "training.safetensors"
 
 
 def save_checkpoint(
-    path: Path, config: dict[str, Any], tasks: int, model: Model, method: Method[Model], order: torch.Generator
+    path: Path, config: dict[str, Any], tasks: int, model: Model, method: Method[Model], shuffler: torch.Generator
 ) -> None:
-    """Store all that the training after the first `tasks` tasks depends on."""
-    random = {"order": order.get_state(), "cpu": torch.get_rng_state()}
+    """Save the model, the method's state and the random generators, as they are after `tasks` finished tasks."""
+    random = {"order": shuffler.get_state(), "cpu": torch.get_rng_state()}
     if torch.cuda.is_initialized():
         random["cuda"] = torch.cuda.get_rng_state()
     parts = {"model": model.state_dict(), "method": method.state(), "random": random}
@@ -32,14 +32,18 @@ def load_checkpoint(
     config: dict[str, Any],
     model: Model,
     method: Method[Model],
-    order: torch.Generator,
+    shuffler: torch.Generator,
     device: torch.device,
 ) -> int:
-    """Put a new model, method and generator where a checkpoint left them, and say how many tasks they have learned."""
+    """Load a checkpoint into a new model, method and generator, and return the number of finished tasks.
+
+    A checkpoint that was saved with another `config` is refused.
+    """
     parts: dict[str, Tensors] = {"model": {}, "method": {}, "random": {}}
     try:
         with safe_open(path, "pt") as file:
-            stored, tasks = json.loads(file.metadata()["config"]), int(file.metadata()["tasks"])
+            stored = json.loads(file.metadata()["config"])
+            tasks = int(file.metadata()["tasks"])
             for name in file.keys():  # noqa: SIM118
                 part, _, key = name.partition("/")
                 parts[part][key] = file.get_tensor(name).to("cpu" if part == "random" else device, copy=True)
@@ -53,11 +57,11 @@ def load_checkpoint(
         )
     for task in range(tasks):
         method.add_task(model, task)
-    # Not `load_state_dict`: the layers may have grown.
+    # `load_state_dict` would refuse layers that have grown, because their shapes differ from the new model's.
     for key, tensor in model.to(device).state_dict(keep_vars=True).items():
         tensor.data = parts["model"][key]
     method.restore(parts["method"])
-    order.set_state(parts["random"]["order"])
+    shuffler.set_state(parts["random"]["order"])
     torch.set_rng_state(parts["random"]["cpu"])
     if device.type == "cuda" and "cuda" in parts["random"]:
         torch.cuda.set_rng_state(parts["random"]["cuda"])

@@ -1,22 +1,25 @@
-"""Repeats a step on a GPU without Python. A small network's step is otherwise all launch overhead."""
+"""Runs a training step as a CUDA graph. Otherwise a small network's step is mostly spent on launching kernels."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-_WARM_UP = 3
+_WARM_UP_CALLS = 3
 
 
-class Replayed:
-    """A step whose only inputs are these tensors. After a few calls, CUDA replays it for tensors of the same shapes.
+class CudaGraphStep:
+    """Wraps a step function. After a few ordinary calls, it captures the step as a CUDA graph, and then replays that.
 
-    The step must launch the same kernels each time, and read nothing back to the CPU.
+    The step must launch the same kernels each time, and copy nothing to the CPU. It is called in the ordinary way on a
+    CPU, and for inputs whose shapes differ from those of the first call.
     """
 
     def __init__(self, step: Callable[..., None], device: torch.device) -> None:
-        self._step, self._device = step, device
+        self._step = step
+        self._device = device
         self._inputs: list[Tensor] | None = None
+        """A graph reads from fixed addresses, so each call's inputs are copied into these tensors."""
         self._graph: torch.cuda.CUDAGraph | None = None
         self._calls = 0
 
@@ -30,13 +33,13 @@ class Replayed:
         for given, kept in zip(inputs, self._inputs, strict=True):
             kept.copy_(given)
         self._calls += 1
-        if self._calls <= _WARM_UP:
-            # Lazy set-up must happen before a capture, and off the default stream.
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
+        if self._calls <= _WARM_UP_CALLS:
+            # PyTorch requires that lazy initialisation happens before the capture, and on a side stream.
+            side_stream = torch.cuda.Stream()
+            side_stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side_stream):
                 self._step(*self._inputs)
-            torch.cuda.current_stream().wait_stream(side)
+            torch.cuda.current_stream().wait_stream(side_stream)
             return None
         if self._graph is None:
             self._graph = torch.cuda.CUDAGraph()

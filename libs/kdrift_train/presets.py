@@ -1,16 +1,16 @@
-"""The settings of each benchmark. `small` suits two CPU cores, and `paper` a GPU."""
+"""The default settings of each benchmark. The preset `small` suits two CPU cores, and `paper` needs a GPU."""
 
 from typing import Any
 
 from kdrift_train.benchmark import Preset
-from kdrift_train.settings import Settings
+from kdrift_train.settings import TrainingSettings
 
 _ADAM: dict[str, Any] = {"optimiser": "adam", "learning_rate": 1e-3}
 
 ONE_PASS = {"one-pass": Preset()}
 
-# With larger steps, some seeds end a task on a spike of the loss, near chance.
-_DIGITS = Settings(network="convnet", width=8, learning_rate=0.01)
+# With a higher learning rate, some seeds end a task during a spike of the loss, with an accuracy near chance.
+_DIGITS = TrainingSettings(network="convnet", width=8, learning_rate=0.01)
 _FOR_DIGITS: dict[str, dict[str, Any]] = {
     "dsn": {"impression_count": 100, "impression_steps": 100, "impression_rate": 0.1},
     "supsup": _ADAM,
@@ -19,7 +19,9 @@ _FOR_DIGITS: dict[str, dict[str, Any]] = {
 DIGITS = {"one-pass": Preset(_DIGITS, _FOR_DIGITS)}
 FEW_DIGITS = {"small": Preset(_DIGITS.model_copy(update={"epochs": 6}), _FOR_DIGITS)}
 
-_MLP = Settings(network="mlp", width=400, learning_rate=0.2, decay=True, batch_size=128, epochs=5, validation=0.1)
+_MLP = TrainingSettings(
+    network="mlp", width=400, learning_rate=0.2, decay=True, batch_size=128, epochs=5, validation=0.1
+)
 MNIST = {
     "small": Preset(
         _MLP,
@@ -37,10 +39,11 @@ MNIST = {
     ),
 }
 
-_ALEXNET = Settings(
+_ALEXNET = TrainingSettings(
     network="alexnet", width=64, dropout=0.5, learning_rate=0.05, decay=True, batch_size=64, epochs=50, validation=0.1
 )
-# Five gated layers pass on little of PyTorch's small first weights. SGD then needs He's, and Adam does not.
+# With PyTorch's small initial weights, little signal gets through five gated layers. So the gated methods need either
+# Adam (in `small`) or He initialisation (in `paper`).
 IMAGES = {
     "small": Preset(
         _ALEXNET.model_copy(update={"width": 24, "epochs": 15, "dropout": 0.2, "learning_rate": 0.1}),

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from kdrift_core.errors import UsageError
 from kdrift_train import presets
 from kdrift_train.benchmark import Benchmark, permuted, rotated
-from kdrift_train.data.images import Source, load_mnist_5k
+from kdrift_train.data.images import DataSetSpec, load_mnist_5k
 from kdrift_train.data.tiny_imagenet import load_tiny_imagenet
 from kdrift_train.method import Method
 from kdrift_train.methods.agem import AGEM
@@ -26,10 +26,10 @@ from kdrift_train.methods.wsn import WSN
 from kdrift_train.networks.alexnet import alexnet
 from kdrift_train.networks.convnet import convnet
 from kdrift_train.networks.mlp import mlp
-from kdrift_train.networks.multihead import Blueprint, MultiHead
+from kdrift_train.networks.multihead import MultiHead, NetworkSpec
 from kdrift_train.networks.resnet import ResNet18
 
-Entry = TypeVar("Entry")
+Registered = TypeVar("Registered")
 
 METHODS: dict[str, type[Method[Any]]] = {
     "sgd": SGD,
@@ -48,30 +48,30 @@ METHODS: dict[str, type[Method[Any]]] = {
     "separate": Separate,
 }
 
-NETWORKS: dict[str, Callable[[Blueprint], MultiHead]] = {
+NETWORKS: dict[str, Callable[[NetworkSpec], MultiHead]] = {
     "convnet": convnet,
     "resnet18": ResNet18,
     "mlp": mlp,
     "alexnet": alexnet,
 }
 
-_MNIST = Source("MNIST", classes=10, channels=1, side=28).load
+_MNIST = DataSetSpec("MNIST", classes=10, channels=1, side=28).load
+_CIFAR10 = DataSetSpec("CIFAR10", classes=10, channels=3, side=32).load
+_CIFAR100 = DataSetSpec("CIFAR100", classes=100, channels=3, side=32).load
 
 BENCHMARKS: dict[str, Benchmark] = {
     "split-mnist-5k": Benchmark(load_mnist_5k, 5, presets.FEW_DIGITS),
     "split-mnist": Benchmark(_MNIST, 5, presets.DIGITS),
     "permuted-mnist": Benchmark(_MNIST, 10, presets.MNIST, permuted),
     "rotated-mnist": Benchmark(_MNIST, 10, presets.MNIST, rotated),
-    "split-cifar10": Benchmark(Source("CIFAR10", 10, channels=3, side=32).load, 5, presets.ONE_PASS),
-    "split-cifar100": Benchmark(
-        Source("CIFAR100", 100, channels=3, side=32).load, 20, presets.ONE_PASS | presets.IMAGES
-    ),
+    "split-cifar10": Benchmark(_CIFAR10, 5, presets.ONE_PASS),
+    "split-cifar100": Benchmark(_CIFAR100, 20, presets.ONE_PASS | presets.IMAGES),
     "split-tinyimagenet": Benchmark(load_tiny_imagenet, 20, presets.IMAGES),
 }
 
 
-def find(kind: str, name: str, entries: Mapping[str, Entry]) -> Entry:
-    """An entry of one of these tables, or an error that lists the choices."""
+def find(kind: str, name: str, entries: Mapping[str, Registered]) -> Registered:
+    """Look a name up in a table such as `METHODS`. For an unknown name, the error lists the choices."""
     if name not in entries:
         raise UsageError(f"There is no {kind} {name!r}. Choose one of: {', '.join(entries)}.")
     return entries[name]

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 
-class Settings(BaseModel):
-    """The defaults are the reference run's. A benchmark may have its own."""
+class TrainingSettings(BaseModel):
+    """The defaults are those of split-cifar10: one pass with a reduced ResNet-18. Presets override them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -14,7 +14,7 @@ class Settings(BaseModel):
     width: PositiveInt = 20
     dropout: float = Field(default=0, ge=0, lt=1)
     he_init: bool = False
-    """Whether the shared layers start from He's weights, which are larger than PyTorch's."""
+    """Whether the shared layers get He initialisation (He et al., 2015), whose weights exceed PyTorch's default."""
     optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rate: PositiveFloat = 0.03
     decay: bool = False

@@ -14,7 +14,7 @@ from kdrift_cli.main import app
 from kdrift_core import analyze, open_run
 from kdrift_core.numerics.metrics import METRICS
 from kdrift_train.registry import BENCHMARKS, METHODS, NETWORKS
-from kdrift_train.settings import Settings
+from kdrift_train.settings import TrainingSettings
 from tests.support.runs import record_tiny
 from tests.support.servers import free_port
 
@@ -36,7 +36,7 @@ def test_the_version_is_printed(user):
 
 def test_the_help_of_train_keeps_up_with_the_registry(user):
     text = "".join(user.run("train", "--help").stdout.split())
-    fields = Settings.model_fields
+    fields = TrainingSettings.model_fields
     wanted = [*METHODS, *BENCHMARKS, *NETWORKS, *(f"--{name.replace('_', '-')}" for name in fields)]
     assert [word for word in wanted if word not in text] == []
     manual = (Path(__file__).parents[2] / "docs" / "training.md").read_text().replace("-", "_")

@@ -42,13 +42,13 @@ def interrupt(monkeypatch, owner, name, call):
 @pytest.mark.parametrize("method", METHODS)
 def test_an_interrupted_training_ends_as_an_undisturbed_one_and_opens_in_every_analysis(tmp_path, monkeypatch, method):
     whole = train(method, tmp_path / "whole")
-    lessons = interrupt(monkeypatch, training, "learn_task", call=3)
+    trainings = interrupt(monkeypatch, training, "learn_task", call=3)
     with pytest.raises(KeyboardInterrupt):
         train(method, tmp_path / "cut")
     assert len(open_run(tmp_path / "cut").manifest.stages) == 2
     torch.rand(3)
     run = train(method, tmp_path / "cut")
-    assert len(lessons) == 4
+    assert len(trainings) == 4
     assert run.manifest.stages == whole.manifest.stages
     assert not (tmp_path / "cut" / checkpoint.FILE).exists()
 
@@ -64,13 +64,13 @@ def test_an_interrupted_training_ends_as_an_undisturbed_one_and_opens_in_every_a
 def test_a_task_that_was_learned_but_not_recorded_is_not_trained_again(tmp_path, monkeypatch):
     whole = train("dsn", tmp_path / "whole")
     interrupt(monkeypatch, Recorder, "end_task", call=2)
-    lessons = interrupt(monkeypatch, training, "learn_task", call=0)
+    trainings = interrupt(monkeypatch, training, "learn_task", call=0)
     with pytest.raises(KeyboardInterrupt):
         train("dsn", tmp_path / "cut")
     with pytest.raises(UsageError, match="unfinished training whose seed is 0, not 1"):
         train("dsn", tmp_path / "cut", seed=1)
     assert train("dsn", tmp_path / "cut").manifest.stages == whole.manifest.stages
-    assert len(lessons) == 3
+    assert len(trainings) == 3
 
 
 def test_tuning_never_touches_the_test_set(tmp_path):

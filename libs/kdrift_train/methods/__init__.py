@@ -1,1 +1,1 @@
-"""One training method a file. `kdrift_train.registry` lists them."""
+"""The training methods, one in each file. `kdrift_train.registry` lists them."""

@@ -11,7 +11,7 @@ from kdrift_train.shared.memory import Rehearsal
 
 
 class AGEM(Rehearsal):
-    """No step may raise the mean loss on stored samples of earlier tasks, to first order."""
+    """Projects each gradient so that, to first order, the step does not raise the loss on stored earlier samples."""
 
     reference_batch: PositiveInt = 256
 
@@ -22,10 +22,15 @@ class AGEM(Rehearsal):
         parameters = list(model.parameters())
         loss = cross_entropy(model.forward_mixed(x, task), y)
         reference = torch.autograd.grad(loss, parameters, allow_unused=True)
-        reached = [(p, r) for p, r in zip(parameters, reference, strict=True) if r is not None]
-        for parameter, _ in reached:
-            parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-        project([p.grad for p, _ in reached if p.grad is not None], [r for _, r in reached])
+        gradient_parts, reference_parts = [], []
+        for parameter, part in zip(parameters, reference, strict=True):
+            if part is None:
+                continue
+            if parameter.grad is None:  # An earlier task's head gets no gradient from the current batch.
+                parameter.grad = torch.zeros_like(parameter)
+            gradient_parts.append(parameter.grad)
+            reference_parts.append(part)
+        project(gradient_parts, reference_parts)
 
     def end_task(self, model: MultiHead, data: Batch) -> None:
         order = torch.randperm(len(data.y), generator=self._generator)
@@ -33,15 +38,18 @@ class AGEM(Rehearsal):
 
 
 def project(gradient: list[Tensor], reference: list[Tensor]) -> None:
-    """Make `g` into `g - (g . r / r . r) r` if `g . r < 0`. Both come in parts, and both are written to."""
+    """If the gradient `g` conflicts with the reference `r` (`g . r < 0`), change it to `g - (g . r / r . r) r`.
+
+    Both vectors are given as one tensor for each parameter, and both are changed in place.
+    """
     if _dot(gradient, reference) < 0:
-        # In float32 the square of a well-fitted memory's gradient can underflow to zero.
-        largest = torch.stack([bound for r in reference for bound in r.aminmax()]).abs().max()
-        for r in reference:
-            r.div_(largest)
-        share = float(_dot(gradient, reference) / _dot(reference, reference))
-        for g, r in zip(gradient, reference, strict=True):
-            g.sub_(r, alpha=share)
+        # Once the memory is fitted well, `r . r` can underflow to zero in float32. So `r` is rescaled first.
+        largest = torch.stack([bound for part in reference for bound in part.aminmax()]).abs().max()
+        for part in reference:
+            part.div_(largest)
+        coefficient = float(_dot(gradient, reference) / _dot(reference, reference))
+        for gradient_part, reference_part in zip(gradient, reference, strict=True):
+            gradient_part.sub_(reference_part, alpha=coefficient)
 
 
 def _dot(one: list[Tensor], other: list[Tensor]) -> Tensor:

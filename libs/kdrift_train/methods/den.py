@@ -1,4 +1,4 @@
-"""DEN: Yoon, Yang, Lee and Hwang, "Lifelong Learning with Dynamically Expandable Networks", ICLR 2018."""
+"""DEN: Yoon, Yang, Lee and Hwang, "Lifelong Learning with Dynamically Expandable SeparateNetworks", ICLR 2018."""
 
 import math
 from collections.abc import Callable
@@ -10,14 +10,19 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, softshrink
 
 from kdrift_core.numerics.shapes import corner
-from kdrift_train.loop import TaskTrainer, logits_of
-from kdrift_train.method import Batch, Tensors
+from kdrift_train.loop import logits_of
+from kdrift_train.method import Batch, Tensors, Trainer
 from kdrift_train.shared.growing import Growing
 from kdrift_train.structures.gated import Gated
 
+ProximalStep = Callable[[], object]
+"""Applies one penalty to the weights, in place, after an update."""
+_SHORT_FIT_DIVISOR = 5
+"""The fits that prepare a task's final fit take the number of epochs divided by this."""
+
 
 class DEN(Growing):
-    """Retrains the units that a sparse head draws on, adds units if the loss stays high, and splits those that drift.
+    """Learns each task after the first in three phases: selective retraining, expansion and splitting.
 
     Each penalty is applied by its proximal step, so that L1 and the group lasso give exact zeros.
     """
@@ -25,83 +30,104 @@ class DEN(Growing):
     lasso: NonNegativeFloat = 1e-4
     group_lasso: NonNegativeFloat = 1e-3
     pull: NonNegativeFloat = 1.0
+    """The strength of the L2 penalty towards the weights from before the task."""
     loss_threshold: NonNegativeFloat = 0.02
+    """The network is expanded if the loss after selective retraining is above this."""
     drift_threshold: NonNegativeFloat = 0.02
+    """A unit may be split if its incoming weights have moved further than this, in the L2 norm."""
     growth: NonNegativeFloat = 0.1
-    """The most that expanding, and that splitting, may add to a layer, as a share of its first size."""
+    """Expansion and splitting may each add at most this share of a layer's original size."""
 
-    _penalties: list[Callable[[], object]] = PrivateAttr(default_factory=list)
+    _proximal_steps: list[ProximalStep] = PrivateAttr(default_factory=list)
 
-    def learn(self, model: Gated, data: Batch, course: TaskTrainer) -> None:
-        rate, brief, task = course.settings.learning_rate, math.ceil(course.settings.epochs / 5), data.task
-        old = {name: layer.weight.detach().clone() for name, layer in model.net.layers().items()}
-        biases = {name: layer.get_parameter("bias").detach().clone() for name, layer in model.net.layers().items()}
+    def learn(self, model: Gated, data: Batch, course: Trainer) -> None:
+        task = data.task
+        layers = model.net.layers()
+        rate = course.settings.learning_rate
+        few_epochs = math.ceil(course.settings.epochs / _SHORT_FIT_DIVISOR)
+        old_weights = {name: layer.weight.detach().clone() for name, layer in layers.items()}
+        old_biases = {name: layer.get_parameter("bias").detach().clone() for name, layer in layers.items()}
 
-        def fit(free: Tensors | None, penalties: list[Callable[[], object]], epochs: int | None = None) -> None:
-            self._freedom = model.freedom({name: 1 - units for name, units in free.items()}) if free else []
-            self._penalties = penalties
+        def fit(trainable: Tensors | None, penalties: list[ProximalStep], epochs: int | None = None) -> None:
+            """Train the task's head, and the hidden units that are 1 in `trainable`."""
+            self._gradient_masks = []
+            if trainable:
+                self._gradient_masks = model.gradient_masks({name: 1 - units for name, units in trainable.items()})
+            self._proximal_steps = penalties
             course.fit(model, self, data, epochs)
 
-        def sparse(*weights: Tensor) -> list[Callable[[], object]]:
-            return [partial(_shrink, weight, rate * self.lasso) for weight in weights]
+        def l1_penalty(*weights: Tensor) -> list[ProximalStep]:
+            return [partial(_soft_threshold, weight, rate * self.lasso) for weight in weights]
 
-        def held() -> list[Callable[[], object]]:
-            layers, share = model.net.layers(), rate * self.pull / (1 + rate * self.pull)
-            return [partial(_corner(layers[name].weight, was).lerp_, was, share) for name, was in old.items()]
+        def pull_to_old_weights() -> list[ProximalStep]:
+            share = rate * self.pull / (1 + rate * self.pull)
+            return [partial(_old_part(layers[name].weight, old).lerp_, old, share) for name, old in old_weights.items()]
 
-        if not task:
-            return fit(model.subnetwork(task), sparse(*(layer.weight for layer in model.net.layers().values())))
-        fit(None, sparse(model.net.heads[task].get_parameter("weight")), brief)
-        fit(selection(model, task), held(), brief)
+        if task == 0:
+            fit(model.subnetwork(task), l1_penalty(*(layer.weight for layer in layers.values())))
+            return
+
+        # Selective retraining: fit a sparse head, and then retrain the units that it depends on.
+        fit(None, l1_penalty(model.net.heads[task].get_parameter("weight")), few_epochs)
+        fit(units_feeding_head(model, task), pull_to_old_weights(), few_epochs)
+
+        # Expansion: add units, train them with the group lasso, and remove those that it has set to zero.
         if cross_entropy(logits_of(model, data), data.y) > self.loss_threshold:
-            for link in model.net.links:
-                model.grow(link.name, round(self.growth * link.units), task)
-            new = {name: 1 - used for name, used in model.used_before(task).items()}
-            rows = {name: layer.weight.detach()[len(old[name]) :] for name, layer in model.net.layers().items()}
-            fit(new, [partial(_shrink_rows, part, rate * self.group_lasso) for part in rows.values()], brief)
-            for name, layer in model.net.layers().items():
-                model.select(name, ((layer.weight.flatten(1) != 0).any(dim=1) | (new[name] == 0)).nonzero()[:, 0])
-        self._split(model, old, biases, task)
-        fit(model.subnetwork(task), held())
-        return None
+            for layer_spec in model.net.layer_specs:
+                model.grow(layer_spec.name, round(self.growth * layer_spec.units), task)
+            is_new = {name: 1 - used for name, used in model.used_before(task).items()}
+            new_rows = [layer.weight.detach()[len(old_weights[name]) :] for name, layer in layers.items()]
+            fit(is_new, [partial(_shrink_rows, rows, rate * self.group_lasso) for rows in new_rows], few_epochs)
+            for name, layer in layers.items():
+                has_weights = (layer.weight.flatten(1) != 0).any(dim=1)
+                model.select(name, (has_weights | (is_new[name] == 0)).nonzero().flatten())
+
+        self._split(model, old_weights, old_biases, task)
+        fit(model.subnetwork(task), pull_to_old_weights())
 
     @torch.no_grad()
     def after_step(self, model: Gated, batch: Batch) -> None:
-        for penalty in self._penalties:
-            penalty()
+        for proximal_step in self._proximal_steps:
+            proximal_step()
 
     @torch.no_grad()
-    def _split(self, model: Gated, old: Tensors, biases: Tensors, task: int) -> None:
-        """The units that drifted most go back to what they were, and copies carry on from where they are."""
-        for link in model.net.links:
-            layer, was = model.net.layers()[link.name], old[link.name]
-            drift, units = (_corner(layer.weight, was) - was).flatten(1).norm(dim=1).sort(descending=True)
-            units, before = units[drift > self.drift_threshold][: round(self.growth * link.units)], len(layer.weight)
-            model.grow(link.name, len(units), task)
-            for parameter, earlier in zip(layer.parameters(), (was, biases[link.name]), strict=True):
-                parameter[before:] = parameter[units]
-                _corner(parameter, earlier)[units] = earlier[units]
+    def _split(self, model: Gated, old_weights: Tensors, old_biases: Tensors, task: int) -> None:
+        """Duplicate the units that drifted most. The copy keeps the new weights, and the original gets its old ones."""
+        for layer_spec in model.net.layer_specs:
+            name = layer_spec.name
+            layer = model.net.layers()[name]
+            change = _old_part(layer.weight, old_weights[name]) - old_weights[name]
+            drift, ranked = change.flatten(1).norm(dim=1).sort(descending=True)
+            units = ranked[drift > self.drift_threshold][: round(self.growth * layer_spec.units)]
+            old_size = len(layer.weight)
+            model.grow(name, len(units), task)
+            for parameter, old in zip(layer.parameters(), (old_weights[name], old_biases[name]), strict=True):
+                parameter[old_size:] = parameter[units]
+                _old_part(parameter, old)[units] = old[units]
 
 
-def selection(model: Gated, task: int) -> Tensors:
-    """By layer, 1 for each unit from which a path of non-zero weights leads to the task's head."""
-    reads: Tensor = model.net.heads[task].get_parameter("weight")
+def units_feeding_head(model: Gated, task: int) -> Tensors:
+    """For each layer, a vector that is 1 for each unit from which non-zero weights lead to the task's head."""
+    outgoing: Tensor = model.net.heads[task].get_parameter("weight")
     found = {}
     for name, layer in reversed(model.net.layers().items()):
-        reached = (reads != 0).any(dim=0).view(len(layer.weight), -1).any(dim=1)
-        found[name], reads = reached.to(layer.weight.dtype), layer.weight[reached]
+        is_connected = (outgoing != 0).any(dim=0).view(len(layer.weight), -1).any(dim=1)
+        found[name] = is_connected.to(layer.weight.dtype)
+        outgoing = layer.weight[is_connected]
     return found
 
 
-def _corner(grown: Tensor, earlier: Tensor) -> Tensor:
-    """The part of a parameter that it had before it grew."""
-    return grown.detach()[corner(earlier)]
+def _old_part(grown: Tensor, old: Tensor) -> Tensor:
+    """A view of the entries that a parameter already had before it grew."""
+    return grown.detach()[corner(old)]
 
 
-def _shrink(weight: Tensor, amount: float) -> None:
+def _soft_threshold(weight: Tensor, amount: float) -> None:
+    """The proximal step of the L1 penalty: move each entry towards zero by `amount`, and stop at zero."""
     weight.copy_(softshrink(weight, amount))
 
 
 def _shrink_rows(rows: Tensor, amount: float) -> None:
+    """The proximal step of the group lasso: reduce each row's norm by `amount`, and stop at zero."""
     norms = torch.linalg.vector_norm(rows, dim=tuple(range(1, rows.dim())), keepdim=True)
     rows.mul_((1 - amount / norms.clamp(min=1e-30)).clamp(min=0))

@@ -12,19 +12,23 @@ from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.numerics.similarity import class_similarity, mask_similarity
 from kdrift_train.loop import new_optimiser
 from kdrift_train.method import Batch, Tensors
-from kdrift_train.shared.gating import SHARPEST, GateLearning
-from kdrift_train.shared.impressions import craft, mismatch, soft_labels
+from kdrift_train.shared.gating import MAX_SHARPNESS, GateLearning
+from kdrift_train.shared.impressions import craft, distillation_loss, soft_labels
 from kdrift_train.structures.gated import Gated
 
-HELD_OUT = 0.2
-WITNESSES = 256
-"""How many of the new task's inputs measure how far the old task's function has moved."""
-_CLOSED = -0.01
-"""The embedding of an offered gate at the start."""
+HELD_OUT_SHARE = 0.2
+"""This share of the impressions is not used for tuning, and decides whether a transfer is kept."""
+SHIFT_SAMPLES = 256
+"""How many of the new task's inputs are used to measure how far the old task's predictions have moved."""
+_CLOSED_EMBEDDING = -0.01
+"""The embedding with which an offered gate starts. The gate opens when its embedding becomes positive."""
 
 
 class DSN(GateLearning):
-    """Learns a task as HAT does. Then it offers the task's units to the most similar old one, with no old data."""
+    """Learns a task as HAT does, and then transfers knowledge backward without any old data.
+
+    The most similar old task is offered the new task's units, and is tuned on impressions to make use of them.
+    """
 
     transfer: bool = True
     impression_count: int = Field(default=1000, ge=5)
@@ -33,87 +37,131 @@ class DSN(GateLearning):
     transfer_steps: PositiveInt = 50
     transfer_rate: PositiveFloat = 1e-5
     gate_steps: PositiveInt = 40
-    """How many steps the gate with the steepest slope takes to open."""
+    """How many steps a gate takes to open, if it always has the largest gradient in its layer."""
     max_shift: float = Field(default=0.01, gt=0, le=1)
-    """The share of its probability that the old task may move between classes, on the new task's inputs."""
+    """How far a transfer may move the old task's predictions on the new task's inputs, in mean total variation."""
 
     def end_task(self, model: Gated, data: Batch) -> None:
-        if not (self.transfer and data.task):
+        if not self.transfer or data.task == 0:
             return
         model.eval()
         masks = [model.subnetwork(task) for task in range(data.task + 1)]
-        old = int(mask_similarity(masks)[-1, :-1].argmax())
-        rows = model.net.heads[old].get_parameter("weight").detach() * masks[old][model.net.links[-1].name]
-        labels = soft_labels(class_similarity(rows), self.impression_count, self._generator)
+        old = int(mask_similarity(masks)[data.task, : data.task].argmax())
+        last_layer = model.net.layer_specs[-1].name
+        head_rows = model.net.heads[old].get_parameter("weight").detach() * masks[old][last_layer]
+        labels = soft_labels(class_similarity(head_rows), self.impression_count, self._generator)
         noise = torch.randn(len(labels), *data.x.shape[1:], generator=self._generator).to(labels)
         x = craft(partial(model, task=old), noise, labels, self.impression_steps, self.impression_rate)
         self._kept = {"old": torch.tensor(old), "x": x, "labels": labels}
-        self._offer(model, old, data, x, labels)
+        self._transfer_backward(model, old, data, x, labels)
 
     def impressions(self) -> dict[int, tuple[Tensor, Tensor]]:
-        return {int(self._kept["old"]): (self._kept["x"], self._kept["labels"])} if self._kept else {}
+        if not self._kept:
+            return {}
+        return {int(self._kept["old"]): (self._kept["x"], self._kept["labels"])}
 
-    def _offer(self, model: Gated, old: int, new: Batch, x: Tensor, labels: Tensor) -> None:
-        """Tune the old task's gates and head on impressions, and keep the change if the held-out ones agree.
+    def _transfer_backward(self, model: Gated, old: int, new: Batch, x: Tensor, labels: Tensor) -> None:
+        """Tune the old task's gates and head on the impressions `x`. Keep the change if the held-out ones improve.
 
-        It starts from exactly the old function: offered units of the last layer are open with zero weights in the
-        head, and those of earlier layers are closed. Both tasks' units are frozen already, so nothing else can move.
-
-        Impressions lie far from real inputs: a gate that helps on them may change a third of the real predictions.
-        So the tuning is taken back until it is within `max_shift` on the only real inputs at hand, the new task's.
+        Impressions are far from real inputs: a gate that helps on them may change a third of the real predictions.
+        So the tuning is rolled back until it is within `max_shift` on the only real inputs at hand, the new task's.
         """
-        own, head, last = model.subnetwork(old), model.net.heads[old], model.net.links[-1].name
-        offered = {name: gates * (1 - own[name]) for name, gates in model.subnetwork(new.task).items()}
-        embeddings = {name: torch.full_like(own[name], _CLOSED).requires_grad_() for name in own if name != last}
-        weight = (head.get_parameter("weight").detach() * own[last]).requires_grad_()
-        bias = head.get_parameter("bias").detach().clone().requires_grad_()
-        tuned = [weight, bias, *embeddings.values()]
-
-        def gates(sharpness: float = SHARPEST) -> Tensors:
-            found = {last: own[last] + offered[last]}
-            for name, embedding in embeddings.items():
-                # Always 0 or 1, so that what is tuned is what is kept. Only the gradient sees the sigmoid.
-                soft = torch.sigmoid(sharpness * embedding)
-                found[name] = own[name] + offered[name] * ((embedding > 0) + (soft - soft.detach()))
-            return found
-
-        def logits(inputs: Tensor, sharpness: float = SHARPEST) -> Tensor:
-            return linear(model.net.features(inputs, gates(sharpness)), weight, bias)
-
+        candidate = _TransferCandidate(model, old, new.task)
         order = torch.randperm(len(x), generator=self._generator).to(x.device)
-        held, fitted = order.tensor_split([round(HELD_OUT * len(x))])
-        optimiser, records = new_optimiser("adam", [weight, bias], self.transfer_rate), list[tuple[Tensor, ...]]()
-        for step in range(1, self.transfer_steps + 1):
-            loss = mismatch(logits(x[fitted], SHARPEST * step / self.transfer_steps), labels[fitted])
-            # A gate opens with a jump, which may do harm. So only a state that beats all before it counts.
-            if not records or loss < records[-1][0]:
-                records.append(tuple(tensor.detach().clone() for tensor in (loss, *tuned)))
-            weight.grad, bias.grad, *slopes = torch.autograd.grad(loss, tuned)
-            optimiser.step()
-            # Not Adam, which would open every gate of the right sign at once.
-            for embedding, slope in zip(embeddings.values(), slopes, strict=True):
-                embedding.detach().add_(slope / slope.abs().max().clamp(min=1e-30), alpha=_CLOSED / self.gate_steps)
-
+        held_out, fitted = order.tensor_split([round(HELD_OUT_SHARE * len(x))])
+        states = self._tune(candidate, x[fitted], labels[fitted])
         with torch.no_grad():
-            witnesses = new.x[balanced_sample(new.y.cpu().numpy(), WITNESSES)]
-            before = model(witnesses, old)
-            for _, *state in reversed(records):
-                for tensor, value in zip(tuned, state, strict=True):
-                    tensor.copy_(value)
-                if _shift(before, logits(witnesses)) <= self.max_shift:
+            real_inputs = new.x[balanced_sample(new.y.cpu().numpy(), SHIFT_SAMPLES)]
+            before = model(real_inputs, old)
+            for state in reversed(states):
+                candidate.load(state)
+                if _total_variation(before, candidate.logits(real_inputs)) <= self.max_shift:
                     break
-            if _agree(model(x[held], old), logits(x[held]), labels[held]):
-                for name, values in gates().items():
-                    own[name].copy_(values)
-                head.load_state_dict({"weight": weight, "bias": bias})
+            if _is_better(model(x[held_out], old), candidate.logits(x[held_out]), labels[held_out]):
+                candidate.write_to_model()
+
+    def _tune(self, candidate: "_TransferCandidate", x: Tensor, labels: Tensor) -> list[list[Tensor]]:
+        """Tune the candidate, and return the states that had a lower loss than all before them, oldest first.
+
+        A gate opens with a jump that may raise the loss, so the last state is not always the best.
+        """
+        weight, bias = candidate.weight, candidate.bias
+        optimiser = new_optimiser("adam", [weight, bias], self.transfer_rate)
+        states = []
+        lowest_loss = None
+        for step in range(1, self.transfer_steps + 1):
+            loss = distillation_loss(candidate.logits(x, MAX_SHARPNESS * step / self.transfer_steps), labels)
+            if lowest_loss is None or loss < lowest_loss:
+                lowest_loss = loss.detach()
+                states.append([tensor.detach().clone() for tensor in candidate.tuned])
+            weight.grad, bias.grad, *gate_gradients = torch.autograd.grad(loss, candidate.tuned)
+            optimiser.step()
+            # Adam would move all embeddings equally fast, and so open every helpful gate at the same step. Here each
+            # moves in proportion to its gradient.
+            for embedding, gradient in zip(candidate.embeddings.values(), gate_gradients, strict=True):
+                relative = gradient / gradient.abs().max().clamp(min=1e-30)
+                embedding.detach().add_(relative, alpha=_CLOSED_EMBEDDING / self.gate_steps)
+        return states
 
 
-def _shift(before: Tensor, after: Tensor) -> Tensor:
-    """The mean total variation between two sets of predictions. The true class's probability falls by no more."""
+class _TransferCandidate:
+    """A tunable copy of an old task's gates and head, which may also use the units of a new task.
+
+    At first it computes exactly what the old task does: offered units of the last layer are open but have zero weights
+    in the head, and offered units of earlier layers are closed. The hidden layers' weights are not tuned.
+    """
+
+    def __init__(self, model: Gated, old: int, new: int) -> None:
+        self._net = model.net
+        self._head = model.net.heads[old]
+        self._last_layer = model.net.layer_specs[-1].name
+        self._own = model.subnetwork(old)
+        self._offered = {name: gates * (1 - self._own[name]) for name, gates in model.subnetwork(new).items()}
+        self.embeddings = {
+            name: torch.full_like(gates, _CLOSED_EMBEDDING).requires_grad_()
+            for name, gates in self._own.items()
+            if name != self._last_layer
+        }
+        self.weight = (self._head.get_parameter("weight").detach() * self._own[self._last_layer]).requires_grad_()
+        self.bias = self._head.get_parameter("bias").detach().clone().requires_grad_()
+        self.tuned = [self.weight, self.bias, *self.embeddings.values()]
+
+    def logits(self, x: Tensor, sharpness: float = MAX_SHARPNESS) -> Tensor:
+        """The old task's logits with the current gates and head. `sharpness` affects only the gradient."""
+        return linear(self._net.features(x, self._gates(sharpness)), self.weight, self.bias)
+
+    def load(self, state: list[Tensor]) -> None:
+        """Set the tensors in `tuned` to earlier copies of them."""
+        for tensor, value in zip(self.tuned, state, strict=True):
+            tensor.copy_(value)
+
+    def write_to_model(self) -> None:
+        """Replace the old task's gates and head in the model by these."""
+        for name, gates in self._gates(MAX_SHARPNESS).items():
+            self._own[name].copy_(gates)
+        self._head.load_state_dict({"weight": self.weight, "bias": self.bias})
+
+    def _gates(self, sharpness: float) -> Tensors:
+        gates = {self._last_layer: self._own[self._last_layer] + self._offered[self._last_layer]}
+        for name, embedding in self.embeddings.items():
+            # A straight-through estimator: the gate is exactly 0 or 1, as it will be stored, and only the gradient
+            # passes through the sigmoid.
+            soft = torch.sigmoid(sharpness * embedding)
+            gates[name] = self._own[name] + self._offered[name] * ((embedding > 0) + (soft - soft.detach()))
+        return gates
+
+
+def _total_variation(before: Tensor, after: Tensor) -> Tensor:
+    """The mean total variation between the softmaxes of two sets of logits.
+
+    It bounds how far the mean probability of the true class can fall, whatever the labels are.
+    """
     return (before.softmax(dim=1) - after.softmax(dim=1)).abs().sum(dim=1).mean() / 2
 
 
-def _agree(before: Tensor, after: Tensor, labels: Tensor) -> bool:
-    """Whether the labels are matched more closely, and their top class no less often."""
-    hits = [(logits.argmax(dim=1) == labels.argmax(dim=1)).sum() for logits in (before, after)]
-    return bool(mismatch(after, labels) < mismatch(before, labels) and hits[1] >= hits[0])
+def _is_better(before: Tensor, after: Tensor, labels: Tensor) -> bool:
+    """Whether the logits `after` fit the soft labels better than those `before`, and hit the top class as often."""
+    top_class = labels.argmax(dim=1)
+    hits_before = (before.argmax(dim=1) == top_class).sum()
+    hits_after = (after.argmax(dim=1) == top_class).sum()
+    return bool(distillation_loss(after, labels) < distillation_loss(before, labels) and hits_after >= hits_before)

@@ -10,7 +10,7 @@ from kdrift_train.shared.memory import Rehearsal
 
 
 class RingReplay(Rehearsal):
-    """Each batch is joined by as many samples from a ring buffer per class, each scored on its own head."""
+    """Adds as many stored samples to each batch as it has new ones. Each sample is scored on its own task's head."""
 
     def loss(self, model: MultiHead, batch: Batch) -> Tensor:
         if not self._memory:

@@ -1,4 +1,4 @@
-"""EWC: Kirkpatrick et al., "Overcoming Catastrophic Forgetting in Neural Networks", PNAS 2017."""
+"""EWC: Kirkpatrick et al., "Overcoming Catastrophic Forgetting in Neural SeparateNetworks", PNAS 2017."""
 
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
@@ -10,7 +10,7 @@ from kdrift_train.shared.fisher import fisher
 
 
 class EWC(Anchored):
-    """Each weight is pulled to the last solution by `strength` times its Fisher information, summed over tasks."""
+    """Pulls each weight towards the previous solution, by `strength` times its Fisher information summed over tasks."""
 
     strength: NonNegativeFloat = 100
     fisher_samples: PositiveInt = 1000

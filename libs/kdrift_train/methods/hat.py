@@ -4,4 +4,4 @@ from kdrift_train.shared.gating import GateLearning
 
 
 class HAT(GateLearning):
-    """Each task learns its gates, and nothing of it changes afterwards."""
+    """Each task learns which units to use. Later tasks change neither its gates nor the weights that it depends on."""

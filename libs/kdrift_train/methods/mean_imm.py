@@ -6,7 +6,7 @@ from kdrift_train.shared.merging import Merging
 
 
 class MeanIMM(Merging):
-    """All tasks' solutions count the same."""
+    """Merges the solutions of all tasks by their plain mean."""
 
     def weights(self, model: MultiHead, data: Batch) -> Tensors:
         return {key: value.new_ones(()) for key, value in model.shared_parameters().items()}

@@ -7,14 +7,17 @@ from kdrift_train.networks.multihead import MultiHead
 from kdrift_train.shared.fisher import fisher
 from kdrift_train.shared.merging import Merging
 
-FLOOR = 1e-8
-"""A weight that no task's loss depends on gets the plain mean."""
+FISHER_FLOOR = 1e-8
+"""This is added to the Fisher information, so that a weight that matters to no task gets the plain mean."""
 
 
 class ModeIMM(Merging):
-    """Each entry of a task's solution counts by its Fisher information."""
+    """Merges the solutions of all tasks by a mean in which each entry is weighted by its Fisher information."""
 
     fisher_samples: PositiveInt = 1000
 
     def weights(self, model: MultiHead, data: Batch) -> Tensors:
-        return {key: value + FLOOR for key, value in fisher(model, data, self.fisher_samples, self._generator).items()}
+        return {
+            key: value + FISHER_FLOOR
+            for key, value in fisher(model, data, self.fisher_samples, self._generator).items()
+        }

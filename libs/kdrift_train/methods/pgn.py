@@ -1,4 +1,4 @@
-"""PGN: Rusu et al., "Progressive Neural Networks", 2016."""
+"""PGN: Rusu et al., "Progressive Neural SeparateNetworks", 2016."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -6,21 +6,21 @@ from typing import ClassVar
 from torch import Tensor
 
 from kdrift_train.method import Method
-from kdrift_train.networks.chain import require_chain
 from kdrift_train.networks.multihead import MultiHead
-from kdrift_train.structures.columns import Columns
+from kdrift_train.networks.sequential import require_sequential
+from kdrift_train.structures.columns import ProgressiveNetwork
 
 
-class PGN(Method[Columns]):
-    """Each task trains a new column, with adapters from the frozen ones."""
+class PGN(Method[ProgressiveNetwork]):
+    """Each task trains a new column of layers, which reads the frozen earlier columns through adapters."""
 
-    static: ClassVar[bool] = True
+    cuda_graph_safe: ClassVar[bool] = True
 
-    def build(self, new_network: Callable[[], MultiHead]) -> Columns:
-        return Columns(require_chain(new_network()))
+    def build(self, new_network: Callable[[], MultiHead]) -> ProgressiveNetwork:
+        return ProgressiveNetwork(require_sequential(new_network()))
 
-    def add_task(self, model: Columns, task: int) -> None:
+    def add_task(self, model: ProgressiveNetwork, task: int) -> None:
         model.add_task()
 
-    def trained(self, model: Columns, task: int) -> list[Tensor]:
+    def trained(self, model: ProgressiveNetwork, task: int) -> list[Tensor]:
         return list(model.columns[task].parameters())

@@ -7,77 +7,94 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from kdrift_train.loop import TaskTrainer, logits_of
-from kdrift_train.method import Batch
+from kdrift_train.loop import logits_of
+from kdrift_train.method import Batch, Trainer
 from kdrift_train.shared.growing import Growing
 from kdrift_train.structures.gated import Gated
 
 CHOICES = 9
-VALIDATION = 0.1
-_HIDDEN = 32
+"""The number of units to add to a layer is one of this many evenly spaced values, from none to the most allowed."""
+VALIDATION_SHARE = 0.1
+_HIDDEN_SIZE = 32
 
 
 class Controller(nn.Module):
-    """An LSTM that picks one of `CHOICES` sizes for each layer in turn, and learns from the reward by REINFORCE."""
+    """An LSTM that picks one of `CHOICES` sizes for each layer in turn. It learns by REINFORCE (Williams, 1992)."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.cell, self.choose = nn.LSTMCell(CHOICES, _HIDDEN), nn.Linear(_HIDDEN, CHOICES)
+        self.cell = nn.LSTMCell(CHOICES, _HIDDEN_SIZE)
+        self.choose = nn.Linear(_HIDDEN_SIZE, CHOICES)
         self._optimiser = torch.optim.Adam(self.parameters(), lr=0.02)
         self._rewards: list[float] = []
 
     def forward(self, layers: int) -> tuple[list[int], Tensor]:
-        """A choice for each layer, and the log of their probability."""
-        choices, chance, last, state = [], torch.zeros(()), torch.zeros(CHOICES), None
+        """Sample a choice for each layer. Returns the choices and their joint log-probability."""
+        choices = []
+        log_probability = torch.zeros(())
+        previous_choice = torch.zeros(CHOICES)
+        state = None
         for _ in range(layers):
-            state = self.cell(last, state)
-            policy = Categorical(logits=self.choose(state[0]))
+            state = self.cell(previous_choice, state)
+            hidden, _ = state
+            policy = Categorical(logits=self.choose(hidden))
             choice = policy.sample()
             choices.append(int(choice))
-            chance, last = chance + policy.log_prob(choice), torch.eye(CHOICES)[choice]
-        return choices, chance
+            log_probability = log_probability + policy.log_prob(choice)
+            previous_choice = torch.eye(CHOICES)[choice]
+        return choices, log_probability
 
-    def reinforce(self, chance: Tensor, reward: float) -> None:
-        """Make choices likelier if they did better than the mean so far."""
+    def reinforce(self, log_probability: Tensor, reward: float) -> None:
+        """Make the sampled choices more likely if their reward is above the mean so far, and less likely if below."""
         self._rewards.append(reward)
+        advantage = reward - sum(self._rewards) / len(self._rewards)
         self._optimiser.zero_grad()
-        (-(reward - sum(self._rewards) / len(self._rewards)) * chance).backward()
+        (-advantage * log_probability).backward()
         self._optimiser.step()
 
 
 class RCL(Growing):
-    """For each task a new controller searches how many units to add to each layer. Only new weights train.
+    """For each task, a new controller searches how many units to add to each layer. Only the new weights are trained.
 
-    A trial is rewarded by its accuracy on a tenth of the training set, less `unit_cost` for each unit.
+    A trial's reward is its accuracy on a held-out tenth of the training set, minus `unit_cost` for each added unit.
     """
 
     trials: PositiveInt = 8
     trial_epochs: PositiveInt = 1
     growth: NonNegativeFloat = 0.25
-    """The most that a task may add to a layer, as a share of its first size."""
+    """The most that a task may add to a layer, as a share of the layer's original size."""
     unit_cost: NonNegativeFloat = 1e-4
 
-    def learn(self, model: Gated, data: Batch, course: TaskTrainer) -> None:
-        self._expand(model, self._search(model, data, course) if data.task else {}, data.task)
+    def learn(self, model: Gated, data: Batch, course: Trainer) -> None:
+        added = self._search(model, data, course) if data.task > 0 else {}
+        self._expand(model, added, data.task)
         super().learn(model, data, course)
 
-    def _search(self, model: Gated, data: Batch, course: TaskTrainer) -> dict[str, int]:
+    def _search(self, model: Gated, data: Batch, trainer: Trainer) -> dict[str, int]:
+        """Train expanded copies of the model, and return how many units the best one added to each layer."""
         order = torch.randperm(len(data.y), generator=self._generator).to(data.y.device)
-        parts = order.tensor_split([max(1, round(VALIDATION * len(order)))])
-        held, fitted = (Batch(data.x[part], data.y[part], data.task) for part in parts)
-        controller, tried = Controller(), []
+        parts = order.tensor_split([max(1, round(VALIDATION_SHARE * len(order)))])
+        held_out, fitted = (Batch(data.x[part], data.y[part], data.task) for part in parts)
+        controller = Controller()
+        expansions, rewards = [], []
         for _ in range(self.trials):
-            choices, chance = controller(len(model.net.links))
-            shares = zip(model.net.links, (self.growth * choice / (CHOICES - 1) for choice in choices), strict=True)
-            added, trial = {link.name: round(share * link.units) for link, share in shares}, copy.deepcopy(model)
-            self._expand(trial, added, data.task)
-            course.fit(trial, self, fitted, self.trial_epochs)
-            accuracy = float((logits_of(trial, held).argmax(dim=1) == held.y).float().mean())
-            tried.append((accuracy - self.unit_cost * sum(added.values()), added))
-            controller.reinforce(chance, tried[-1][0])
-        return max(tried, key=lambda pair: pair[0])[1]
+            choices, log_probability = controller(len(model.net.layer_specs))
+            added = {
+                layer_spec.name: round(self.growth * choice / (CHOICES - 1) * layer_spec.units)
+                for layer_spec, choice in zip(model.net.layer_specs, choices, strict=True)
+            }
+            expanded = copy.deepcopy(model)
+            self._expand(expanded, added, data.task)
+            trainer.fit(expanded, self, fitted, self.trial_epochs)
+            accuracy = float((logits_of(expanded, held_out).argmax(dim=1) == held_out.y).float().mean())
+            reward = accuracy - self.unit_cost * sum(added.values())
+            controller.reinforce(log_probability, reward)
+            expansions.append(added)
+            rewards.append(reward)
+        return expansions[rewards.index(max(rewards))]
 
     def _expand(self, model: Gated, added: dict[str, int], task: int) -> None:
+        """Add units to the layers, and freeze all that earlier tasks depend on."""
         for name, count in added.items():
             model.grow(name, count, task)
-        self._freedom = model.freedom(model.used_before(task))
+        self._gradient_masks = model.gradient_masks(model.used_before(task))

@@ -1,4 +1,4 @@
-"""One network for each task: no forgetting, and no transfer. The Trans metric is measured against it."""
+"""One network for each task, so that nothing is forgotten or transferred. It is the baseline of the metric Trans."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -9,28 +9,29 @@ from kdrift_train.method import Method
 from kdrift_train.networks.multihead import MultiHead
 
 
-class Networks(nn.Module):
-    """The tasks' networks so far."""
+class SeparateNetworks(nn.Module):
+    """Holds one network for each task so far."""
 
     def __init__(self, new_network: Callable[[], MultiHead]) -> None:
         super().__init__()
-        self.new_network, self.networks = new_network, nn.ModuleList()
+        self.new_network = new_network
+        self.networks = nn.ModuleList()
 
     def forward(self, x: Tensor, task: int) -> Tensor:
         """The logits of a task, from its own network."""
         return self.networks[task](x, task)
 
 
-class Separate(Method[Networks]):
+class Separate(Method[SeparateNetworks]):
     """Each task starts from new random weights."""
 
-    static: ClassVar[bool] = True
+    cuda_graph_safe: ClassVar[bool] = True
 
-    def build(self, new_network: Callable[[], MultiHead]) -> Networks:
-        return Networks(new_network)
+    def build(self, new_network: Callable[[], MultiHead]) -> SeparateNetworks:
+        return SeparateNetworks(new_network)
 
-    def add_task(self, model: Networks, task: int) -> None:
+    def add_task(self, model: SeparateNetworks, task: int) -> None:
         model.networks.append(model.new_network())
 
-    def trained(self, model: Networks, task: int) -> list[Tensor]:
+    def trained(self, model: SeparateNetworks, task: int) -> list[Tensor]:
         return list(model.networks[task].parameters())

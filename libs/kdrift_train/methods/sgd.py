@@ -9,4 +9,4 @@ from kdrift_train.networks.multihead import MultiHead
 class SGD(Method[MultiHead]):
     """Each step follows the gradient of the current task's loss, and nothing else."""
 
-    static: ClassVar[bool] = True
+    cuda_graph_safe: ClassVar[bool] = True

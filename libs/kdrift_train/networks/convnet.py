@@ -1,10 +1,11 @@
 """The two-layer ConvNet."""
 
-from kdrift_train.networks.chain import Chain, Link
-from kdrift_train.networks.multihead import Blueprint
+from kdrift_train.networks.multihead import NetworkSpec
+from kdrift_train.networks.sequential import LayerSpec, SequentialNetwork
 
 
-def convnet(plan: Blueprint) -> Chain:
-    """Two strided convolutions, of `width` and twice `width` filters, and the maximum of each map."""
-    first = Link("conv1", plan.width, kernel=5, stride=2)
-    return Chain(plan, [first, Link("conv2", 2 * plan.width, kernel=5, stride=2, pool="all", dropout=plan.dropout)])
+def convnet(spec: NetworkSpec) -> SequentialNetwork:
+    """Two strided convolutions, of `width` and twice `width` filters, followed by global max pooling."""
+    first = LayerSpec("conv1", spec.width, kernel=5, stride=2)
+    second = LayerSpec("conv2", 2 * spec.width, kernel=5, stride=2, pool="global", dropout=spec.dropout)
+    return SequentialNetwork(spec, [first, second])

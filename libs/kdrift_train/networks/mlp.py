@@ -1,9 +1,9 @@
-"""The perceptron of the MNIST benchmarks."""
+"""The multilayer perceptron of the permuted and rotated MNIST benchmarks."""
 
-from kdrift_train.networks.chain import Chain, Link
-from kdrift_train.networks.multihead import Blueprint
+from kdrift_train.networks.multihead import NetworkSpec
+from kdrift_train.networks.sequential import LayerSpec, SequentialNetwork
 
 
-def mlp(plan: Blueprint) -> Chain:
+def mlp(spec: NetworkSpec) -> SequentialNetwork:
     """Two hidden layers of `width` units."""
-    return Chain(plan, [Link(name, plan.width, dropout=plan.dropout) for name in ("fc1", "fc2")])
+    return SequentialNetwork(spec, [LayerSpec(name, spec.width, dropout=spec.dropout) for name in ("fc1", "fc2")])

@@ -1,4 +1,4 @@
-"""What all networks share: common features, and one linear head per task."""
+"""The base class of all networks: a shared feature extractor, and one linear head for each task."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 
-class Blueprint(NamedTuple):
-    """What a network is built for: square images, and tasks of equally many classes."""
+class NetworkSpec(NamedTuple):
+    """The sizes that a network is built with. Images are `side` pixels square, and every task has `classes` classes."""
 
     channels: int
     side: int
@@ -29,7 +29,7 @@ class MultiHead(nn.Module):
         return {key: value for key, value in self.named_parameters() if not key.startswith("heads.")}
 
     def features(self, x: Tensor) -> Tensor:
-        """`x[sample, channel, height, width]` to `[sample, feature]`."""
+        """Map images `x[sample, channel, height, width]` to the features `[sample, feature]` that the heads read."""
         raise NotImplementedError
 
     def forward(self, x: Tensor, task: int) -> Tensor:

@@ -1,24 +1,25 @@
-"""ResNet-18 (He et al., 2016) for small images. Width 20 is the reduced form of GEM and A-GEM."""
+"""ResNet-18 (He et al., 2016) for small images. Width 20 gives the reduced network that GEM and A-GEM use."""
 
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
-from kdrift_train.networks.multihead import Blueprint, MultiHead
+from kdrift_train.networks.multihead import MultiHead, NetworkSpec
 
 
 class ResNet18(MultiHead):
     """Torchvision's blocks and module names, after a 3 x 3 stem with no pooling."""
 
-    def __init__(self, plan: Blueprint) -> None:
+    def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
-        channels, _, tasks, classes, width, self.dropout = plan
-        self.conv1 = nn.Conv2d(channels, width, 3, padding=1, bias=False)
+        width = spec.width
+        self.dropout = spec.dropout
+        self.conv1 = nn.Conv2d(spec.channels, width, 3, padding=1, bias=False)
         self.bn1 = nn.BatchNorm2d(width)
         self.layer1 = nn.Sequential(BasicBlock(width, width), BasicBlock(width, width))
         self.layer2 = _halving_layer(width)
         self.layer3 = _halving_layer(2 * width)
         self.layer4 = _halving_layer(4 * width)
-        self.add_heads(8 * width, tasks, classes)
+        self.add_heads(8 * width, spec.tasks, spec.classes)
 
     def features(self, x: Tensor) -> Tensor:
         x = self.bn1(self.conv1(x)).relu()
@@ -27,6 +28,7 @@ class ResNet18(MultiHead):
 
 
 def _halving_layer(inputs: int) -> nn.Sequential:
+    """Two residual blocks that halve the side of the feature maps, and double their number."""
     outputs = 2 * inputs
     shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride=2, bias=False), nn.BatchNorm2d(outputs))
     return nn.Sequential(BasicBlock(inputs, outputs, stride=2, downsample=shortcut), BasicBlock(outputs, outputs))

@@ -12,19 +12,22 @@ from kdrift_core.numerics.patches import Window
 from kdrift_train.method import Batch, Tensors
 from kdrift_train.networks.multihead import MultiHead
 
-BATCH = 128
+BATCH_SIZE = 128
 
 
 def fisher(model: MultiHead, data: Batch, samples: int, generator: torch.Generator) -> Tensors:
-    """For each shared parameter, the mean over a random `samples` of each one's own squared gradient, in eval mode."""
+    """For each shared parameter, the mean of the squared per-sample gradients, in eval mode.
+
+    The mean is taken over at most `samples` samples, which are drawn from `data` at random.
+    """
     model.eval()
     total = {key: torch.zeros_like(value) for key, value in model.shared_parameters().items()}
     layers = {name: model.get_submodule(name) for name in (key.rpartition(".")[0] for key in total)}
     chosen = torch.randperm(len(data.y), generator=generator)[:samples].to(data.y.device)
-    for part in chosen.split(BATCH):
-        passes = _passes(model, list(layers.values()), Batch(data.x[part], data.y[part], data.task))
+    for part in chosen.split(BATCH_SIZE):
+        captured = _inputs_and_gradients(model, list(layers.values()), Batch(data.x[part], data.y[part], data.task))
         for name, layer in layers.items():
-            x, gradient = passes[layer]
+            x, gradient = captured[layer]
             total[f"{name}.weight"] += _weight_squares(layer, x, gradient)
             if f"{name}.bias" in total:
                 total[f"{name}.bias"] += _channel_squares(gradient)
@@ -32,14 +35,17 @@ def fisher(model: MultiHead, data: Batch, samples: int, generator: torch.Generat
 
 
 @torch.enable_grad()
-def _passes(model: MultiHead, layers: list[nn.Module], batch: Batch) -> dict[nn.Module, tuple[Tensor, Tensor]]:
-    """Each layer's input, and each sample's own gradient at its output. A layer must be called once."""
+def _inputs_and_gradients(
+    model: MultiHead, layers: list[nn.Module], batch: Batch
+) -> dict[nn.Module, tuple[Tensor, Tensor]]:
+    """Each layer's input, and the gradient of each sample's loss at the layer's output. A layer may run only once."""
     inputs, outputs = {}, {}
 
     def keep(layer: nn.Module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
         assert layer not in outputs
-        inputs[layer], outputs[layer] = arguments[0].detach(), output
-        # What follows may work in place.
+        inputs[layer] = arguments[0].detach()
+        outputs[layer] = output
+        # The next operation gets a copy, since it may change its input in place.
         return output.clone()
 
     with ExitStack() as hooks:
@@ -57,6 +63,7 @@ def _weight_squares(layer: nn.Module, x: Tensor, gradient: Tensor) -> Tensor:
     if isinstance(layer, nn.Linear):
         return summed_squared_gradient(Use(x[:, None], gradient[:, None], None), block_bytes(x.device))
     if isinstance(layer, nn.Conv2d):
+        # `Window.of` takes the arguments of `aten.convolution`. False and [0] are `transposed` and `output_padding`.
         window = Window.of(
             [x, layer.weight, None, layer.stride, layer.padding, layer.dilation, False, [0], layer.groups]
         )
@@ -66,5 +73,8 @@ def _weight_squares(layer: nn.Module, x: Tensor, gradient: Tensor) -> Tensor:
 
 
 def _channel_squares(gradient: Tensor) -> Tensor:
-    """The same for a parameter with one entry a channel, from its gradient at each place."""
+    """The sum over the samples of the squared gradient of a parameter that has one entry for each channel.
+
+    `gradient[sample, channel, ...]` holds what each position of the feature map contributes to that gradient.
+    """
     return gradient.reshape(*gradient.shape[:2], -1).sum(dim=2).square().sum(dim=0)

@@ -1,4 +1,7 @@
-"""Inputs made up from a network alone: Nayak et al., "Zero-Shot Knowledge Distillation in Deep Networks", 2019."""
+"""Data impressions: inputs that are synthesised from a trained network alone, to stand in for its training data.
+
+They come from Nayak et al., "Zero-Shot Knowledge Distillation in Deep Networks", ICML 2019.
+"""
 
 from collections.abc import Callable
 
@@ -7,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from kdrift_train.cuda_graphs import Replayed
+from kdrift_train.cuda_graphs import CudaGraphStep
 from kdrift_train.loop import new_optimiser
 
 BETAS = (1.0, 0.1)
@@ -16,32 +19,37 @@ _LEAST_CONCENTRATION = 1e-3
 
 
 def soft_labels(similarity: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """`[count, class]`, drawn from `Dirichlet(beta * similarity[c])`, going round the classes c and then the betas."""
+    """Draw soft labels `[count, class]`, each from `Dirichlet(beta * similarity[c])`.
+
+    The draws cycle through every class `c` with the first of `BETAS`, then through every class with the next.
+    """
     random = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
     rows = similarity.double().clamp(min=_LEAST_CONCENTRATION).cpu().numpy()
-    kinds = [beta * row for beta in BETAS for row in rows]
-    return torch.tensor(np.stack([random.dirichlet(kinds[index % len(kinds)]) for index in range(count)])).to(
-        similarity
-    )
+    concentrations = [beta * row for beta in BETAS for row in rows]
+    labels = [random.dirichlet(concentrations[index % len(concentrations)]) for index in range(count)]
+    return torch.tensor(np.stack(labels)).to(similarity)
 
 
-def mismatch(logits: Tensor, labels: Tensor) -> Tensor:
-    """The cross-entropy of soft labels at the temperature of the impressions."""
+def distillation_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """The cross-entropy between soft labels and the softmax of the logits at `TEMPERATURE`."""
     return cross_entropy(logits / TEMPERATURE, labels)
 
 
 def craft(network: Callable[[Tensor], Tensor], noise: Tensor, labels: Tensor, steps: int, rate: float) -> Tensor:
-    """Move `noise[count, ...]` by Adam until the network gives `labels[count, class]`. The network stays as it is."""
+    """Make impressions: optimise `noise[count, ...]` with Adam, so that the network predicts `labels[count, class]`.
+
+    Only the inputs are optimised. The network's weights do not change.
+    """
     x = noise.clone().requires_grad_()
     optimiser = new_optimiser("adam", [x], rate)
 
     def step() -> None:
         optimiser.zero_grad()
-        # The sum, so that Adam's epsilon weighs the same however many there are.
-        (len(x) * mismatch(network(x), labels)).backward(inputs=[x])
+        # The loss is a sum over impressions. A mean would shrink the gradients towards Adam's epsilon for large counts.
+        (len(x) * distillation_loss(network(x), labels)).backward(inputs=[x])
         optimiser.step()
 
-    take = Replayed(step, x.device)
+    take_step = CudaGraphStep(step, x.device)
     for _ in range(steps):
-        take()
+        take_step()
     return x.detach()

@@ -12,7 +12,7 @@ from kdrift_train.networks.multihead import MultiHead
 
 
 class Memory:
-    """The latest `per_class` samples of each class of each task."""
+    """Keeps the latest `per_class` samples of each class of each task, in one ring buffer for each class."""
 
     def __init__(self, per_class: int) -> None:
         self._per_class = per_class
@@ -22,18 +22,23 @@ class Memory:
         return sum(map(len, self._queues.values()))
 
     def add(self, batch: Batch) -> None:
-        """Store samples in order. In a full class each one pushes out the oldest."""
+        """Store a batch's samples in order. Once a class's buffer is full, each new sample replaces the oldest."""
         for label in batch.y.unique().tolist():
             queue = self._queues.setdefault((batch.task, label), deque(maxlen=self._per_class))
             queue.extend(batch.x[batch.y == label][-self._per_class :].clone())
 
     def contents(self) -> Tensors:
-        """The samples by `<task>.<label>`, oldest first, with the order of the classes in front."""
-        queues = enumerate(self._queues.items())
-        return {f"{place:06}.{task}.{label}": torch.stack(list(queue)) for place, ((task, label), queue) in queues}
+        """Each class's samples, oldest first, under the key `<position>.<task>.<label>`.
+
+        The position lets `refill` restore the order of the classes, on which a seeded `sample` depends.
+        """
+        contents = {}
+        for position, ((task, label), queue) in enumerate(self._queues.items()):
+            contents[f"{position:06}.{task}.{label}"] = torch.stack(list(queue))
+        return contents
 
     def refill(self, contents: Tensors) -> None:
-        """Store what `contents` gave."""
+        """Load the samples that `contents` returned."""
         for key, x in sorted(contents.items()):
             _, task, label = map(int, key.split("."))
             self._queues[task, label] = deque(x, maxlen=self._per_class)
@@ -48,7 +53,7 @@ class Memory:
 
 
 class Rehearsal(Method[MultiHead]):
-    """A method with a memory."""
+    """The base of the methods that replay stored samples. It saves their memory in checkpoints."""
 
     memory_per_class: PositiveInt = 13
 

@@ -1,4 +1,4 @@
-"""Incremental moment matching: Lee, Kim, Jun, Ha and Zhang, "Overcoming Catastrophic Forgetting by IMM", 2017."""
+"""The base of mean-IMM and mode-IMM: incremental moment matching (Lee et al., 2017)."""
 
 import torch
 from pydantic import NonNegativeFloat
@@ -10,12 +10,15 @@ from kdrift_train.shared.anchoring import Anchored
 
 
 class Merging(Anchored):
-    """Each task starts from the last one's solution. What is evaluated is a weighted mean of all solutions."""
+    """Trains each task from the previous task's solution, and then sets the model to a weighted mean of all solutions.
+
+    `pull` is the strength of the L2 penalty towards the previous solution, which the paper calls L2-transfer.
+    """
 
     pull: NonNegativeFloat = 0.01
 
     def weights(self, model: MultiHead, data: Batch) -> Tensors:
-        """How much each entry of this task's solution counts."""
+        """For each shared parameter, how much each entry of this task's solution counts in the mean."""
         raise NotImplementedError
 
     def stiffness(self, key: str) -> Tensor:

@@ -1,1 +1,1 @@
-"""Models in which each task has its own part. `subnetwork(task)` gives that part's masks to the recorder."""
+"""Models in which each task has its own part. `subnetwork(task)` gives the masks of that part to the recorder."""

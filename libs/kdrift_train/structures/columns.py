@@ -1,58 +1,74 @@
-"""A progressive network: a column for each task, which also reads all earlier columns."""
+"""A progressive network (Rusu et al., 2016): each task has a column of layers, which also reads all earlier columns."""
 
 import torch
 from torch import Tensor, nn
 
 from kdrift_train.method import Tensors
-from kdrift_train.networks.chain import Chain
+from kdrift_train.networks.sequential import SequentialNetwork
 
 
-class Column(nn.Module):
-    """Past the first layer, each layer and the head read their own column beside an adapter of the earlier ones."""
+class TaskColumn(nn.Module):
+    """One task's layers and head, shaped like `template`.
 
-    def __init__(self, pattern: Chain, earlier: int) -> None:
+    Each layer but the first reads the layer before it, concatenated with an adapter's summary of the same layer in all
+    earlier columns. So does the head.
+    """
+
+    def __init__(self, template: SequentialNetwork, earlier_columns: int) -> None:
         super().__init__()
-        self.links, self.layers, self.adapters = pattern.links, nn.ModuleDict(), nn.ModuleDict()
-        channels = pattern.plan.channels
-        for link, side in zip(pattern.links, pattern.sides, strict=True):
-            self.layers[link.name] = link.new_layer(channels, side)
-            if earlier:
-                self.adapters[link.name] = link.new_adapter(earlier)
-            channels = link.units * (2 if earlier else 1)
-        self.head = nn.Linear(channels, pattern.plan.classes)
+        self.layer_specs = template.layer_specs
+        self.layers = nn.ModuleDict()
+        self.adapters = nn.ModuleDict()
+        channels = template.spec.channels
+        for layer_spec, side in zip(template.layer_specs, template.input_sides, strict=True):
+            self.layers[layer_spec.name] = layer_spec.new_layer(channels, side)
+            channels = layer_spec.units
+            if earlier_columns:
+                self.adapters[layer_spec.name] = layer_spec.new_adapter(earlier_columns)
+                channels *= 2
+        self.head = nn.Linear(channels, template.spec.classes)
 
     def forward(self, x: Tensor, earlier: list[Tensors], training: bool, to_head: bool) -> tuple[Tensors, Tensor]:
-        """Each layer's output, and what the head reads if that is asked for."""
+        """Run the column, given the layer outputs of the `earlier` columns.
+
+        Returns each layer's output by name, and the head's input. That input is complete only with `to_head`.
+        """
         outputs = {}
-        for link in self.links:
-            x = outputs[link.name] = link.run(self.layers[link.name], x, training)  # type: ignore[arg-type]
-            if earlier and (to_head or link is not self.links[-1]):
-                lateral = self.adapters[link.name](torch.cat([column[link.name] for column in earlier], dim=1))
+        for layer_spec in self.layer_specs:
+            name = layer_spec.name
+            x = layer_spec.run(self.layers[name], x, training)  # type: ignore[arg-type]
+            outputs[name] = x
+            if earlier and (to_head or layer_spec is not self.layer_specs[-1]):
+                lateral = self.adapters[name](torch.cat([column[name] for column in earlier], dim=1))
                 x = torch.cat([x, lateral.relu()], dim=1)
         return outputs, x
 
 
-class Columns(nn.Module):
-    """The columns so far."""
+class ProgressiveNetwork(nn.Module):
+    """Holds one column for each task so far."""
 
-    def __init__(self, pattern: Chain) -> None:
+    def __init__(self, template: SequentialNetwork) -> None:
         super().__init__()
-        self._links, self.columns = pattern.links, nn.ModuleList()
-        self._new_column = lambda: Column(pattern, len(self.columns))
+        self._layer_specs = template.layer_specs
+        self.columns = nn.ModuleList()
+        # A closure holds the template, since as an attribute its weights would become part of this model.
+        self._new_column = lambda: TaskColumn(template, len(self.columns))
 
     def add_task(self) -> None:
-        """Freeze the columns so far, and add one."""
+        """Freeze the existing columns, and add a new one."""
         self.columns.requires_grad_(False).append(self._new_column())
 
     def subnetwork(self, task: int) -> Tensors:
-        """By layer, the units of all columns side by side. A task uses its own column and all before it."""
-        within = torch.arange(len(self.columns)) <= task
-        return {link.name: within.repeat_interleave(link.units) for link in self._links}
+        """For each layer, a mask over the units of all columns. A task uses its own column and all earlier ones."""
+        is_used = torch.arange(len(self.columns)) <= task
+        return {layer_spec.name: is_used.repeat_interleave(layer_spec.units) for layer_spec in self._layer_specs}
 
     def forward(self, x: Tensor, task: int) -> Tensor:
         """The logits of a task."""
         earlier: list[Tensors] = []
         for column in self.columns[:task]:
-            earlier.append(column(x, earlier, training=False, to_head=False)[0])
+            outputs, _ = column(x, earlier, training=False, to_head=False)
+            earlier.append(outputs)
         own = self.columns[task]
-        return own.get_submodule("head")(own(x, earlier, self.training, to_head=True)[1])
+        _, features = own(x, earlier, self.training, to_head=True)
+        return own.get_submodule("head")(features)

@@ -9,8 +9,8 @@ import torch
 
 from kdrift_core.numerics.similarity import class_similarity, mask_similarity
 from kdrift_train.methods.dsn import DSN
-from kdrift_train.shared.impressions import BETAS, TEMPERATURE, craft, mismatch, soft_labels
-from tests.train.lessons import SIDE, Student, lesson
+from kdrift_train.shared.impressions import BETAS, TEMPERATURE, craft, distillation_loss, soft_labels
+from tests.train.toy_tasks import SIDE, Learner, toy_task
 
 pytestmark = pytest.mark.usefixtures("float64")
 QUICK = {
@@ -27,17 +27,17 @@ def cosine(a, b):
 
 
 @pytest.fixture
-def student():
+def learner():
     """Three tasks, and no transfer so far."""
-    student = Student(DSN(transfer=False, sparsity=0.1, **QUICK), settings={"epochs": 8})
-    student.learn(0).learn(1).learn(2).model.eval()
-    student.method.transfer = True
-    return student
+    learner = Learner(DSN(transfer=False, sparsity=0.1, **QUICK), settings={"epochs": 8})
+    learner.learn(0).learn(1).learn(2).model.eval()
+    learner.method.transfer = True
+    return learner
 
 
-def end_without_old_data(student):
-    student.method.end_task(student.model, lesson(2))
-    ((old, (x, labels)),) = student.method.impressions().items()
+def end_without_old_data(learner):
+    learner.method.end_task(learner.model, toy_task(2))
+    ((old, (x, labels)),) = learner.method.impressions().items()
     return old, x, labels
 
 
@@ -62,61 +62,61 @@ def test_soft_labels_have_the_dirichlets_mean_and_variance():
         torch.testing.assert_close([drawn.mean(dim=0), drawn.var(dim=0)], [mean, variance], atol=0.03, rtol=0)
 
 
-def test_impressions_reach_their_labels_and_leave_the_network_alone(student):
-    network, before = partial(student.model, task=0), student.weights()
+def test_impressions_reach_their_labels_and_leave_the_network_alone(learner):
+    network, before = partial(learner.model, task=0), learner.weights()
     labels, noise = soft_labels(torch.eye(3) + 0.3, 30, torch.Generator()), torch.randn(30, 1, SIDE, SIDE)
     x = craft(network, noise, labels, steps=500, rate=0.1)
     start, end = (((network(each) / TEMPERATURE).softmax(dim=1) - labels).abs().max(dim=1)[0] for each in (noise, x))
     assert start.mean() > 0.3
     assert end.max() < 0.05
-    torch.testing.assert_close(student.weights(), before, rtol=0, atol=0)
+    torch.testing.assert_close(learner.weights(), before, rtol=0, atol=0)
 
 
-def test_the_transfer_takes_effect_on_the_most_similar_task_alone_and_reads_no_old_data(student):
-    masks = copy.deepcopy([student.model.subnetwork(task) for task in range(3)])
-    before, earlier = [student.logits(task) for task in range(3)], copy.deepcopy(student.model)
-    old, x, labels = end_without_old_data(student)
+def test_the_transfer_takes_effect_on_the_most_similar_task_alone_and_reads_no_old_data(learner):
+    masks = copy.deepcopy([learner.model.subnetwork(task) for task in range(3)])
+    before, earlier = [learner.logits(task) for task in range(3)], copy.deepcopy(learner.model)
+    old, x, labels = end_without_old_data(learner)
     assert old == np.argmax([sum(cosine(each[name], masks[2][name]) for name in each) for each in masks[:2]])
-    assert [torch.equal(student.logits(task), before[task]) for task in range(3)] == [task != old for task in range(3)]
-    assert mismatch(student.model(x, old), labels) < mismatch(earlier(x, old), labels)
-    now = student.model.subnetwork(old)
+    assert [torch.equal(learner.logits(task), before[task]) for task in range(3)] == [task != old for task in range(3)]
+    assert distillation_loss(learner.model(x, old), labels) < distillation_loss(earlier(x, old), labels)
+    now = learner.model.subnetwork(old)
     for name in now:
         assert (masks[old][name] <= now[name]).all()
         assert (now[name] <= torch.maximum(masks[old][name], masks[2][name])).all()
     gained = now["fc2"] > masks[old]["fc2"]
-    assert student.model.net.heads[old].weight[:, gained].abs().sum() > 0
+    assert learner.model.net.heads[old].weight[:, gained].abs().sum() > 0
 
 
-def test_the_transfer_starts_from_exactly_the_old_function(student):
-    before = [student.logits(task) for task in range(3)]
-    student.method.transfer_rate, student.method.transfer_steps = 1e-10, 3
-    gates = copy.deepcopy(student.model.gates.fc2)
-    end_without_old_data(student)
-    assert not torch.equal(student.model.gates.fc2, gates)
-    torch.testing.assert_close([student.logits(task) for task in range(3)], before, rtol=0, atol=1e-5)
+def test_the_transfer_starts_from_exactly_the_old_function(learner):
+    before = [learner.logits(task) for task in range(3)]
+    learner.method.transfer_rate, learner.method.transfer_steps = 1e-10, 3
+    gates = copy.deepcopy(learner.model.gates.fc2)
+    end_without_old_data(learner)
+    assert not torch.equal(learner.model.gates.fc2, gates)
+    torch.testing.assert_close([learner.logits(task) for task in range(3)], before, rtol=0, atol=1e-5)
 
 
-def test_the_transfer_moves_the_old_task_on_real_inputs_by_no_more_than_max_shift(student):
+def test_the_transfer_moves_the_old_task_on_real_inputs_by_no_more_than_max_shift(learner):
     shifts = {}
     for limit in (1, 0.05, 0.02):
-        each = copy.deepcopy(student)
+        each = copy.deepcopy(learner)
         each.method.max_shift = limit
         old, _, _ = end_without_old_data(each)
-        before, after = (one.model(lesson(2).x, old).softmax(dim=1).detach() for one in (student, each))
+        before, after = (one.model(toy_task(2).x, old).softmax(dim=1).detach() for one in (learner, each))
         shifts[limit] = float((before - after).clamp(min=0).sum(dim=1).mean())
     assert 0 < shifts[0.02] <= 0.02 < shifts[0.05] <= 0.05 < shifts[1]
 
 
-def test_a_transfer_that_held_out_impressions_dislike_is_undone(student):
-    before, student.method.transfer_rate = student.weights(), 1e3
-    end_without_old_data(student)
-    torch.testing.assert_close(student.weights(), before, rtol=0, atol=0)
+def test_a_transfer_that_held_out_impressions_dislike_is_undone(learner):
+    before, learner.method.transfer_rate = learner.weights(), 1e3
+    end_without_old_data(learner)
+    torch.testing.assert_close(learner.weights(), before, rtol=0, atol=0)
 
 
 def test_the_ablation_learns_each_task_exactly_as_dsn_does():
     learned = []
     for transfer in (True, False):
         torch.manual_seed(0)
-        student = Student(DSN(transfer=transfer, **QUICK))
-        learned.append([student.learn(task).logits(task) for task in range(3)])
+        learner = Learner(DSN(transfer=transfer, **QUICK))
+        learned.append([learner.learn(task).logits(task) for task in range(3)])
     torch.testing.assert_close(*learned, rtol=0, atol=0)

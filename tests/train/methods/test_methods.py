@@ -13,9 +13,9 @@ from kdrift_train.methods.agem import AGEM, project
 from kdrift_train.methods.er_ring import RingReplay
 from kdrift_train.methods.sgd import SGD
 from kdrift_train.networks.convnet import convnet
-from kdrift_train.networks.multihead import Blueprint
+from kdrift_train.networks.multihead import NetworkSpec
 from kdrift_train.registry import METHODS
-from kdrift_train.settings import Settings
+from kdrift_train.settings import TrainingSettings
 from kdrift_train.shared.memory import Memory
 
 RATE = 0.1
@@ -24,7 +24,7 @@ RATE = 0.1
 @pytest.fixture
 def model():
     torch.manual_seed(0)
-    return convnet(Blueprint(channels=1, side=16, tasks=3, classes=2, width=3)).double()
+    return convnet(NetworkSpec(channels=1, side=16, tasks=3, classes=2, width=3)).double()
 
 
 def batch(task, size=6):
@@ -42,7 +42,10 @@ def step(model, method, data):
     """The direction against which the real loop moves a copy of the model, in one update."""
     moved = copy.deepcopy(model)
     learn_task(
-        moved, method, data, TaskTrainer(Settings(learning_rate=RATE, batch_size=len(data.y)), torch.Generator())
+        moved,
+        method,
+        data,
+        TaskTrainer(TrainingSettings(learning_rate=RATE, batch_size=len(data.y)), torch.Generator()),
     )
     return (parameters_to_vector(model.parameters()) - parameters_to_vector(moved.parameters())).detach() / RATE
 
@@ -93,7 +96,7 @@ def test_er_scores_each_stored_sample_on_its_own_head(model):
 def test_er_joins_each_batch_with_as_many_stored_samples(model):
     sizes = []
     model.conv1.register_forward_hook(lambda _, inputs, output: sizes.append(len(output)))
-    learn_task(model, RingReplay(), batch(0, size=14), TaskTrainer(Settings(batch_size=4), torch.Generator()))
+    learn_task(model, RingReplay(), batch(0, size=14), TaskTrainer(TrainingSettings(batch_size=4), torch.Generator()))
     assert sizes == [4, 8, 8, 4]
 
 
@@ -108,14 +111,14 @@ def test_memory_keeps_the_latest_samples_of_each_class_of_each_task():
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_meets_each_sample_once_an_epoch_in_the_same_order(name, float64):
-    seen, model = [], convnet(Blueprint(channels=1, side=16, tasks=3, classes=2, width=3))
+    seen, model = [], convnet(NetworkSpec(channels=1, side=16, tasks=3, classes=2, width=3))
 
     class Watched(METHODS[name]):
         def after_step(self, model, batch):
             super().after_step(model, batch)
             seen.append(batch.x)
 
-    data, settings = batch(0, size=7), Settings(batch_size=3, epochs=2)
+    data, settings = batch(0, size=7), TrainingSettings(batch_size=3, epochs=2)
     method = Watched()
     learn_task(method.build(lambda: model), method, data, TaskTrainer(settings, torch.Generator().manual_seed(5)))
     generator = torch.Generator().manual_seed(5)
@@ -130,5 +133,7 @@ def test_the_rate_decays_linearly_over_the_epochs(model):
         literal.zero_grad()
         cross_entropy(literal(data.x, 0), data.y).backward()
         torch.optim.SGD(literal.parameters(), rate).step()
-    learn_task(model, SGD(), data, TaskTrainer(Settings(learning_rate=0.3, epochs=3, decay=True), torch.Generator()))
+    learn_task(
+        model, SGD(), data, TaskTrainer(TrainingSettings(learning_rate=0.3, epochs=3, decay=True), torch.Generator())
+    )
     torch.testing.assert_close(model.state_dict(), literal.state_dict())
