@@ -81,10 +81,10 @@ def _options(
     pass
 
 
-def _require_readable(arguments: list[str]) -> None:
-    """Refuse bytes that are no text in the locale, except in the name of a file or folder that exists."""
+def _require_decodable(arguments: list[str]) -> None:
+    """Refuse an argument with bytes that the locale cannot decode, unless they are in the name of an existing path."""
     for argument in arguments:
-        # Python turns each such byte into a lone surrogate.
+        # Python turns each such byte into a lone surrogate. Match up to the end of the last path component with one.
         unreadable = re.match(r".*[\udc80-\udcff][^/]*", argument, re.DOTALL)
         if unreadable and not os.path.lexists(unreadable[0]):
             raise UsageError(
@@ -94,17 +94,17 @@ def _require_readable(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    """Run the command line. What a user can put right is printed without a traceback, and exits 1."""
+    """Run the command line. An error that the user can fix is printed without a traceback, and exits with status 1."""
     if sys.getfilesystemencoding() == "ascii" and not "".join(sys.argv).isascii():
-        # Python has decoded the arguments as ASCII. In its UTF-8 mode they work as text and as file names alike.
+        # Python has decoded non-ASCII arguments as ASCII. Start again in UTF-8 mode, where they work as text and paths.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    # As in a worker: with this, a GPU needs no C compiler.
+    # Without this setting, torch compiles some GPU kernels on first use, which needs a C compiler. Workers set it too.
     os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A pipe on Windows has a legacy code page, which lacks most scripts.
+        # On Windows a pipe uses a legacy code page. Characters that it lacks are escaped, and raise no error.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _require_readable(sys.argv[1:])
+        _require_decodable(sys.argv[1:])
         app(prog_name="kdrift")
     except (KdriftError, OSError) as error:
         say(f"Error: {error}")

@@ -1,4 +1,4 @@
-"""Printing. Data goes to stdout, and messages and progress to stderr. Users' text is never markup."""
+"""Printing. Data goes to stdout, and messages and progress go to stderr. Users' text is never read as markup."""
 
 import csv
 import json
@@ -28,12 +28,12 @@ def say(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """Text without the control characters that a terminal would obey, or those that break or reverse a line."""
+    """Replace the control characters that a terminal would obey, and those that break a line or reverse its text."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", "\ufffd", text)
 
 
 def percent(fraction: float | None) -> str:
-    """A fraction as a percentage. What is undefined never looks like zero."""
+    """Format a fraction as a percentage. An undefined value becomes a dash, so that it never looks like zero."""
     return MISSING if fraction is None or math.isnan(fraction) else format_number(100 * fraction, ".2f")
 
 
@@ -43,7 +43,10 @@ def print_json(data: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[int] = ()) -> None:
-    """Print columns, those in `numbers` flush right. Nothing is cut short, and a pipe gets a line a row."""
+    """Print a table, with the columns at the indexes `numbers` aligned right.
+
+    No cell is truncated. On a terminal long cells wrap, and in a pipe each row is exactly one line.
+    """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -62,20 +65,20 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers
 
 def print_csv(rows: Iterable[Sequence[str | float | None]]) -> None:
     """Print CSV in which no text can be taken for a spreadsheet formula."""
-    csv.writer(sys.stdout, lineterminator="\n").writerows([_defused(cell) for cell in row] for row in rows)
+    csv.writer(sys.stdout, lineterminator="\n").writerows([_escape_formula(cell) for cell in row] for row in rows)
 
 
-def _defused(cell: str | float | None) -> str | float | None:
+def _escape_formula(cell: str | float | None) -> str | float | None:
     if not isinstance(cell, str):
         return cell
-    # East Asian spreadsheets read the full-width forms as the same signs.
+    # East Asian spreadsheets also start a formula at the full-width forms of these signs, which NFKC maps to ASCII.
     formula = unicodedata.normalize("NFKC", cell).lstrip().startswith(("=", "+", "-", "@"))
     return printable(f"'{cell}" if formula else cell)
 
 
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
-    """Bars on a terminal. Elsewhere only their last state is printed, and before an error none."""
+    """Show progress bars. Outside a terminal only their final state is printed. An error removes them."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -92,7 +95,7 @@ def progress_bars() -> Iterator["Progress"]:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """One bar, moved by a call with what is done and the total. It ends full, also if there was nothing to do."""
+    """Show one bar, and yield the function `(done, total)` that moves it. It ends full, even if there was no work."""
     with progress_bars() as bars:
         bar = bars.add_task(title, total=None)
         yield lambda done, total: bars.update(bar, completed=done, total=total)

@@ -1,4 +1,4 @@
-"""What the commands share that talk to a server."""
+"""Shared by the commands that talk to a server."""
 
 import os
 import re
@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 
 
 def _stored_id(text: str | None, exact: bool) -> str | None:
-    """An id as it is, or that of the stored run with a folder's history. No id holds a path's separator.
+    """Turn an argument, which is a run's id or a run folder, into the id of a run on the server.
 
-    Copies of a folder share its id. Where the server has more or less than the folder, its run may be such a copy's.
+    Copies of a folder share its id, so the folder's history picks the run. If that run has more or fewer stages than
+    the folder, it may have come from another copy, and is refused. Unless `exact`, a run of the same name is accepted
+    when the folder has only grown since its upload.
     """
     from kdrift_core.run.folder import RunFolder
 
@@ -25,15 +27,17 @@ def _stored_id(text: str | None, exact: bool) -> str | None:
     if "://" in text:
         raise UsageError("Give the run's id or folder in place of a link. The id follows `run=` in the link.")
     folder = RunFolder(text)
-    if not (folder.manifest_path.is_file() or os.sep in text):
+    is_path = folder.manifest_path.is_file() or os.sep in text
+    if not is_path:
         return text
     manifest = folder.read_manifest()
     with connect() as client:
         known = client.counterpart(manifest)
     if known is None:
         raise UsageError(f"There is no run with the history of {text} on {client.url}. `kdrift upload` sends it.")
+    is_same = known.has_all and not known.has_more
     has_grown = not known.has_all and known.run.name == manifest.name
-    if (known.has_all and not known.has_more) or (has_grown and not exact):
+    if is_same or (has_grown and not exact):
         return known.run.id
     raise UsageError(
         f"The server's run {known.run.name} holds {'more' if known.has_more else 'less'} than {text}, "
@@ -54,7 +58,7 @@ RunToRead = Annotated[str, typer.Argument(callback=_id_to_read, help=_HELP)]
 RunToChange = Annotated[str, typer.Argument(callback=_id_to_change, help=_HELP)]
 WholeRun = Annotated[
     str | None,
-    typer.Option("--run", callback=_id_to_change, help="A run's id or folder: all of its jobs that qualify."),
+    typer.Option("--run", callback=_id_to_change, help="Act on all such jobs of this run, given by id or folder."),
 ]
 
 
@@ -66,5 +70,5 @@ def connect() -> "Client":
 
 
 def run_as_json(client: "Client", run: "RunInfo") -> dict[str, object]:
-    """What the API says of a run, and its address in the dashboard."""
+    """The API's description of a run, together with the run's address in the dashboard."""
     return run.model_dump(mode="json") | {"url": client.link(run.id)}

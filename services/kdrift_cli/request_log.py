@@ -14,12 +14,16 @@ log = logging.getLogger(__name__)
 
 
 def logged(app: ASGIApp, caller: Callable[[Scope], Identity | None]) -> ASGIApp:
-    """Wrap a service. `caller` finds the user in the scope that it leaves. Probes that succeed are left out."""
+    """Wrap a service so that it logs each request, except health probes that succeed.
+
+    `caller` finds the signed-in user in the request's ASGI scope, after the service has handled the request.
+    """
 
     def write(scope: Scope, status: int, seconds: float) -> None:
         if not (scope["path"] in PROBES and status == 200):
+            user = caller(scope)
             fields = {
-                "user": user.name if (user := caller(scope)) else None,
+                "user": user.name if user else None,
                 "method": scope["method"],
                 "route": route_of(scope),
                 "path": scope["path"][:MAX_PATH],

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 @contextmanager
 def server_settings() -> Iterator["Settings"]:
-    """Of the server that the KDRIFT_* variables name, or else of that of `kdrift up`."""
-    from kdrift_cli.private_home import private_home
+    """The settings of the server that the KDRIFT_* variables describe. Without them, the settings of `kdrift up`."""
+    from kdrift_cli.embedded.private_home import private_home
     from kdrift_core.client.login import home
     from kdrift_store.settings import Settings
 
@@ -33,7 +33,7 @@ def server_settings() -> Iterator["Settings"]:
 
 @contextmanager
 def open_store() -> Iterator["Store"]:
-    """That server's store."""
+    """Open the store of the server on this machine, as `server_settings` finds it."""
     from kdrift_store.store import Store
 
     with server_settings() as settings, Store(settings) as store:

@@ -1,4 +1,4 @@
-"""Following the jobs of runs."""
+"""Waits for a run's jobs with a progress bar, and reports the jobs that did not succeed."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -19,7 +19,8 @@ def wait_with_progress(client: "Client", run_id: str) -> "RunInfo":
         bar = bars.add_task("", total=None)
 
         def show(run: "RunInfo") -> None:
-            done, total = run.jobs.total - run.jobs.active, run.jobs.total
+            total = run.jobs.total
+            done = total - run.jobs.active
             title = printable(f"{run.name}: {done} of {total} jobs{time_left(run.seconds_left)}")
             bars.update(bar, completed=done, total=total, description=title)
 
@@ -27,7 +28,7 @@ def wait_with_progress(client: "Client", run_id: str) -> "RunInfo":
 
 
 def report_failures(client: "Client", runs: Sequence["RunInfo"]) -> bool:
-    """Name the jobs that failed or were cancelled, and say whether there are any."""
+    """Tell the user of the jobs that failed or were cancelled. Returns whether there are any."""
     unfinished = [run for run in runs if run.jobs.succeeded < run.jobs.total]
     for run in unfinished:
         for job in client.jobs(run.id, state="failed")[:FAILURES_SHOWN]:
@@ -40,10 +41,10 @@ def report_failures(client: "Client", runs: Sequence["RunInfo"]) -> bool:
 
 
 def time_left(seconds: float | None) -> str:
-    """Such as `, 0:01:30 left`, or nothing where that is not known."""
+    """A suffix for a status line, such as `, 0:01:30 left`. It is empty if the time is not known."""
     return f", {timedelta(seconds=round(seconds))} left" if seconds else ""
 
 
 def describe(job: "Job") -> str:
-    """Such as `saliency T1 M3`."""
+    """A job's analysis, task and stage, such as `saliency T1 M3`."""
     return " ".join(part for part in (job.analysis, job.task, job.stage) if part)

@@ -1,4 +1,4 @@
-"""`kdrift admin`: what the server's owner does on the database itself."""
+"""`kdrift admin`: commands for the server's owner. They work directly on the database, not through the API."""
 
 from typing import Annotated, Literal
 
@@ -10,7 +10,7 @@ from kdrift_cli.output import AsJson, print_json, print_table, say
 from kdrift_cli.server_store import open_store
 from kdrift_core.base.extras import needs_extra
 
-app = typer.Typer(help="Manage a server, on the machine or in the container of its API.", no_args_is_help=True)
+app = typer.Typer(help="Manage a server. Run this where its API runs.", no_args_is_help=True)
 users = typer.Typer(help="Add, list and remove users.", no_args_is_help=True)
 tokens = typer.Typer(help="Make, list and revoke anyone's tokens.", no_args_is_help=True)
 app.add_typer(users, name="users")
@@ -23,7 +23,7 @@ User = Annotated[str, typer.Argument(help="A user's name.")]
 @users.command("set")
 @needs_extra("server")
 def set_role(user: User, role: Annotated[Literal["viewer", "member", "admin"], typer.Argument()]) -> None:
-    """Add a user, or change one's role."""
+    """Add a user, or change a user's role."""
     from kdrift_store.accounts.users import set_user
 
     with open_store() as store:
@@ -63,7 +63,10 @@ def create(
     name: Annotated[str | None, typer.Option(help="The token's name; by default the user's.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a token and print it. It cannot be shown again. A new user becomes a member."""
+    """Make a token for a user, and print it.
+
+    The token cannot be shown again. A user who does not exist yet is added as a member.
+    """
     from kdrift_store.accounts.tokens import create_token
     from kdrift_store.accounts.users import set_user
 
@@ -75,7 +78,7 @@ def create(
 @tokens.command("list")
 @needs_extra("server")
 def list_all_tokens(as_json: AsJson = False) -> None:
-    """List the tokens' names."""
+    """List the names of all users' tokens."""
     from kdrift_store.accounts.tokens import list_tokens
 
     with open_store() as store:
@@ -84,16 +87,18 @@ def list_all_tokens(as_json: AsJson = False) -> None:
 
 @tokens.command()
 @needs_extra("server")
-def revoke(user: User, name: Annotated[str | None, typer.Option(help="Only the token of this name.")] = None) -> None:
+def revoke(user: User, name: Annotated[str | None, typer.Option(help="Revoke only this token.")] = None) -> None:
     """Make a user's tokens stop working."""
     from kdrift_store.accounts.tokens import revoke_token
 
     with open_store() as store:
         revoke_token(store, user, name)
-    _say_revoked(f"Revoked {f'the token {name}' if name else 'all tokens'} of {user}.", user, name)
+    revoked = f"the token {name}" if name else "all tokens"
+    _say_revoked(f"Revoked {revoked} of {user}.", user, name)
 
 
 def _say_revoked(message: str, user: str, name: str | None) -> None:
+    """Print the message, and warn if the revoked tokens include the one that the server installs at each start."""
     from kdrift_store.accounts.tokens import ADMIN
 
     say(message)

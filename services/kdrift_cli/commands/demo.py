@@ -17,25 +17,27 @@ from kdrift_cli.output import progress_bars, say
 from kdrift_cli.waiting import report_failures, wait_with_progress
 from kdrift_core.base.extras import needs_extra
 
-# The first look's network is too small for threads to help, so the cores go to separate jobs.
+# The default demo's network is too small to gain from several threads, so two workers share the cores instead.
 WORKERS = 2
 
 
 @needs_extra("all")
 def demo(
     study: Annotated[
-        str | None, typer.Argument(help="A case study of the paper: split-mnist, split-cifar100 or split-cifar10.")
+        str | None,
+        typer.Argument(help="A case study of the KnowledgeDrift paper: split-mnist, split-cifar100 or split-cifar10."),
     ] = None,
     data: DataFolder = None,
-    seeds: Annotated[int | None, typer.Option(min=1, help="Runs of each method.")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="How many seeds to train for each method.")] = None,
     port: Port = DEFAULT_PORT,
     browser: Annotated[bool, typer.Option(help="Open the link in a browser.")] = True,
 ) -> None:
-    """Train three small runs or a case study, and show them.
+    """Train example runs, and show them in the dashboard.
 
-    The small runs are SGD, A-GEM and ER on real digits. It serves as `kdrift up` does, until Ctrl-C.
+    Without STUDY, it trains SGD, A-GEM and experience replay on 5,000 MNIST digits, which need no download. It then
+    keeps serving, as `kdrift up` does, until Ctrl-C.
     """
-    from kdrift_cli.embedded import embedded_server
+    from kdrift_cli.embedded.server import embedded_server
     from kdrift_core.client import Client
     from kdrift_core.client.login import home
 
@@ -58,30 +60,35 @@ def demo(
 
 
 def _runs(benchmark: str | None, data: Path | None, seeds: int | None, root: Path) -> Iterator[Path]:
-    """Each run of a study, as it is trained. A folder gets its name only once the run in it is whole."""
+    """Train each run of a study, or reuse an earlier one, and yield its folder.
+
+    A run is trained in `<name>.partial` and then renamed, so a folder with the final name always holds a whole run.
+    """
     import torch
 
-    from kdrift_train.checkpoint import FILE
+    from kdrift_train import checkpoint
     from kdrift_train.registry import find
     from kdrift_train.studies import FIRST_LOOK, STUDIES, TITLES
     from kdrift_train.training import train
 
-    study = find("study", benchmark := benchmark or FIRST_LOOK, STUDIES)
+    benchmark = benchmark or FIRST_LOOK
+    study = find("study", benchmark, STUDIES)
     if benchmark == FIRST_LOOK:
         torch.set_num_threads(1)
     else:
         root /= benchmark
-    if data:  # Runs on other data must not be reused.
+    if data:  # Each data folder gets its own runs, so that a run on other data is never reused.
         root /= f"data-{zlib.crc32(bytes(data.resolve())):08x}"
     for seed in range(seeds or study.seeds):
         for method, options in study.methods.items():
-            folder, name = root / (f"{method}-{seed}" if seed else method), f"{TITLES[method]} on {study.title}"
+            folder = root / (f"{method}-{seed}" if seed else method)
+            name = f"{TITLES[method]} on {study.title}"
             if folder.exists():
                 say(f"Reusing {folder}")
             else:
                 say(f"Training {name}, seed {seed}.")
                 partial = folder.with_suffix(".partial")
-                if not (partial / FILE).exists():
+                if not (partial / checkpoint.FILE).exists():  # Without a checkpoint there is nothing to resume.
                     shutil.rmtree(partial, ignore_errors=True)
                 with progress_bars() as bars:
                     train(method, benchmark, partial, data=data, name=name, progress=bars, seed=seed, **options)
@@ -92,6 +99,6 @@ def _runs(benchmark: str | None, data: Path | None, seeds: int | None, root: Pat
 def _open_browser(link: str) -> None:
     import webbrowser
 
-    # With no screen, Python would start a text browser over this terminal.
+    # On Linux with no display, Python would start a text browser, which takes over this terminal.
     if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
         threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 WIDTH = 100
 
 
-def _limit(text: str) -> float:
+def _parse_limit(text: str) -> float:
+    """Read `0.05`, `5%` or `5` as the fraction 0.05. A bare `1` is ambiguous, and is refused."""
     try:
         value = float(text.strip().removesuffix("%"))
     except ValueError:
@@ -30,27 +31,28 @@ def _limit(text: str) -> float:
 
 def diagnose(
     run: RunPath,
-    task: Annotated[list[str] | None, typer.Option(help="Only this task, such as T1. It may be repeated.")] = None,
+    task: Annotated[list[str] | None, typer.Option(help="Only this task, such as T1; may be repeated.")] = None,
     max_forgetting: Annotated[
         float | None,
         typer.Option(
-            parser=_limit,
+            parser=_parse_limit,
             metavar="X",
-            help="Exit 1 unless the mean forgetting is known to be at most this: 0.05, or 5%.",
+            help="A limit such as 0.05 or 5%. Exit with status 1 if the mean forgetting is above it, or is not known.",
         ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what each task lost, when, why, and what to try.
 
-    The worst task comes first. It needs no server.
+    The most forgotten task comes first. This needs no server.
     """
     from kdrift_core import analyze, open_run
     from kdrift_core.findings.gate import Gate
     from kdrift_core.results import jsonable
+    from kdrift_core.results.predictions import PERFORMANCE
 
     opened = open_run(run)
-    performance = analyze(opened, "performance")
+    performance = analyze(opened, PERFORMANCE)
     gate = Gate(opened.manifest, performance, task or ())
     found = []
     for verdict in findings(opened, task or ()):
@@ -64,18 +66,25 @@ def diagnose(
         print_json({"name": opened.manifest.name, **summary, **outcome, "tasks": found})
     else:
         if not found:
-            print(f"There is nothing to diagnose{' in that task' * bool(task)}: it takes a stage after a task's own.")
+            where = " in that task" if task else ""
+            print(f"There is nothing to diagnose{where}: a task can be forgotten only at a stage after its training.")
         if not math.isnan(gate.forgetting):
             print(f"Mean forgetting at the last stage: {percent(gate.forgetting)} points.")
     if max_forgetting is not None:
-        limit = f"{'Failed' if failures else 'Passed'}: the limit is {percent(max_forgetting)} points."
-        say(" ".join([limit, *failures]))
+        judgement = "Failed" if failures else "Passed"
+        say(" ".join([f"{judgement}: the limit is {percent(max_forgetting)} points.", *failures]))
     if failures:
         raise typer.Exit(1)
 
 
 def _paragraph(verdict: "Verdict") -> str:
-    cause = [f"Cause: {verdict.title.lower()}. {' '.join(verdict.evidence)}"] if verdict.cause else []
-    lines = [*cause, " ".join(verdict.where), verdict.advice and f"Try: {verdict.advice}"]
-    indented = (textwrap.fill(line, WIDTH, initial_indent="  ", subsequent_indent="  ") for line in lines if line)
+    """What a task lost, and indented below that the cause, the location and the advice."""
+    details = []
+    if verdict.cause:
+        details.append(f"Cause: {verdict.title.lower()}. {' '.join(verdict.evidence)}")
+    if verdict.where:
+        details.append(" ".join(verdict.where))
+    if verdict.advice:
+        details.append(f"Try: {verdict.advice}")
+    indented = (textwrap.fill(detail, WIDTH, initial_indent="  ", subsequent_indent="  ") for detail in details)
     return "\n".join([textwrap.fill(verdict.loss, WIDTH), *indented])

@@ -16,24 +16,49 @@ from kdrift_core.errors import RecordingWarning, UsageError
 
 
 def import_checkpoints(
-    checkpoints: Annotated[list[Path], typer.Argument(help="One for each task, or the folder that holds them.")],
+    checkpoints: Annotated[
+        list[Path], typer.Argument(help="One checkpoint file for each task, or the folder that holds them.")
+    ],
     build: Annotated[str, typer.Option(help="Your function that returns (model, tasks), as file.py:name.")],
-    scenario: Annotated[str, typer.Option(help="task, class or domain.")],
+    scenario: Annotated[str, typer.Option(help="The kind of incremental learning: task, class or domain.")],
     out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the run.")],
     name: Annotated[str | None, typer.Option(help="The run's name in the dashboard.")] = None,
-    task_head: Annotated[str | None, typer.Option(help="A submodule that training replaced for each task.")] = None,
-    all_columns: Annotated[bool, typer.Option("--all-columns", help="Predict among unseen classes too.")] = False,
-    prefix: Annotated[str | None, typer.Option(help="Of the model's keys, if a file holds several models.")] = None,
-    keep: Annotated[list[str] | None, typer.Option(help="Keys that keep the built model's values.")] = None,
-    ignore: Annotated[list[str] | None, typer.Option(help="Keys in the files that the model does not use.")] = None,
+    task_head: Annotated[
+        str | None,
+        typer.Option(help="The name of the submodule that the training replaced with a new head for each task."),
+    ] = None,
+    all_columns: Annotated[
+        bool, typer.Option("--all-columns", help="Let classes that are not trained yet compete in predictions too.")
+    ] = False,
+    prefix: Annotated[
+        str | None, typer.Option(help="The prefix of the model's keys, if a file holds several models.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(help="Keys that the files lack, and that keep the built model's values; may be repeated."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="Keys in the files that the model does not use; may be repeated.")
+    ] = None,
     as_listed: Annotated[bool, typer.Option("--as-listed", help="Take the files in the order given.")] = False,
 ) -> None:
-    """Make a run from the checkpoints of a finished training. No code in them is run."""
+    """Make a run from the checkpoints of a finished training.
+
+    Code inside the checkpoint files is never run.
+    """
     from kdrift_core.importing.importer import import_run
 
-    options: dict[str, Any] = {"scenario": scenario, "name": name, "task_head": task_head, "all_columns": all_columns}
-    options |= {"prefix": prefix, "keep": keep or (), "ignore": ignore or (), "as_listed": as_listed}
-    function = _function(build)
+    options: dict[str, Any] = {
+        "scenario": scenario,
+        "name": name,
+        "task_head": task_head,
+        "all_columns": all_columns,
+        "prefix": prefix,
+        "keep": keep or (),
+        "ignore": ignore or (),
+        "as_listed": as_listed,
+    }
+    function = _load_function(build)
 
     def build_with_warnings() -> Any:
         built = function()
@@ -51,13 +76,16 @@ def import_checkpoints(
 
 
 def _show_warnings() -> None:
-    """Call it after the user's code has run. Training code often silences or redirects all warnings."""
+    """Turn the recorder's warnings back on. Call this after the user's code, which often silences all warnings."""
     warnings.simplefilter("default", RecordingWarning)
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
 
 
-def _function(reference: str) -> Callable[[], Any]:
-    """The user's own function, from a file or a module, with the imports that a script there would have."""
+def _load_function(reference: str) -> Callable[[], Any]:
+    """Load the user's function from `file.py:name` or `module:name`. The name defaults to `build`.
+
+    The code can import its neighbours, as it could if it were run as a script, and sees none of our arguments.
+    """
     source, _, name = reference.rpartition(":") if ":" in reference else (reference, "", "build")
     file = Path(source).expanduser()
     if file.suffix == ".py" and not file.is_file():
@@ -67,7 +95,8 @@ def _function(reference: str) -> Callable[[], Any]:
     if file.suffix == ".py":
         spec = spec_from_file_location("kdrift_build", file)
         assert spec is not None and spec.loader is not None
-        sys.modules[spec.name] = module = module_from_spec(spec)
+        module = module_from_spec(spec)
+        sys.modules[spec.name] = module
         spec.loader.exec_module(module)
     else:
         module = import_module(source)

@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     from kdrift_core.client import Client
     from kdrift_core.protocol.schemas import Job
 
-JobIds = Annotated[list[str] | None, typer.Argument(help="Jobs' ids, from `kdrift jobs`.")]
-TaskName = Annotated[str | None, typer.Option(help="Such as T1.")]
-StageName = Annotated[str | None, typer.Option(help="Such as M3.")]
+JobIds = Annotated[list[str] | None, typer.Argument(help="The ids of jobs, from `kdrift jobs`.")]
+TaskName = Annotated[str | None, typer.Option(help="A task's name, such as T1.")]
+StageName = Annotated[str | None, typer.Option(help="A stage's name, such as M3.")]
 
 
 def wait(run_id: RunToRead, as_json: AsJson = False) -> None:
-    """Wait for a run's jobs. The exit status is 0 only if every one succeeded."""
+    """Wait for a run's jobs to finish.
+
+    The exit status is 0 only if all of them succeeded.
+    """
     with connect() as client:
         run = wait_with_progress(client, run_id)
         if as_json:
@@ -30,8 +33,10 @@ def wait(run_id: RunToRead, as_json: AsJson = False) -> None:
 
 def jobs(
     run_id: RunToRead,
-    state: Annotated[str | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")] = None,
-    analysis: Annotated[str | None, typer.Option(help="Such as saliency.")] = None,
+    state: Annotated[
+        str | None, typer.Option(help="Only jobs in this state: queued, running, succeeded, failed or cancelled.")
+    ] = None,
+    analysis: Annotated[str | None, typer.Option(help="Only jobs of this analysis, such as saliency.")] = None,
     task: TaskName = None,
     stage: StageName = None,
     as_json: AsJson = False,
@@ -55,7 +60,8 @@ def queue(as_json: AsJson = False) -> None:
     else:
         say("No worker is running, so no job will start. `kdrift serve worker` starts one.")
     print(f"\n{state.jobs.running} running, {state.jobs.queued} queued, {state.jobs.failed} failed")
-    if listed := [*state.running, *state.next]:
+    listed = [*state.running, *state.next]
+    if listed:
         print()
         rows = ([job.id, job.run_name, job.run_owner, describe(job), _state(job)] for job in listed)
         print_table(["Id", "Run", "Owner", "Job", "State"], rows)
@@ -63,18 +69,23 @@ def queue(as_json: AsJson = False) -> None:
 
 def request(
     run_id: RunToChange,
-    analysis: Annotated[str, typer.Argument(help="Such as information.")],
-    parameters: Annotated[list[str] | None, typer.Argument(help="Such as samples=500.")] = None,
+    analysis: Annotated[str, typer.Argument(help="The analysis to compute, such as information.")],
+    parameters: Annotated[
+        list[str] | None, typer.Argument(help="The analysis's parameters, such as samples=500.")
+    ] = None,
     task: TaskName = None,
     stage: StageName = None,
     as_json: AsJson = False,
 ) -> None:
     """Queue an analysis, or move it to the front of the queue."""
-    pairs = [parameter.split("=", 1) for parameter in parameters or []]
-    if wrong := [pair[0] for pair in pairs if len(pair) == 1 or pair[0] in ("task", "stage", "analysis", "run_id")]:
-        raise typer.BadParameter(f"{wrong[0]!r} is no parameter. Write NAME=VALUE, --task T1 or --stage M2")
+    values = {}
+    for parameter in parameters or []:
+        name, equals, value = parameter.partition("=")
+        if not equals or name in ("task", "stage", "analysis", "run_id"):
+            raise typer.BadParameter(f"{name!r} is no parameter. Write NAME=VALUE, --task T1 or --stage M2")
+        values[name] = value
     with connect() as client:
-        _show([client.request(run_id, analysis, task, stage, **dict(pairs))], as_json)
+        _show([client.request(run_id, analysis, task, stage, **values)], as_json)
 
 
 def cancel(job_ids: JobIds = None, run: WholeRun = None, as_json: AsJson = False) -> None:
@@ -96,10 +107,11 @@ def _change(
     run_id: str | None,
     states: tuple[str, ...],
 ) -> list["Job"]:
+    """Apply `change` to the given jobs, or to all jobs of a run that are in one of `states`. Returns those jobs."""
     if job_ids and not run_id:
         return [change(job_id) for job_id in job_ids]
     if job_ids or not run_id:
-        raise typer.BadParameter("give either jobs' ids or --run")
+        raise typer.BadParameter("give either the ids of jobs or --run")
     chosen = {job.id for job in client.jobs(run_id) if job.state in states}
     for job_id in chosen:
         change(job_id)

@@ -11,9 +11,15 @@ from kdrift_core.errors import UsageError
 
 
 def login(
-    url: Annotated[str, typer.Argument(help="The server, such as https://drift.example.org, or a link to it.")],
+    url: Annotated[
+        str, typer.Argument(help="The server's address, such as https://drift.example.org, or a link to it.")
+    ],
 ) -> None:
-    """Check a token with a server, and store it. It comes from a sign-in link, KDRIFT_TOKEN, a prompt or stdin."""
+    """Log in to a server, for the other commands to use.
+
+    The token is taken from the URL if that is a sign-in link, or else from KDRIFT_TOKEN, a prompt or stdin. It is
+    checked with the server, and then stored.
+    """
     from kdrift_core.client import Client
     from kdrift_core.client.addresses import is_loopback, server_address, token_in_link
     from kdrift_core.client.login import save_login

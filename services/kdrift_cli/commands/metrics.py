@@ -18,39 +18,58 @@ def metrics(
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, one value a row.")] = False,
 ) -> None:
-    """Print a run's accuracy matrix and its forgetting metrics. It needs no server."""
+    """Print a run's accuracy matrix and forgetting metrics.
+
+    This needs no server.
+    """
     if as_json and as_csv:
         raise typer.BadParameter("choose one of --json and --csv")
     report = _measure(run)
     if report["diverged"]:
         say(f"These stages diverged, and have no accuracy: {', '.join(report['diverged'])}.")
-    (print_json if as_json else _print_csv if as_csv else _print_tables)(report)
+    if as_json:
+        print_json(report)
+    elif as_csv:
+        _print_csv(report)
+    else:
+        _print_tables(report)
 
 
 def _measure(path: Path) -> Report:
     from kdrift_core import analyze, open_run
     from kdrift_core.numerics.metrics import METRICS
     from kdrift_core.results import jsonable
+    from kdrift_core.results.predictions import PERFORMANCE
 
     run = open_run(path)
-    manifest, result = run.manifest, jsonable(analyze(run, "performance"))
+    manifest = run.manifest
+    performance = analyze(run, PERFORMANCE)
     stages = [stage.name for stage in manifest.stages]
-    return {
+    report: Report = {
         "name": manifest.name,
         "scenario": manifest.scenario,
         "tasks": [task.name for task in manifest.tasks],
         "stages": stages,
-        "diverged": [name for name, diverged in zip(stages, result["diverged"], strict=True) if diverged],
-        **{name: result[name] for name in (MATRICES if manifest.scenario == "class" else ["accuracy"])},
-        **{name: result[name] for name in METRICS},
+        "diverged": [name for name, diverged in zip(stages, performance["diverged"], strict=True) if diverged],
+        "accuracy": performance["accuracy"],
     }
+    if manifest.scenario == "class":
+        report["accuracy_given_task"] = performance["accuracy_given_task"]
+    for name in METRICS:
+        report[name] = performance[name]
+    return jsonable(report)
+
+
+def _matrices(report: Report) -> list[str]:
+    """The keys of the accuracy matrices that the report holds."""
+    return [matrix for matrix in MATRICES if matrix in report]
 
 
 def _print_tables(report: Report) -> None:
     from kdrift_core.numerics.metrics import METRICS
 
     print(printable(f"{report['name']} ({report['scenario']}-incremental)"), end="\n\n")
-    for matrix in filter(report.__contains__, MATRICES):
+    for matrix in _matrices(report):
         rows = zip(report["stages"], report[matrix], strict=True)
         print_table(
             [f"{MATRICES[matrix]}, %", *report["tasks"]],
@@ -71,7 +90,7 @@ def _print_csv(report: Report) -> None:
     scalars = [[report["name"], name, None, None, report[name]] for name in METRICS]
     cells = [
         [report["name"], matrix, stage, task, value]
-        for matrix in filter(report.__contains__, MATRICES)
+        for matrix in _matrices(report)
         for stage, values in zip(report["stages"], report[matrix], strict=True)
         for task, value in zip(report["tasks"], values, strict=True)
     ]

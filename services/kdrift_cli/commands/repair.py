@@ -1,43 +1,57 @@
 """`kdrift repair`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kdrift_cli.offline import OutFile, RunPath, refuse_to_overwrite, write_new
 from kdrift_cli.output import AsJson, percent, print_json, print_table, printable, say
 from kdrift_core.base.formatting import format_number
 
+if TYPE_CHECKING:
+    from kdrift_core.results.repair import Repair
+
 
 def repair(run: RunPath, out: OutFile = Path("repaired.safetensors"), as_json: AsJson = False) -> None:
     """Write a checkpoint with forgotten filters restored.
 
-    It is the last stage, with the filters that help all tasks most. It needs no server.
+    It starts from the last stage, and restores from earlier stages the filters that raise the mean accuracy of all
+    tasks most. This needs no server.
     """
     from kdrift_core import analyze, open_run
+    from kdrift_core.results.repair import CHECKPOINT, REPAIR, head_key, repaired_file
 
     opened = open_run(run)
     manifest = opened.manifest
     tasks = [manifest.tasks[task].name for task in manifest.tasks_so_far(len(manifest.stages) - 1)]
-    paths = {"checkpoint": out}
+    paths = {CHECKPOINT: out}
     if manifest.task_head:
-        paths |= {f"head.{task}": out.with_suffix(f".head{task}{out.suffix}") for task in range(len(tasks))}
+        paths |= {head_key(task): out.with_suffix(f".head{task}{out.suffix}") for task in range(len(tasks))}
     refuse_to_overwrite(*paths.values())
     say("Choosing filters on training samples.")
-    result = analyze(opened, "repair")
-    files = {path: result[name].tobytes() for name, path in paths.items() if name in result}
+    result = analyze(opened, REPAIR)
+    files = {}
+    for key, path in paths.items():
+        content = repaired_file(result, key)
+        if content is not None:
+            files[path] = content
     write_new(files)
-    before, after, count = result["before"].tolist(), result["after"].tolist(), int((result["source"] >= 0).sum())
+
+    restored = int((result["source"] >= 0).sum())
+    written = [str(path) for path in files]
     if as_json:
-        summary = {"helps": result["helps"], "filters": count, "files": [str(path) for path in files]}
-        print_json(summary | {"tasks": tasks, "before": before, "after": after})
+        accuracies = {"tasks": tasks, "before": result["before"].tolist(), "after": result["after"].tolist()}
+        print_json({"helps": result["helps"], "filters": restored, "files": written, **accuracies})
         return
-    rows = [*zip(tasks, before, after, strict=True), ("mean", result["before"].mean(), result["after"].mean())]
-    cells = ([name, percent(old), percent(new), format_number(100 * (new - old), "+.2f")] for name, old, new in rows)
-    print_table(["Test accuracy, %", "before", "after", "change"], cells, numbers=[1, 2, 3])
+    _print_accuracies(tasks, result)
     if files:
-        print(
-            printable(
-                f"\nRestored {count} of {len(result['source'])} filters and head rows: {', '.join(map(str, files))}"
-            )
-        )
+        total = len(result["source"])
+        print(printable(f"\nRestored {restored} of {total} filters and head rows: {', '.join(written)}"))
     else:
         print("\nNothing helps: no filters were found that raise the mean training accuracy beyond noise.")
+
+
+def _print_accuracies(tasks: list[str], result: "Repair") -> None:
+    before, after = result["before"], result["after"]
+    rows = [*zip(tasks, before.tolist(), after.tolist(), strict=True), ("mean", before.mean(), after.mean())]
+    cells = ([name, percent(old), percent(new), format_number(100 * (new - old), "+.2f")] for name, old, new in rows)
+    print_table(["Test accuracy, %", "before", "after", "change"], cells, numbers=[1, 2, 3])

@@ -11,26 +11,32 @@ from kdrift_core.errors import NotApplicableError
 
 @needs_extra("server")
 def report(run: RunPath, out: OutFile = Path("report.html")) -> None:
-    """Write the verdicts and their figures as one HTML file.
+    """Write the diagnosis and its figures as one HTML file.
 
-    It needs no server, and nor does its reader.
+    Neither writing nor reading the file needs a server.
     """
     from kdrift_core import analyze, open_run
     from kdrift_core.catalog import ANALYSES
     from kdrift_core.results import NOT_APPLICABLE, Result
+    from kdrift_core.results.predictions import PERFORMANCE
+    from kdrift_core.results.recovery import RECOVERY
+    from kdrift_core.results.subnetworks import SUBNETWORKS
     from kdrift_dashboard.data.source import Address
     from kdrift_dashboard.render.report import FIGURE_NEEDS, render_report
 
     opened = open_run(run)
     refuse_to_overwrite(out)
-    results: dict[Address, Result] = {("performance", None, None): analyze(opened, "performance")}
+    results: dict[Address, Result] = {(PERFORMANCE, None, None): analyze(opened, PERFORMANCE)}
     if opened.manifest.has_subnetworks:
         with suppress(NotApplicableError):
-            results["subnetworks", None, None] = analyze(opened, "subnetworks")
-    # The run keeps what `findings` computes, so asking again costs nothing.
+            results[SUBNETWORKS, None, None] = analyze(opened, SUBNETWORKS)
+    # `analyze` caches the results that `findings` has computed, so asking for them again costs nothing.
     for verdict in findings(opened):
-        for name in ["recovery"] if verdict.cause in (None, "none") else FIGURE_NEEDS:
-            address = name, verdict.task, None if ANALYSES[name].scope == "task" else verdict.stage
+        has_figures = verdict.cause not in (None, "none")
+        needed = FIGURE_NEEDS if has_figures else (RECOVERY,)
+        for name in needed:
+            stage = None if ANALYSES[name].scope == "task" else verdict.stage
+            address = name, verdict.task, stage
             try:
                 results[address] = analyze(opened, *address)
             except NotApplicableError as error:

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 Project = Annotated[str | None, typer.Option(help="The project that the run belongs to.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="A tag to add; may be repeated.")]
-Notes = Annotated[str | None, typer.Option(help="Text to keep with the run, in place of its notes so far.")]
+Notes = Annotated[str | None, typer.Option(help="Notes on the run. They replace any earlier notes.")]
 
 
 def upload(
     folders: Annotated[list[Path], typer.Argument(help="Run folders.")],
-    wait: Annotated[bool, typer.Option("--wait", help="Go on as `kdrift wait` does.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Then wait for the jobs, as `kdrift wait` does.")] = False,
     project: Project = None,
     tags: Tags = None,
     notes: Notes = None,
@@ -30,11 +30,11 @@ def upload(
 ) -> None:
     """Send runs to the server, and queue their analyses.
 
-    A repeated upload sends only what is new. Each run gets a line with its address, or a JSON object.
+    A repeated upload sends only what is new. It prints each run's dashboard address, or with --json an object for each.
     """
     from kdrift_core.run.folder import RunFolder
 
-    # A wrong path is refused before any run is sent.
+    # Read all manifests first, so that a wrong path is refused before any run is sent.
     manifests = [RunFolder(folder).read_manifest() for folder in folders]
     sent = []
     with connect() as client:
@@ -45,7 +45,7 @@ def upload(
             say(_what_happened(folder, manifest, before, info))
             labelled = tags or project is not None or notes is not None
             if labelled and before and before.has_more:
-                say(f"So do its project, tags and notes. `kdrift edit {info.id}` changes them.")
+                say(f"Its project, tags and notes are unchanged too. `kdrift edit {info.id}` changes them.")
             elif labelled:
                 info = client.edit(info.id, project=project, tags=[*info.tags, *(tags or [])], notes=notes)
             if not as_json:
@@ -53,18 +53,20 @@ def upload(
             sent.append(info)
         if wait:
             sent = [wait_with_progress(client, info.id) for info in sent]
-        for info in sent if as_json else ():
-            print_json(run_as_json(client, info))
+        if as_json:
+            for info in sent:
+                print_json(run_as_json(client, info))
         if wait and report_failures(client, sent):
             raise typer.Exit(1)
 
 
 def _what_happened(folder: Path, manifest: "Manifest", before: "Counterpart | None", now: "RunInfo") -> str:
+    """Tell what an upload changed. `before` is the server's run with the folder's history, if there was one."""
     if before and before.has_more:
         return f"{folder} is an earlier copy of {now.name} ({now.id}). The server's run stays as it is."
     news = []
     if before is None and now.id != manifest.id:
-        news.append(f"It is a run of its own, since its history differs from that of {manifest.id}, whose id it has.")
+        news.append(f"It is a run of its own: the server's run {manifest.id} has the same id, but another history.")
     if before and before.run.name != now.name:
         news.append(f"Its name was {before.run.name}.")
     if before and before.run.config != now.config:
@@ -77,10 +79,12 @@ def _what_happened(folder: Path, manifest: "Manifest", before: "Counterpart | No
 
 
 def runs(
-    words: Annotated[list[str] | None, typer.Argument(help="Words to find in name, labels or configuration.")] = None,
-    owner: Annotated[str, typer.Option(help="Only this user's.")] = "",
-    project: Annotated[str, typer.Option(help="Only this project's.")] = "",
-    tag: Annotated[str, typer.Option(help="Only those with this tag.")] = "",
+    words: Annotated[
+        list[str] | None, typer.Argument(help="Words to find in a run's name, labels or configuration.")
+    ] = None,
+    owner: Annotated[str, typer.Option(help="Only this user's runs.")] = "",
+    project: Annotated[str, typer.Option(help="Only this project's runs.")] = "",
+    tag: Annotated[str, typer.Option(help="Only runs with this tag.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """List the server's runs, newest first."""
@@ -103,7 +107,7 @@ def edit(
     tags: Tags = None,
     untag: Annotated[list[str] | None, typer.Option(help="A tag to remove; may be repeated.")] = None,
     notes: Notes = None,
-    owner: Annotated[str | None, typer.Option(help="The user to hand the run to.")] = None,
+    owner: Annotated[str | None, typer.Option(help="The user who becomes the run's owner.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Change a run's project, tags, notes or owner, and print them."""
@@ -123,16 +127,24 @@ def edit(
 
 def download(
     run_id: RunToRead,
-    folder: Annotated[Path | None, typer.Argument(file_okay=False, help="By default, the run's id.")] = None,
+    folder: Annotated[
+        Path | None,
+        typer.Argument(file_okay=False, help="The folder to write. By default it is named after the run's id."),
+    ] = None,
 ) -> None:
-    """Write a stored run as a run folder. A cut-off download resumes, and a damaged folder is mended."""
+    """Download a run from the server as a run folder.
+
+    Repeating the command resumes an interrupted download, and repairs a damaged folder.
+    """
     folder = folder or Path(run_id)
     with connect() as client:
         client.download(run_id, folder)
     say(f"Downloaded to {folder}")
 
 
-def delete(run_id: RunToChange, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+def delete(
+    run_id: RunToChange, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False
+) -> None:
     """Delete a run and its jobs from the server."""
     with connect() as client:
         name = client.run(run_id).name

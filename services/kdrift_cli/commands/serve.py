@@ -1,4 +1,4 @@
-"""`kdrift serve`: one service a process, as the team profile runs them."""
+"""`kdrift serve`: runs one service in this process, as each container of the team profile does."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +9,9 @@ from kdrift_core.base.extras import needs_extra
 from kdrift_core.errors import UsageError
 
 if TYPE_CHECKING:
-    from starlette.types import ASGIApp
+    from starlette.types import ASGIApp, Scope
+
+    from kdrift_core.protocol.schemas import Identity
 
 app = typer.Typer(help="Run one service, configured by KDRIFT_* variables.", no_args_is_help=True)
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
@@ -29,23 +31,21 @@ def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 
 
 @app.command()
-@needs_extra("server")
 def worker() -> None:
     """Run analyses, one at a time."""
-    from kdrift_core.base.logs import log_as_json
-    from kdrift_store.settings import Settings
-    from kdrift_worker.main import run_worker
+    from kdrift_cli.worker_process import serve_worker
 
-    log_as_json("worker")
-    run_worker(Settings.load())
+    serve_worker()
 
 
 @app.command()
 @needs_extra("server")
 def dashboard(
-    api_url: Annotated[str, typer.Option(envvar="KDRIFT_API_URL", help="Where this process reaches the API.")],
+    api_url: Annotated[
+        str, typer.Option(envvar="KDRIFT_API_URL", help="The URL at which this process reaches the API.")
+    ],
     allowed_hosts: Annotated[
-        str, typer.Option(envvar="KDRIFT_ALLOWED_HOSTS", help="The host names to answer to, with commas.")
+        str, typer.Option(envvar="KDRIFT_ALLOWED_HOSTS", help="The host names to answer to, separated by commas.")
     ] = "localhost,127.0.0.1",
     host: Host = "127.0.0.1",
     port: Port = 8050,
@@ -63,9 +63,11 @@ def dashboard(
         raise typer.BadParameter(str(error), param_hint="--api-url") from None
     hosts = allowed_hosts.lower().replace(",", " ").split()
     log_as_json("dashboard")
-    _serve(
-        logged(create_app(api_url, hosts), lambda scope: scope[VIEWER].user if VIEWER in scope else None), host, port
-    )
+
+    def caller(scope: "Scope") -> "Identity | None":
+        return scope[VIEWER].user if VIEWER in scope else None
+
+    _serve(logged(create_app(api_url, hosts), caller), host, port)
 
 
 def _serve(service: "ASGIApp", host: str, port: int) -> None:

@@ -1,4 +1,4 @@
-"""`kdrift tokens`: one's own tokens, through the API."""
+"""`kdrift tokens`: manages the user's own tokens, through the API."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,9 +44,10 @@ def show_secret(name: str, secret: str, as_json: bool) -> None:
         print(secret)
 
 
-def show_tokens(found: list["TokenInfo"], as_json: bool) -> None:
-    """Print what is known of tokens."""
+def show_tokens(tokens: list["TokenInfo"], as_json: bool) -> None:
+    """Print each token's user, name and time of creation."""
     if as_json:
-        print_json(found)
+        print_json(tokens)
     else:
-        print_table(["User", "Name", "Created"], ([t.user, t.name, f"{t.created_at:%Y-%m-%d %H:%M %Z}"] for t in found))
+        rows = ([token.user, token.name, f"{token.created_at:%Y-%m-%d %H:%M %Z}"] for token in tokens)
+        print_table(["User", "Name", "Created"], rows)

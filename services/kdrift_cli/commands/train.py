@@ -18,7 +18,8 @@ DataFolder = Annotated[
     typer.Option(
         exists=True,
         file_okay=False,
-        help="Instead of a download: train/<class>/*.png and test/<class>/*.png, or the data set's own files.",
+        help="Read the data from this folder, and download nothing. It holds train/<class>/*.png and "
+        "test/<class>/*.png, or the data set's own files.",
     ),
 ]
 
@@ -27,35 +28,49 @@ DataFolder = Annotated[
 def train(
     method: Annotated[str, typer.Argument(help=_METHODS)],
     benchmark: Annotated[str, typer.Option(help=_BENCHMARKS)],
-    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for the run. An interrupted one resumes.")],
-    preset: Annotated[str | None, typer.Option(help="small (two CPU cores), paper (a GPU) or one-pass.")] = None,
+    out: Annotated[
+        Path, typer.Option(file_okay=False, help="The folder for the run. An interrupted training in it resumes.")
+    ],
+    preset: Annotated[
+        str | None, typer.Option(help="The default settings: small (for two CPU cores), paper (for a GPU) or one-pass.")
+    ] = None,
     data: DataFolder = None,
     name: Annotated[str | None, typer.Option(help="The run's name in the dashboard.")] = None,
-    seed: Annotated[int, typer.Option(help="Decides the first weights and every draw.")] = 0,
+    seed: Annotated[int, typer.Option(help="Seeds the initial weights and every random draw.")] = 0,
     network: Annotated[str | None, typer.Option(help="convnet, resnet18, mlp or alexnet.")] = None,
     width: Annotated[int | None, typer.Option(help="Filters in the first layer; the full ResNet has 64.")] = None,
-    dropout: Annotated[float | None, typer.Option(help="The share of late units that a step drops.")] = None,
-    he_init: Annotated[bool | None, typer.Option(help="Start from He's larger weights.")] = None,
+    dropout: Annotated[float | None, typer.Option(help="The dropout probability.")] = None,
+    he_init: Annotated[bool | None, typer.Option(help="Use He initialisation for the shared layers.")] = None,
     optimiser: Annotated[str | None, typer.Option(help="sgd or adam.")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="The step size.")] = None,
-    decay: Annotated[bool | None, typer.Option(help="Lower it linearly over a task's epochs.")] = None,
-    batch_size: Annotated[int | None, typer.Option(help="New samples in a step.")] = None,
-    epochs: Annotated[int | None, typer.Option(help="Passes over each task.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="The learning rate at the start of each task.")] = None,
+    decay: Annotated[bool | None, typer.Option(help="Lower the learning rate linearly over a task's epochs.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Samples in a step, not counting replayed ones.")] = None,
+    epochs: Annotated[int | None, typer.Option(help="Passes over each task's training set.")] = None,
     tasks: Annotated[int | None, typer.Option(help="Stop after this many tasks.")] = None,
     validation: Annotated[float | None, typer.Option(help="The share of the training set to hold out.")] = None,
-    tune: Annotated[bool, typer.Option("--tune", help="Record the held-out samples as the test set.")] = False,
-    memory_per_class: Annotated[int | None, typer.Option(help="agem, er-ring: samples kept a class.")] = None,
-    reference_batch: Annotated[int | None, typer.Option(help="agem: stored samples in a step.")] = None,
-    transfer: Annotated[bool | None, typer.Option(help="dsn: let old tasks gain from new ones.")] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Record the held-out samples in place of the test set.")] = False,
+    memory_per_class: Annotated[
+        int | None, typer.Option(help="agem, er-ring: how many samples of each class to store.")
+    ] = None,
+    reference_batch: Annotated[
+        int | None, typer.Option(help="agem: how many stored samples give the reference gradient.")
+    ] = None,
+    transfer: Annotated[bool | None, typer.Option(help="dsn: transfer knowledge back to earlier tasks.")] = None,
     option: Annotated[
-        list[str] | None, typer.Option("--option", "-o", help="Another option of the method, such as strength=500.")
+        list[str] | None,
+        typer.Option("--option", "-o", help="Another option of the method, such as strength=500; may be repeated."),
     ] = None,
 ) -> None:
-    """Train a method on a benchmark, and record the run. What you leave out comes from the preset."""
+    """Train a method on a benchmark, and record the run.
+
+    The options that you leave out come from the benchmark's preset.
+    """
+    # This must come first, while the command's parameters are the only local names.
     given = {key: value for key, value in locals().items() if value is not None}
     for pair in given.pop("option", []):
         key, equals, value = pair.partition("=")
-        if not equals or (key := key.strip().replace("-", "_")) in (*given, "progress"):
+        key = key.strip().replace("-", "_")
+        if not equals or key in (*given, "progress"):
             raise typer.BadParameter(f"write {pair!r} as NAME=VALUE, for an option that is not given otherwise")
         given[key] = value
 

@@ -14,15 +14,19 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any
 @needs_extra("server")
 def up(
     port: Port = DEFAULT_PORT,
-    workers: Annotated[int, typer.Option(min=1, help="Jobs at a time. The workers share the cores.")] = 1,
+    workers: Annotated[int, typer.Option(min=1, help="How many jobs run at a time. They share the cores.")] = 1,
 ) -> None:
-    """Serve API, dashboard and worker on this machine. Ctrl-C stops them."""
-    from kdrift_cli.embedded import embedded_server
+    """Serve the API, the dashboard and workers on this machine.
+
+    Ctrl-C stops them.
+    """
+    from kdrift_cli.embedded.server import embedded_server
     from kdrift_core.client.login import home, resolve_login
 
     with embedded_server(port, workers) as server:
         say(f"KnowledgeDrift is up, with its data in {home()}. Ctrl-C stops it. This link signs you in:")
         print(server.signed_in_link(), flush=True)
-        if (chosen := resolve_login(token=server.token)[0]) != server.url:
-            say(f"Other commands still talk to {chosen}. For this server, set KDRIFT_URL={server.url}")
+        default_url, _ = resolve_login(token=server.token)
+        if default_url != server.url:
+            say(f"Other commands still talk to {default_url}. For this server, set KDRIFT_URL={server.url}")
         server.serve_until_stopped()

@@ -26,13 +26,15 @@ def backup(folder: Folder, as_json: AsJson = False) -> None:
 
     with open_store() as store, progress_bar("Backing up") as progress:
         index = backups.backup(store, folder, progress)
-    _report("Made", index, as_json)
+    _print_summary("Made", index, as_json)
 
 
 @needs_extra("server")
 def restore(
     folder: Folder,
-    name: Annotated[str | None, typer.Option(help="Which backup of the folder. By default the newest.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Which of the folder's backups to restore. The default is the newest.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Restore a backup into a server that holds no runs."""
@@ -40,14 +42,19 @@ def restore(
 
     with open_store() as store, progress_bar("Restoring") as progress:
         index = backups.restore(store, folder, name, progress)
-    _report("Restored", index, as_json)
+    _print_summary("Restored", index, as_json)
 
 
 @needs_extra("server")
 def collect(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Count what would be deleted, and delete nothing.")
+    ] = False,
     now: Annotated[
-        bool, typer.Option("--now", help="Also those of recent and unfinished uploads, which must then start again.")
+        bool,
+        typer.Option(
+            "--now", help="Also delete the files of recent and unfinished uploads, which must then start again."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -57,11 +64,11 @@ def collect(
     """
     from kdrift_store.blobs.blob_store import KINDS
     from kdrift_store.runs import pins
-    from kdrift_store.upkeep import garbage as collection
+    from kdrift_store.upkeep import garbage
 
     with open_store() as store:
-        grace = 0 if now else collection.GRACE_SECONDS
-        found = collection.collect(store, grace_seconds=grace, spare_pinned=not now, dry_run=dry_run)
+        grace = 0 if now else garbage.GRACE_SECONDS
+        found = garbage.collect(store, grace_seconds=grace, spare_pinned=not now, dry_run=dry_run)
     counts = {kind: found.objects[kind] for kind in KINDS}
     if as_json:
         print_json({**counts, "bytes": found.bytes, "paused": found.paused, "dry_run": dry_run})
@@ -75,8 +82,11 @@ def collect(
 
 
 @needs_extra("server")
-def adopt(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
-    """Give the blob store to this database, if its own database is lost."""
+def adopt(yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False) -> None:
+    """Let this database take over a blob store.
+
+    Use this when the database that the blob store belonged to is lost.
+    """
     from kdrift_store.blobs.ownership import count_manifests, mark_store
     from kdrift_store.blobs.storage import open_storage
     from kdrift_store.db.database import Database
@@ -88,7 +98,7 @@ def adopt(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = Fals
         _, unknown = count_manifests(database, storage)
         say(
             f"{storage.blobs.place} holds {unknown:,} upload(s) that this database does not know. "
-            "Once it has the store it deletes their files, and every other database is refused."
+            "If it takes over the store, their files will be deleted, and no other database can use the store."
         )
         if not yes:
             typer.confirm("Go on?", abort=True, err=True)
@@ -96,9 +106,10 @@ def adopt(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = Fals
     say("The blob store now belongs to this database.")
 
 
-def _report(verb: str, index: "BackupIndex", as_json: bool) -> None:
+def _print_summary(verb: str, index: "BackupIndex", as_json: bool) -> None:
     counts = {"runs": index.runs, **{kind: len(index.objects[kind]) for kind in ("blobs", "results")}}
     if as_json:
         print_json({"name": index.name, **counts})
     else:
-        print(f"{verb} the backup {index.name}: {', '.join(f'{count:,} {what}' for what, count in counts.items())}.")
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+        print(f"{verb} the backup {index.name}: {listed}.")

@@ -1,4 +1,4 @@
-"""Keeping the data of `kdrift up` from the machine's other users, also in a home that someone made by hand."""
+"""Keeps the data of `kdrift up` from the machine's other users, even in a home folder that was created by hand."""
 
 import os
 import stat
@@ -16,14 +16,14 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 @contextmanager
 def private_home() -> Iterator[Path]:
-    """The home, with what it holds and what is made in the block closed to other users."""
+    """Yield the home folder. The server's files in it, and all files made in the block, are closed to other users."""
     folder = home()
     with private_files():
         folder.mkdir(parents=True, exist_ok=True)
         own = [path for pattern in _PRIVATE for path in folder.glob(pattern) if path.exists()]
         for path in own:
             _close_to_others(path)
-        # KDRIFT_HOME may name a folder that has other uses too, such as /tmp. That keeps its permissions.
+        # KDRIFT_HOME may name a folder that has other uses too, such as /tmp. Such a folder keeps its permissions.
         has_other_uses = not set(folder.iterdir()) <= {*own, folder / "datasets"}
         if not has_other_uses and folder.stat().st_uid == os.getuid():
             _close_to_others(folder)

@@ -18,9 +18,9 @@ from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kdrift_api.app import create_app as create_api
+from kdrift_cli.embedded.private_home import private_home
+from kdrift_cli.embedded.workers import running_workers
 from kdrift_cli.output import say
-from kdrift_cli.private_home import private_home
-from kdrift_cli.workers import running_workers
 from kdrift_core.client.login import home, save_login, stored_login
 from kdrift_core.errors import ServerError, UsageError
 from kdrift_dashboard.app import create_app as create_dashboard
@@ -35,19 +35,19 @@ CHECKPOINT_SECONDS = 2
 
 @dataclass(frozen=True)
 class EmbeddedServer:
-    """A server that answers."""
+    """A running server: its address, its admin token, and the thread that serves its requests."""
 
     url: str
     token: str
     thread: threading.Thread
 
     def signed_in_link(self, run_id: str | None = None) -> str:
-        """A link that signs a browser in. The token is in the fragment, which reaches no server's log."""
+        """A link that signs a browser in. The token is in the URL's fragment, which browsers never send or log."""
         query = f"?{urlencode({'next': f'/?run={run_id}'}, safe='/')}" if run_id else ""
         return f"{self.url}/login{query}#token={self.token}"
 
     def serve_until_stopped(self) -> None:
-        """Block. A stop signal leaves the `with` block of `embedded_server`."""
+        """Wait until a stop signal ends the `with` block of `embedded_server`. Raise if the web server dies first."""
         while self.thread.is_alive():
             time.sleep(0.2)
         raise ServerError("The web server stopped by itself. The messages above say why.")
@@ -56,7 +56,7 @@ class EmbeddedServer:
 @contextmanager
 def embedded_server(port: int, workers: int) -> Iterator[EmbeddedServer]:
     """Serve while the block runs. Ctrl-C, SIGTERM or a closed terminal end the block, with no error."""
-    with _stoppable(), private_home(), _sole_owner_of_home(), _listen(port) as listener:
+    with _ended_by_signals(), private_home(), _locked_home(), _listen(port) as listener:
         url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
         earlier = stored_login(embedded=True)
         token = earlier.token if earlier else f"kd_{secrets.token_urlsafe(32)}"
@@ -64,11 +64,11 @@ def embedded_server(port: int, workers: int) -> Iterator[EmbeddedServer]:
         settings.admin_token = SecretStr(token)
         settings.allowed_hosts = list(dict.fromkeys([LOOPBACK, *settings.allowed_hosts]))
         app = _one_origin(create_api(settings), create_dashboard(url, settings.allowed_hosts))
-        # Threads that outnumber the cores spend their time spinning for one another.
+        # The workers divide the cores among them, since threads that outnumber the cores mostly wait for one another.
         threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // workers))}
         environment = threads | os.environ | settings.environment() | {"KDRIFT_ADMIN_TOKEN": ""}
         with (
-            _in_one_file(settings),
+            _checkpointing(settings),
             running_workers(workers, environment, home() / "worker.log"),
             _serving(app, listener) as thread,
         ):
@@ -77,13 +77,16 @@ def embedded_server(port: int, workers: int) -> Iterator[EmbeddedServer]:
 
 
 def usable_cores() -> int:
-    """The physical cores, or fewer where a scheduler has confined this process."""
+    """The number of physical cores, or fewer if a scheduler has confined this process to some of them."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 
 def _one_origin(api: ASGIApp, dashboard: ASGIApp) -> ASGIApp:
-    """The routing of the team profile's proxy, infra/Caddyfile. Only the API has a start and an end."""
+    """Serve both apps at one address, with the same routes as the team profile's proxy in infra/Caddyfile.
+
+    The ASGI lifespan events go to the API, because the dashboard has nothing to start or shut down.
+    """
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")
@@ -94,7 +97,9 @@ def _one_origin(api: ASGIApp, dashboard: ASGIApp) -> ASGIApp:
 
 
 @contextmanager
-def _stoppable() -> Iterator[None]:
+def _ended_by_signals() -> Iterator[None]:
+    """Let any of `STOP_SIGNALS` end the block quietly. Under `nohup`, SIGHUP stays ignored."""
+
     def stop(*_: object) -> None:
         # A second Ctrl-C must not cut the clean-up short.
         for number in STOP_SIGNALS:
@@ -113,37 +118,42 @@ def _stoppable() -> Iterator[None]:
 
 
 @contextmanager
-def _sole_owner_of_home() -> Iterator[None]:
+def _locked_home() -> Iterator[None]:
+    """Hold a lock on the home folder, so that no second server can use the same data."""
     with (home() / "server.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             login = stored_login(embedded=True)
+            address = f", at {login.url}" if login else ""
             raise UsageError(
-                f"A server is already running on {home()}{f', at {login.url}' if login else ''}. "
+                f"A server is already running on {home()}{address}. "
                 "Use that one, stop it, or set KDRIFT_HOME to another folder."
             ) from None
         yield
 
 
 @contextmanager
-def _in_one_file(settings: Settings) -> Iterator[None]:
-    """Keep kdrift.db whole without its `-wal` file: entirely after a stop, and but for seconds after a kill."""
+def _checkpointing(settings: Settings) -> Iterator[None]:
+    """Copy SQLite's write-ahead log into kdrift.db every few seconds, and once more at the end.
+
+    Someone who copies kdrift.db without its `-wal` file then loses nothing after a stop, and only seconds after a kill.
+    """
     stop = threading.Event()
 
-    def keep_up() -> None:
+    def checkpoint_regularly() -> None:
         while not stop.wait(CHECKPOINT_SECONDS):
             with suppress(UnavailableError):
                 database.checkpoint()
 
     with closing(Database(settings.database_url)) as database:
-        keeper = threading.Thread(target=keep_up, daemon=True)
-        keeper.start()
+        thread = threading.Thread(target=checkpoint_regularly, daemon=True)
+        thread.start()
         try:
             yield
         finally:
             stop.set()
-            keeper.join()
+            thread.join()
             database.checkpoint(wait=True)
 
 
@@ -154,13 +164,14 @@ def _listen(port: int) -> socket.socket:
         raise UsageError(
             f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Choose another with --port."
         ) from None
-    # Connections inherit this. Without it each answer on a kept connection waits 40 ms for an ACK.
+    # Accepted connections inherit this option. Without it, each answer on a keep-alive connection waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 @contextmanager
 def _serving(app: ASGIApp, listener: socket.socket) -> Iterator[threading.Thread]:
+    """Run the web server in a thread. The block starts once the server accepts requests."""
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="on", timeout_graceful_shutdown=3))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

@@ -1,38 +1,39 @@
-"""The workers of `kdrift up`: child processes that come back when they die, and end with their parent."""
+"""Supervises the workers of `kdrift up`. Each is a child process, which is started again if it dies."""
 
-import os
-import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kdrift_cli import worker_process
 from kdrift_cli.output import say
 from kdrift_core.base.processes import module_command
 
 GRACE_SECONDS = 10
+"""How long a worker may take to stop before it is killed."""
 MAX_PAUSE_SECONDS = 30
 
 
 @contextmanager
 def running_workers(count: int, environment: Mapping[str, str], log: Path) -> Iterator[None]:
-    """Keep `count` workers alive. Their output replaces the file `log`."""
+    """Keep `count` workers alive while the block runs. The file `log` is emptied, and then gets their output."""
     log.write_bytes(b"")
     stop = threading.Event()
-    keepers = [threading.Thread(target=_keep_alive, args=(environment, log, stop)) for _ in range(count)]
+    supervisors = [threading.Thread(target=_keep_alive, args=(environment, log, stop)) for _ in range(count)]
     try:
-        for keeper in keepers:
-            keeper.start()
+        for supervisor in supervisors:
+            supervisor.start()
         yield
     finally:
         stop.set()
-        for keeper in filter(threading.Thread.is_alive, keepers):
-            keeper.join()
+        for supervisor in supervisors:
+            if supervisor.is_alive():
+                supervisor.join()
 
 
 def _keep_alive(environment: Mapping[str, str], log: Path, stop: threading.Event) -> None:
+    """Run one worker until `stop` is set. Each time it dies, wait twice as long before starting it again."""
     pause = 1
     while True:
         status = _run_once(environment, log, stop)
@@ -45,12 +46,12 @@ def _keep_alive(environment: Mapping[str, str], log: Path, stop: threading.Event
 
 
 def _run_once(environment: Mapping[str, str], log: Path, stop: threading.Event) -> int:
-    # -P keeps a user's own dash.py or random.py in the working folder from being imported.
-    # In a session of its own the worker misses the terminal's Ctrl-C, and is stopped from here alone.
+    """Run a worker until it dies or `stop` is set, and return its exit status."""
+    # A new session keeps the terminal's Ctrl-C from reaching the worker, so that only this function stops it.
     with (
         log.open("ab") as output,
         subprocess.Popen(
-            module_command(__name__),
+            module_command(worker_process.__name__),
             env=environment,
             stdin=subprocess.PIPE,
             stdout=output,
@@ -65,18 +66,3 @@ def _run_once(environment: Mapping[str, str], log: Path, stop: threading.Event) 
             worker.wait(GRACE_SECONDS)
         worker.kill()
         return worker.wait()
-
-
-def _end_with_parent() -> None:
-    # The parent never writes, so this returns when the parent is gone, however it ended.
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-if __name__ == "__main__":
-    from kdrift_cli.commands.serve import worker
-
-    # A shell may set CUDA_VISIBLE_DEVICES for other programs, and `kdrift up` has to work there without a GPU too.
-    os.environ.setdefault("KDRIFT_DEVICE", "auto")
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    worker()
