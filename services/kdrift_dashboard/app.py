@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,9 +19,9 @@ from starlette.types import ASGIApp
 
 from kdrift_dashboard.data.source import Caches
 from kdrift_dashboard.pages.frame import layout
-from kdrift_dashboard.render.documents import ASSETS, SecurityHeaders, document, joined, script_hash
-from kdrift_dashboard.web.access import Guard, Viewers
-from kdrift_dashboard.web.callbacks import connect
+from kdrift_dashboard.render.documents import ASSETS, SecurityHeaders, concatenate, document, script_hash
+from kdrift_dashboard.web.access import RequireSignIn, Viewers
+from kdrift_dashboard.web.callbacks import register_callbacks
 from kdrift_dashboard.web.downloads import download_route
 from kdrift_dashboard.web.signin import signin_routes
 
@@ -29,15 +30,22 @@ PLOTLY_URL = f"/plotly-{plotly.__version__}.js"
 YEAR_SECONDS = 365 * 24 * 3600
 
 
+@cache
+def _plotly_script() -> bytes:
+    # This first line makes Chromium compile the script in the background, so the page does not wait for that.
+    return b"//# allFunctionsCalledOnLoad\n" + PLOTLY.read_bytes()
+
+
 def _plotly(_: Request) -> Response:
-    # With this hint Chromium compiles it in the background, and not while the page waits.
-    script = b"//# allFunctionsCalledOnLoad\n" + PLOTLY.read_bytes()
-    return Response(script, headers={"Cache-Control": f"max-age={YEAR_SECONDS}"}, media_type="text/javascript")
+    """Serve Plotly from the installed package. Browsers may keep it for long, since its URL names the version."""
+    headers = {"Cache-Control": f"max-age={YEAR_SECONDS}"}
+    return Response(_plotly_script(), headers=headers, media_type="text/javascript")
 
 
 def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
-    """The dashboard of the API at `api_url`, answering to these host names (without ports)."""
-    style, script = (joined(sorted(ASSETS.glob(pattern))) for pattern in ("*.css", "*.js"))
+    """The dashboard for the API at `api_url`. It answers only to the host names in `allowed_hosts` (without ports)."""
+    style = concatenate(sorted(ASSETS.glob("*.css")))
+    script = concatenate(sorted(ASSETS.glob("*.js")))
     hooks: Any = {
         # Dash calls this when a callback is answered with 401; reloading leads to the sign-in page.
         "request_refresh_jwt": "async () => { location.reload(); await new Promise(() => {}); }",
@@ -54,9 +62,10 @@ def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
         enable_mcp=False,
     )
     dash.layout = layout()
-    viewers, caches = Viewers(api_url), Caches()
-    connect(dash, caches)
-    # A full collection would walk all that Dash and Plotly have imported, and hold up a click for 50 ms.
+    viewers = Viewers(api_url)
+    caches = Caches()
+    register_callbacks(dash, caches)
+    # Exempt all that Dash and Plotly have imported from garbage collection. Scanning it would delay a click by 50 ms.
     gc.freeze()
     return Starlette(
         routes=[
@@ -69,6 +78,6 @@ def create_app(api_url: str, allowed_hosts: Sequence[str]) -> ASGIApp:
         middleware=[
             Middleware(SecurityHeaders, script_hashes=[*dash.csp_hashes(), script_hash(script)]),
             Middleware(TrustedHostMiddleware, allowed_hosts=allowed_hosts, www_redirect=False),
-            Middleware(Guard, viewers=viewers),
+            Middleware(RequireSignIn, viewers=viewers),
         ],
     )

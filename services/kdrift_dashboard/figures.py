@@ -1,4 +1,7 @@
-"""What all figures share. They are plain dicts: validating graph objects costs more than drawing them."""
+"""The building blocks of all Plotly figures.
+
+Figures are plain dicts, because validating Plotly's graph objects takes longer than drawing them.
+"""
 
 import html
 import math
@@ -16,28 +19,34 @@ from kdrift_dashboard.wording import percent, shorten
 
 Trace = dict[str, Any]
 FADED = 0.15
-"""The opacity of what is not selected."""
+"""The opacity of marks that are not selected."""
 MANY = 20
-"""Beyond this many tasks, stages or layers, a mark or a line for each would hide the others."""
+"""With more tasks, stages or layers than this, a full-size mark or a line for each would clutter a figure."""
 
 
 def plain(text: str) -> str:
-    """Users' text for a label. Plotly reads tags in labels, so all such text must pass through here."""
+    """Escape a user's text for a label. Plotly interprets HTML tags in labels, so all such text must pass through."""
     return html.escape(text, quote=False)
 
 
 def hover(*texts: str) -> Trace:
-    """The attributes that give each mark one of these texts as its tooltip, with newlines kept."""
+    """The trace attributes that give each mark one of these texts as its tooltip. Newlines are kept."""
     return {"hovertext": [plain(text).replace("\n", "<br>") for text in texts], "hoverinfo": "text"}
 
 
 def csv_column(names: Iterable[str], places: np.ndarray) -> dict[str, Any]:
-    """An entry of a trace's `meta["columns"]`: in the CSV file, each mark has the name at its place."""
+    """An extra column for the figure's CSV file, to put in a trace's `meta["columns"]`.
+
+    The row of mark `i` gets the value `names[places[i]]`.
+    """
     return {"names": [plain(name) for name in names], "places": places}
 
 
 def axis(theme: Theme, title: str = "", /, **overrides: Any) -> dict[str, Any]:
-    """A quiet axis. Without a title, a `heading` names its column in the figure's CSV file."""
+    """An axis in the theme's faint colours.
+
+    The title also names the axis's column in the figure's CSV file. For an axis without a title, pass `heading=`.
+    """
     return {
         "title": {"text": plain(title), "standoff": 6, "font": {"size": 11}} if title else None,
         "gridcolor": theme.grid,
@@ -50,40 +59,43 @@ def axis(theme: Theme, title: str = "", /, **overrides: Any) -> dict[str, Any]:
 
 
 def named_ticks(names: Sequence[str], most: int = 12, length: int = 14) -> dict[str, Any]:
-    """Ticks that name the positions 0, 1, 2 and so on, thinned to at most `most`."""
+    """Axis attributes that label the positions 0, 1, 2 and so on with names. At most `most` of them get a tick."""
     places = range(0, len(names), math.ceil(len(names) / most) or 1)
     ticks = {"tickvals": list(places), "ticktext": [plain(shorten(names[place], length)) for place in places]}
-    # Plotly passes over `names`. They are for the figure's CSV file.
+    # Plotly ignores `names`. assets/exports.js reads it, to write the full names into the figure's CSV file.
     return ticks | {"names": [plain(name) for name in names]}
 
 
 def named_cells(theme: Theme, names: Sequence[str], title: str = "", length: int = 14) -> dict[str, Any]:
-    """An axis of a large heat map. `%{x}` in a tooltip is the name, so that no cell needs a text of its own."""
+    """An axis that names the rows or columns of a large heat map.
+
+    `%{x}` in a hover template then gives the name, so the figure does not need a tooltip text for every cell.
+    """
     aliases = {str(place): plain(shorten(name, length)) for place, name in enumerate(names)}
     ticks = {"labelalias": aliases, "tickformat": "d", "tick0": 0, "dtick": math.ceil(len(names) / 8)}
     return axis(theme, title, showgrid=False, names=[plain(name) for name in names], **ticks)
 
 
 def level(value: float, colour: str, across: str = "x") -> dict[str, Any]:
-    """A dashed line of reference that spans the whole of the axis `across`."""
+    """A dashed reference line at `value`, which runs the whole length of the axis `across`."""
     other = "y" if across == "x" else "x"
     ends = {f"{across}ref": "paper", f"{across}0": 0, f"{across}1": 1, f"{other}0": value, f"{other}1": value}
     return ends | {"type": "line", "layer": "between", "line": {"color": colour, "width": 1, "dash": "3px,3px"}}
 
 
 def stage_band(theme: Theme, stage: int | None) -> list[dict[str, Any]]:
-    """The ground behind the chosen stage, on an axis of all stages."""
+    """A tinted band behind the selected stage, for a figure whose x axis has all stages. Empty if `stage` is None."""
     band = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
     return [] if stage is None else [band | {"x0": stage - 0.25, "x1": stage + 0.25, "fillcolor": theme.tint}]
 
 
 def accuracy_axis(theme: Theme) -> dict[str, Any]:
-    """The axis of `accuracy_line`. Around a level line it would otherwise go beyond 100."""
+    """The y axis for `accuracy_line`. It ends at 100, which Plotly would exceed around a flat line."""
     return axis(theme, "Accuracy (%)", fixedrange=True, nticks=5, autorangeoptions={"clipmax": 100})
 
 
 def accuracy_line(name: str, stage_names: Sequence[str], accuracy: np.ndarray, line: dict[str, str]) -> Trace:
-    """`accuracy[stage]` in percent. A point's `customdata` is its stage."""
+    """A line through `accuracy[stage]`, in percent. Each point's `customdata` is the index of its stage."""
     texts = (f"{stage}\n{name} {percent(value)}" for stage, value in zip(stage_names, accuracy, strict=True))
     stages = np.arange(len(accuracy))
     return {
@@ -99,7 +111,7 @@ def accuracy_line(name: str, stage_names: Sequence[str], accuracy: np.ndarray, l
 
 
 def titled(title: str, figure: Component, share: float = 1) -> Component:
-    """One of several figures side by side, which takes this share of their width."""
+    """A figure under a title, to stand in a row of figures. `share` is its width relative to the others."""
     return tags.Div([tags.H3(title), figure], className="titled", style={"flex": f"{share} 1 0"})
 
 
@@ -110,19 +122,25 @@ def colour_bar(title: str, **overrides: Any) -> dict[str, Any]:
 
 
 def ring(theme: Theme, x: float, y: float, size: int = 19, **overrides: Any) -> Trace:
-    """The circle around the mark that is selected."""
+    """A trace that draws a circle around the selected mark."""
     marker = {"symbol": "circle-open", "size": size, "color": theme.accent, "line": {"width": 2}}
     trace = {"x": [x], "y": [y], "mode": "markers", "marker": marker, "name": "selected"}
     return trace | {"hoverinfo": "skip", "cliponaxis": False} | overrides
 
 
 def as_shape(ring: Trace) -> dict[str, Any]:
-    """A `ring` for axes with set ranges. Plotly moves a shape without drawing the traces again."""
-    radius, line = ring["marker"]["size"] / 2, {"color": ring["marker"]["color"], "width": 2}
-    shape = {"type": "circle", "line": line}
-    for side in "xy":
-        place = {"ref": ring.get(f"{side}axis", side), "anchor": ring[side][0], "sizemode": "pixel"}
-        shape |= {side + name: value for name, value in (place | {"0": -radius, "1": radius}).items()}
+    """Convert a `ring` to a layout shape, which Plotly can move without redrawing the traces.
+
+    Use it only on axes whose ranges are set.
+    """
+    radius = ring["marker"]["size"] / 2
+    shape: dict[str, Any] = {"type": "circle", "line": {"color": ring["marker"]["color"], "width": 2}}
+    for side in ("x", "y"):
+        shape[f"{side}ref"] = ring.get(f"{side}axis", side)
+        shape[f"{side}anchor"] = ring[side][0]
+        shape[f"{side}sizemode"] = "pixel"
+        shape[f"{side}0"] = -radius
+        shape[f"{side}1"] = radius
     return shape
 
 
@@ -135,9 +153,10 @@ def graph(
     key: Mapping[str, str] | None = None,
     **layout: Any,
 ) -> Component:
-    """A figure that fills its place. Its zoom lasts for as long as `revision` stays the same.
+    """A figure that fills the space it is given, with buttons to download it as SVG and CSV.
 
-    `key` has the colours, by meaning, that the panel explains beside it. Its SVG file gets them as a legend.
+    The viewer's zoom is kept for as long as `revision` stays the same. `tools` names the buttons of Plotly's mode bar.
+    `key` maps texts to colours for a legend that the panel shows outside the figure; the SVG file includes it.
     """
     defaults = {
         "font": {"family": FONT, "size": 11, "color": theme.muted},
@@ -154,7 +173,7 @@ def graph(
         },
         "modebar": {"bgcolor": theme.panel, "color": theme.missing, "activecolor": theme.accent},
         "uirevision": repr(revision),
-        # Plotly passes over this. Under `meta`, it would draw the whole figure again each time.
+        # Plotly ignores `key`, which assets/exports.js reads. Stored in `meta`, it would cause a full redraw each time.
         "key": [(plain(text), colour) for text, colour in (key or {}).items()],
     }
     config: Any = {
@@ -162,7 +181,7 @@ def graph(
         "displayModeBar": "hover" if tools else False,
         "modeBarButtons": [list(tools)],
         "showTips": False,
-        # Plotly takes any two quick clicks for a double one, which must then leave a figure without zoom as it is.
+        # Plotly treats any two quick clicks as a double click. "reset" then leaves a figure that is not zoomed alone.
         "doubleClick": "reset",
     }
     figure = {"data": traces, "layout": defaults | layout}

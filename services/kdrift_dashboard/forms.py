@@ -1,6 +1,7 @@
-"""Forms. Submitting one sends an `Event` with its fields; assets/events.js does that.
+"""Forms and their fields. When a form is submitted, assets/events.js sends its event with the fields' values.
 
-A form holds what is being typed, so it must stand in a slot that polls do not draw again.
+Redrawing a form would erase what is being typed. So put a form only in a part of the page that is not redrawn when
+jobs make progress.
 """
 
 import json
@@ -12,7 +13,7 @@ from dash.development.base_component import Component
 
 
 def form(children: list[Component | None], style: str, **event: Any) -> Component:
-    """Fields and buttons, with the event that Enter or `submit` sends."""
+    """A form that sends `event` on Enter or on a click of its `submit` button. `style` holds its CSS classes."""
     attributes: dict[str, Any] = {"data-submit": json.dumps(event)}
     return html.Form(children, className=style, **attributes)
 
@@ -23,27 +24,28 @@ def submit(label: str, *, primary: bool = True) -> Component:
 
 
 def line(name: str, value: str = "", **props: Any) -> Component:
-    """One line of text."""
+    """A field for one line of text."""
     return dcc.Input(name=name, value=value, autoComplete="off", **props)
 
 
 def lines(name: str, value: str) -> Component:
-    """Several lines of text."""
+    """A field for several lines of text."""
     return dcc.Textarea(name=name, value=value, rows=4)
 
 
 def one_of(name: str, options: Iterable[str], chosen: str) -> Component:
     """A drop-down list."""
-    return html.Select([html.Option(o, value=o, selected=o == chosen, key=o) for o in options], name=name)
+    entries = [html.Option(option, value=option, selected=option == chosen, key=option) for option in options]
+    return html.Select(entries, name=name)
 
 
 def field(label: str, control: Component, note: str = "") -> Component:
-    """A control under its label."""
+    """A control with its label above it and an optional note below."""
     small = html.Small(note, className="muted") if note else None
     return html.Label([html.Span(label, className="muted"), control, small], className="field")
 
 
 def search_form(text: str | None, **props: Any) -> Component:
-    """Sets the words that runs are searched for."""
+    """The search box for runs. It sets `Selection.find`."""
     box = line("find", text or "", placeholder="Search runs", maxLength=200, **props)
     return form([box, submit("Search", primary=False)], "search", kind="choose")

@@ -1,4 +1,4 @@
-"""The views, in the order of the page."""
+"""The list of views. To add a view, write a file under views/ and list its `VIEW` here."""
 
 from kdrift_dashboard.compare.page import COMPARISON_VIEWS
 from kdrift_dashboard.views import (
@@ -52,5 +52,6 @@ VIEWS = (
     blame.VIEW,
     excitation.VIEW,
 )
+"""The views of one run, in the order in which the page shows them."""
 PANELS = (*VIEWS, *(aspect.view() for aspect in COMPARISON_VIEWS))
-"""All that has a place in the grid."""
+"""Every view that has a panel in the page's grid: the views of one run, then those that compare runs."""

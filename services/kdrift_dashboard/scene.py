@@ -1,4 +1,4 @@
-"""All that a view draws from: a run, the selection with its defaults filled in, and the theme."""
+"""Everything that a view draws from: a run, the selection with its defaults filled in, and the theme."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -17,27 +17,41 @@ from kdrift_dashboard.theme import Theme
 
 
 class Scene:
-    """The default task and stage are the most forgotten; they stay open until `performance` tells which."""
+    """A run, seen at the selected task and stage.
+
+    By default the most forgotten task is selected, at its worst stage. While `performance` is being computed, these
+    are not known, and `selection.task` or `selection.stage` may be None.
+    """
 
     def __init__(self, source: RunSource, asked: Selection, theme: Theme, shown: Selection) -> None:
-        """`shown` is what the screen holds now. It stays while a grown run's overview is computed anew."""
-        self.source, self.manifest, self.theme = source, source.manifest, theme
+        """`asked` is the selection in the URL, and `shown` is the one on screen.
+
+        When a run gains a stage, `performance` is computed again. Meanwhile the task and stage of `shown` serve as the
+        defaults, so that the screen does not go blank.
+        """
+        self.source = source
+        self.manifest = source.manifest
+        self.theme = theme
         self.selection = asked
         self.ended = [task.name for task in self.manifest.tasks[: len(self.manifest.task_ends)]]
+        """The names of the tasks whose training has ended. Only these can be selected."""
         self.stage_names = [stage.name for stage in self.manifest.stages]
-        if asked.task is not None and asked.task not in self.ended:
-            self.selection = asked.choose(task=None)
+        self._fill_in_defaults(shown if shown.run == asked.run else Selection())
+
+    def _fill_in_defaults(self, shown: Selection) -> None:
+        """Replace a task or stage that is absent from the selection, or that the run does not have."""
+        if self.selection.task is not None and self.selection.task not in self.ended:
+            self.selection = self.selection.choose(task=None)
         overview = self.job(PERFORMANCE)
         waiting = overview is not None and overview.state in ("queued", "running")
-        shown = shown if shown.run == asked.run else Selection()
         if self.selection.task is None and self.ended:
-            kept = shown.task if shown.task in self.ended else None
-            self.selection = replace(self.selection, task=kept if waiting else self._worst_task())
+            shown_task = shown.task if shown.task in self.ended else None
+            self.selection = replace(self.selection, task=shown_task if waiting else self._worst_task())
         if self.selection.task is not None and self.selection.stage not in self.stages_on_offer:
             if self.selection.stage is not None:
                 self.selection = self.selection.choose(stage=None)
-            kept = shown.stage if shown.task == self.selection.task else None
-            self.selection = replace(self.selection, stage=kept if waiting else self._worst_stage())
+            shown_stage = shown.stage if shown.task == self.selection.task else None
+            self.selection = replace(self.selection, stage=shown_stage if waiting else self._worst_stage())
 
     def at(self, task: int, stage: int, **changes: Any) -> "Scene":
         """The same run, seen from another task or stage."""
@@ -51,53 +65,71 @@ class Scene:
 
     def _worst_stage(self) -> str:
         performance = self.optional(PERFORMANCE)
-        stage = performance["worst_stage"][self.task] if performance else -1
-        # Where a task with a subnetwork never loses, the last stage has the most to show: all tasks' masks.
-        safe = performance and self.manifest.has_masks and performance["drop"][stage, self.task] <= 0
-        return self.stage_names[-1 if safe else stage]
+        if not performance:
+            return self.stage_names[-1]
+        stage = performance["worst_stage"][self.task]
+        if self.manifest.has_masks and performance["drop"][stage, self.task] <= 0:
+            # The task has a subnetwork and never loses accuracy. The last stage shows the most: every task's mask.
+            return self.stage_names[-1]
+        return self.stage_names[stage]
+
+    # Views ask for the task and the stage once for every mark that they draw, so these lookups are cached.
+    @cached_property
+    def _task_indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.ended)}
 
     @cached_property
-    def _places(self) -> tuple[dict[str, int], dict[str, int], list[int]]:
-        """The manifest searches its lists, and views ask for every mark."""
-        tasks, stages = ({name: i for i, name in enumerate(names)} for names in (self.ended, self.stage_names))
-        return tasks, stages, self.manifest.task_ends
+    def _stage_indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.stage_names)}
+
+    @cached_property
+    def _task_ends(self) -> list[int]:
+        return self.manifest.task_ends
 
     @property
     def task(self) -> int:
-        """The index of the chosen task."""
-        return self._places[0][self.selection.task or ""]
+        """The index of the selected task."""
+        return self._task_indices[self.selection.task or ""]
 
     @property
     def stage(self) -> int | None:
-        """The index of the chosen stage."""
-        return None if self.selection.stage is None else self._places[1][self.selection.stage]
+        """The index of the selected stage, or None while no stage is selected."""
+        return None if self.selection.stage is None else self._stage_indices[self.selection.stage]
 
     @property
     def stages(self) -> range:
-        """The chosen task's own stage, and all later ones."""
-        return range(self._places[2][self.task], len(self.stage_names))
+        """The indices of the stage that ended the selected task (the task's own stage) and of all later stages."""
+        return range(self._task_ends[self.task], len(self.stage_names))
 
     @property
     def stages_on_offer(self) -> list[str]:
-        """The names of the stages that can be chosen."""
+        """The names of the stages that can be selected for this task."""
         return self.stage_names[self.stages[0] :] if self.selection.task else []
 
     def choice_of_stage(self, stage: int) -> dict[str, str]:
-        """The change that selects a stage; none if the chosen task was not yet learned there."""
+        """The change of selection that picks a stage. It is empty for a stage before the selected task was learned."""
         name = self.stage_names[stage]
         return {"stage": name} if name in self.stages_on_offer else {}
 
     def address(self, analysis: str) -> tuple[str | None, str | None] | None:
-        """The task and stage that an analysis takes from the selection. None while one of them is open."""
-        takes = {"run": 0, "task": 1}.get(ANALYSES[analysis].scope, 2)
+        """The selected task and stage, each replaced by None if the analysis does not take it.
+
+        Returns None if the analysis takes a task or a stage that is not selected yet.
+        """
+        scope = ANALYSES[analysis].scope
         task, stage = self.selection.task, self.selection.stage
-        if None in (task, stage)[:takes]:
+        if scope == "run":
+            return None, None
+        if task is None:
             return None
-        return task if takes > 0 else None, stage if takes > 1 else None
+        if scope == "task":
+            return task, None
+        return None if stage is None else (task, stage)
 
     def job(self, analysis: str, **params: Any) -> Job | None:
-        """The job of an analysis for this selection, with the chosen parameters unless `params` has others."""
-        address, params = self.address(analysis), chosen_for(analysis, self.selection.params) | params
+        """The job of an analysis for this selection, if there is one. `params` override the selection's parameters."""
+        address = self.address(analysis)
+        params = chosen_for(analysis, self.selection.params) | params
         return None if address is None else self.source.job(analysis, *address, **params)
 
     def optional(self, analysis: AnalysisName[TypedResult], **params: Any) -> TypedResult | None:
@@ -105,14 +137,14 @@ class Scene:
         return self.result_of(analysis, self.job(analysis, **params))
 
     def result_of(self, analysis: AnalysisName[TypedResult], job: Job | None) -> TypedResult | None:
-        """The result of any job of an analysis, if the job has one."""
+        """The result of `job`, or None if it has none. `analysis` names the job's analysis, for the result's type."""
         if job is None or job.state != "succeeded" or job.not_applicable is not None:
             return None
         assert job.analysis == analysis
         return cast(TypedResult, self.source.result(job))
 
     def result(self, analysis: AnalysisName[TypedResult]) -> TypedResult:
-        """The result of an analysis in the view's `needs`."""
+        """The result of an analysis that is among the view's `needs`, and is therefore known to exist."""
         result = self.optional(analysis)
         if result is None:
             raise LookupError(f"{analysis} is not among the view's needs")
@@ -120,24 +152,24 @@ class Scene:
 
     @cached_property
     def class_names(self) -> dict[int, str]:
-        """Names by label, as seen from the chosen task."""
+        """The name of each class by its label, as seen from the selected task."""
         return self.manifest.class_names(self.task)
 
     @cached_property
-    def _class_places(self) -> dict[int, int]:
+    def _class_indices(self) -> dict[int, int]:
         labels = dict.fromkeys(label for task in self.manifest.tasks for label in task.classes)
-        return {label: place for place, label in enumerate(labels)}
+        return {label: index for index, label in enumerate(labels)}
 
     def class_colour(self, label: int) -> str:
-        """A class's colour in every view. The classes of a task get neighbouring, and so distinct, ones."""
-        return self.theme.classes[self._class_places.get(label, label) % len(self.theme.classes)]
+        """A class's colour in every view. A task's classes get consecutive colours of the palette, so they differ."""
+        return self.theme.classes[self._class_indices.get(label, label) % len(self.theme.classes)]
 
     def task_colour(self, task: int) -> str:
         """A task's colour in every view."""
         return self.theme.classes[task % len(self.theme.classes)]
 
     def chosen(self, sample: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """Which of these samples are selected: all, unless samples or classes narrow them."""
+        """A mask of the selected samples, given their ids and labels. With no samples or classes selected, all are."""
         mask = np.ones(len(sample), bool)
         for values, wanted in ((sample, self.selection.samples), (label, self.selection.classes)):
             if wanted:

@@ -1,4 +1,4 @@
-"""What stands in a panel when there is nothing to draw."""
+"""The notices that a panel shows when it has nothing to draw, and the checks that decide which notice applies."""
 
 from typing import Any, Literal
 
@@ -14,13 +14,16 @@ from kdrift_dashboard.widgets import action, progress_bar
 from kdrift_dashboard.wording import time_left
 
 ROUNDING = 1e-5
-"""A network that has grown sums in another order, which moves a loss or a number of bits by less than this."""
+"""Smaller changes of a loss or of information in bits are rounding: a network that has grown sums in another order."""
+
+TEST_SPLIT = 1
+"""The index of the test split in the arrays of `model_drift`, which hold the training split first."""
 
 Kind = Literal["empty", "absent", "inapplicable", "queued", "running", "failed", "cancelled", "good"]
 
 
 def notice(kind: Kind, title: str, detail: str | None = None, *controls: Component | None) -> Component:
-    """A state. It fills a panel where it stands alone, and is one line among other content."""
+    """A status message with optional buttons. Alone it fills its panel, and among other content it takes one line."""
     return html.Div(
         [html.Strong(title), html.P(detail, title=detail) if detail else None, *controls],
         className=f"notice {kind}",
@@ -29,41 +32,44 @@ def notice(kind: Kind, title: str, detail: str | None = None, *controls: Compone
 
 
 def compute(scene: Scene, label: str, analysis: str, **params: Any) -> Component:
-    """The button that requests an analysis, or why there is none. `params` are as for `action`."""
+    """A button that requests an analysis, or a note if the viewer may not. `params` are passed on to `action`."""
     if scene.source.may_request:
         return action(label, "compute", analysis, **params)
     return html.Span("Viewers cannot compute. A member can.", className="muted")
 
 
 def job_notice(scene: Scene, analysis: str, subject: str = "", **params: Any) -> Component | None:
-    """Why an analysis has no result for this selection, and what to do about it. None if it has one."""
-    job, lead = scene.job(analysis, **params), f"{subject}: " if subject else ""
+    """A notice of why an analysis has no result for this selection, with the next step. None if it has a result.
+
+    `subject` is put before the title, for panels that show several jobs.
+    """
+    job = scene.job(analysis, **params)
+    prefix = f"{subject}: " if subject else ""
     if job is None:
         detail = "This is computed when you ask for it." if scene.source.may_request else None
-        return notice(
-            "absent", f"{lead}Not computed", detail, compute(scene, "Compute", analysis, primary=True, **params)
-        )
+        button = compute(scene, "Compute", analysis, primary=True, **params)
+        return notice("absent", f"{prefix}Not computed", detail, button)
     if job.state in ("queued", "running"):
         done = scene.source.progress(job)
         cancel = action("Cancel", "cancel", job.id) if scene.source.may_steer(job) else None
         if job.state == "queued" and not done:
-            return notice("queued", f"{lead}Queued", job.error or "Waiting for its turn.", progress_bar(0), cancel)
+            return notice("queued", f"{prefix}Queued", job.error or "Waiting for its turn.", progress_bar(0), cancel)
         detail = ", ".join(filter(None, [f"{done:.0%} done", time_left(job.seconds_left)]))
-        return notice("running", f"{lead}Running", detail, progress_bar(done), cancel)
+        return notice("running", f"{prefix}Running", detail, progress_bar(done), cancel)
     retry = action("Retry", "retry", job.id, primary=True)
     if not scene.source.may_steer(job):
         retry = html.Span("The run's owner or an admin can retry it.", className="muted")
     if job.state == "failed":
-        return notice("failed", f"{lead}Failed", job.error, retry)
+        return notice("failed", f"{prefix}Failed", job.error, retry)
     if job.state == "cancelled":
-        return notice("cancelled", f"{lead}Cancelled", job.error, retry)
+        return notice("cancelled", f"{prefix}Cancelled", job.error, retry)
     if job.not_applicable is not None:
-        return notice("inapplicable", f"{lead}Not applicable", job.not_applicable)
+        return notice("inapplicable", f"{prefix}Not applicable", job.not_applicable)
     return None
 
 
 def no_later_stage(scene: Scene) -> Component | None:
-    """The state of a task whose own stage is the run's last."""
+    """A notice if the selected task ended at the run's last stage, so that it cannot have been forgotten yet."""
     if len(scene.stages) > 1:
         return None
     detail = f"{scene.selection.task} is the last task learned, so nothing has overwritten it."
@@ -71,7 +77,7 @@ def no_later_stage(scene: Scene) -> Component | None:
 
 
 def nothing_to_compare(scene: Scene) -> Component | None:
-    """The state of a view that compares the chosen stage with the task's own, when the two are the same."""
+    """A notice if the selected stage is the task's own stage, for views that compare those two stages."""
     if scene.stage != scene.stages[0]:
         return None
     task, stage = scene.selection.task, scene.selection.stage
@@ -80,7 +86,7 @@ def nothing_to_compare(scene: Scene) -> Component | None:
 
 
 def no_forgetting_yet(scene: Scene) -> Component | None:
-    """The state of a view of the whole run until a stage follows the end of a task."""
+    """A notice if no stage follows the end of the first task, for views of the whole run."""
     ends = scene.manifest.task_ends
     if ends and ends[0] < len(scene.stage_names) - 1:
         return None
@@ -88,40 +94,48 @@ def no_forgetting_yet(scene: Scene) -> Component | None:
 
 
 def unchanged(title: str, counted: str) -> Component:
-    """The good news that something has not changed for a task, and what was looked at."""
+    """A notice that what a task relies on has not changed. `counted` says what was compared."""
     rest = "Gated-off units, masked weights and other tasks' parts do not count."
     return notice("good", title, f"{counted}\n{rest}")
 
 
 def accuracy_kept(scene: Scene) -> bool:
-    """Whether the chosen task is known to be as accurate at the chosen stage as at its own, or more."""
+    """Whether the selected task is known to be at least as accurate at the selected stage as at its own stage."""
     performance = scene.optional(PERFORMANCE)
     return performance is not None and bool(performance["drop"][scene.stage, scene.task] <= 0)
 
 
 def weights_kept(scene: Scene) -> bool:
-    """Whether every later stage is measured, and neither the weights that the task uses nor its loss have moved."""
-    if (drift := scene.optional(MODEL_DRIFT)) is None or len(scene.stages) < 2:
+    """Whether `model_drift` shows that the weights that the task uses, and its test loss, stay as they were learned."""
+    drift = scene.optional(MODEL_DRIFT)
+    if drift is None or len(scene.stages) < 2:
         return False
-    losses, jumps = (drift[name][1, scene.stages[0] :] for name in ("true_loss", "new_classes"))
-    return bool(drift["dimensions"] == 0 and np.ptp(losses) < ROUNDING and np.abs(jumps).max() < ROUNDING)
+    own_stage = scene.stages[0]
+    losses = drift["true_loss"][TEST_SPLIT, own_stage:]
+    loss_from_new_classes = drift["new_classes"][TEST_SPLIT, own_stage:]
+    weights_stayed = drift["dimensions"] == 0
+    return bool(weights_stayed and np.ptp(losses) < ROUNDING and np.abs(loss_from_new_classes).max() < ROUNDING)
 
 
 def information_kept(scene: Scene) -> bool:
-    """Whether every later stage is measured, and no filter that the task uses has gained or lost anything."""
-    if (result := scene.optional(INFORMATION)) is None or len(scene.stages) < 2:
+    """Whether `information` shows that no filter that the task uses gains or loses information at any later stage."""
+    information = scene.optional(INFORMATION)
+    if information is None or len(scene.stages) < 2:
         return False
-    delta = result["delta"][scene.stages[0] :]
+    delta = information["delta"][scene.stages[0] :]
+    # A change usually shows at the last stage, which saves reading all the others.
     if (np.abs(delta[-1]) >= ROUNDING).any():
         return False
-    known = np.isfinite(delta)
-    return bool(known.any() and (known == known[0]).all() and (np.abs(delta[known]) < ROUNDING).all())
+    measured = np.isfinite(delta)
+    same_filters_at_every_stage = (measured == measured[0]).all()
+    return bool(measured.any() and same_filters_at_every_stage and (np.abs(delta[measured]) < ROUNDING).all())
 
 
 def no_forgotten_samples(scene: Scene) -> Component | None:
-    """The state of a view of forgotten samples when `saliency` has none to offer, or cannot have any."""
+    """A notice if the task has no forgotten samples at this stage, for the views that show such samples."""
     task, stage = scene.selection.task, scene.selection.stage
-    if (state := nothing_to_compare(scene)) is not None:
+    state = nothing_to_compare(scene)
+    if state is not None:
         return state
     saliency = scene.optional(SALIENCY)
     if saliency is not None and not len(saliency["sample"]):

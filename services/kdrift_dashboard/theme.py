@@ -1,4 +1,4 @@
-"""The colour tokens, light and dark. They feed both the style sheets and Plotly."""
+"""The colours of the light and the dark theme. Both the style sheets and the Plotly figures take them from here."""
 
 from dataclasses import asdict, dataclass
 
@@ -9,9 +9,10 @@ FONT = "-apple-system, BlinkMacSystemFont, 'Segoe UI', Inter, Roboto, system-ui,
 
 @dataclass(frozen=True)
 class Theme:
-    """A single colour is the CSS variable of its name; the members of a tuple are `--name-0` and so on."""
+    """The colours by purpose. In CSS a colour is the variable `--name`, and those of a tuple are `--name-0` onwards."""
 
     ground: str
+    """The background of the page."""
     panel: str
     line: str
     grid: str
@@ -19,19 +20,22 @@ class Theme:
     muted: str
     accent: str
     tint: str
-    """The ground of what is selected."""
+    """The background of a selected item."""
     harm: str
     gain: str
     good: str
     missing: str
     classes: tuple[str, ...]
-    """Okabe and Ito's colours, then Tol's, without the reds, which mean harm."""
+    """Colours for classes and tasks, from the colour-blind-safe palettes of Okabe and Ito (2008) and of Tol (2021).
+
+    The reds are left out, because red means harm.
+    """
     stages: tuple[str, ...]
-    """From early to late."""
+    """A colour scale from early to late stages."""
     loss: tuple[str, ...]
-    """From low to high."""
+    """A colour scale from low to high loss."""
     change: tuple[str, ...]
-    """From gain through zero to harm."""
+    """A diverging colour scale from gain through zero to harm."""
 
 
 LIGHT = Theme(
@@ -80,8 +84,9 @@ THEMES = {"light": LIGHT, "dark": DARK}
 
 
 def stylesheet() -> str:
-    """The tokens as CSS variables that follow the page's `color-scheme`."""
-    dark, rules = asdict(DARK), []
+    """The colours of both themes as CSS variables, which follow the page's `color-scheme`."""
+    dark = asdict(DARK)
+    rules = []
     for name, light in asdict(LIGHT).items():
         if isinstance(light, str):
             rules.append(f"--{name}:light-dark({light},{dark[name]})")
@@ -91,11 +96,11 @@ def stylesheet() -> str:
 
 
 def translucent(colour: str, opacity: float) -> str:
-    """A token with an opacity."""
+    """A hexadecimal colour with an opacity, as `rgba(...)`."""
     red, green, blue = hex_to_rgb(colour)
     return f"rgba({red},{green},{blue},{opacity})"
 
 
 def scale(colours: tuple[str, ...]) -> list[tuple[float, str]]:
-    """Tokens as an evenly spaced Plotly colour scale."""
+    """An evenly spaced Plotly colour scale through these colours."""
     return [(index / (len(colours) - 1), colour) for index, colour in enumerate(colours)]

@@ -1,4 +1,4 @@
-"""What a view declares. `panel` does the rest: its frame, its states and when to draw it again."""
+"""What a view declares. `pages/panel.py` does the rest: it adds the frame and job states, and decides on redraws."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,54 +12,55 @@ from kdrift_core.run.manifest import Manifest
 from kdrift_dashboard.scene import Scene
 
 Changes = dict[str, Any]
-"""Keys of the `Selection`, with their new values."""
+"""Fields of the `Selection`, with their new values."""
 
 
 class Point(BaseModel):
-    """A mark that was clicked or caught in a lasso."""
+    """A mark in a figure that was clicked or caught in a lasso."""
 
     custom: Any = None
-    """Its `customdata`."""
+    """The mark's Plotly `customdata`."""
     cell: tuple[int, int] | None = None
-    """Its row and column in a heat map."""
+    """The mark's row and column, if the figure is a heat map."""
 
 
 @dataclass(frozen=True)
 class View:
-    """One panel."""
+    """The description of one panel: what it shows, which results it needs, and what a click on it selects."""
 
     key: str
-    """Names it in URLs and in the page."""
+    """The view's name in URLs and in element ids."""
     letter: str
-    """Its part of the paper's Figure 1; empty for a view that the paper lacks."""
+    """The letter of the matching part of the paper's Figure 1, or "" for a view that the paper does not have."""
     title: str
     hint: str
-    """One line on how to read it."""
+    """One line under the title, on how to read the view."""
     draw: Callable[[Scene], list[Component | None]]
+    """Builds the panel's content."""
     size: tuple[int, int]
-    """Its width in twelfths of the page, and its height in pixels."""
+    """The panel's width in twelfths of the page, and its height in pixels."""
     needs: tuple[str, ...] = ()
-    """The analyses without which `draw` is not called."""
+    """The analyses that must have results before `draw` is called. Until then the panel shows their jobs' state."""
     extras: tuple[str, ...] = ()
-    """The analyses that it shows once they are there."""
+    """Analyses that `draw` can do without, and shows once they have results."""
     watches: Callable[[Scene], list[Job | None]] = lambda _: []
-    """The jobs that it shows of other tasks, stages or parameters."""
+    """Further jobs that `draw` reads, such as those of other tasks. The panel is redrawn when one of them changes."""
     asks: Callable[[Scene], list[tuple[str, Scene]]] = lambda _: []
-    """The analyses that are requested as soon as it wants them, each with the scene that it is of."""
+    """Analyses to request without a click. Each is paired with the scene whose task and stage it is requested for."""
     follows: tuple[str, ...] = ()
-    """The keys of the selection that `draw` reads."""
+    """The fields of the selection that `draw` reads. The panel is redrawn when one of them changes."""
     about: Literal["run", "task", "stage"] = "run"
-    """What the title names. It is drawn only once that is chosen."""
+    """Whether the view shows the run, one task, or one task at one stage. It is drawn only once those are selected."""
     instead: Callable[[Scene], Component | None] = lambda _: None
-    """A state that replaces the view, whatever its jobs do."""
+    """May return a notice, such as "No later stage", which replaces the view whatever state its jobs are in."""
     pick: Callable[[Scene, list[Point]], Changes] | None = None
-    """What a click or a lasso in its graphs selects."""
+    """Turns the marks that were clicked or lassoed in the view's figures into changes of the selection."""
     usage: str = ""
-    """What to click. It follows the hint, except in a report."""
+    """A sentence on what to click. It is shown after the hint, but not in a report, where clicks do nothing."""
     applies: Callable[[Manifest], bool] = lambda _: True
     """Whether a run has this panel at all."""
 
     @property
     def analyses(self) -> tuple[str, ...]:
-        """Those that it shows of the chosen task and stage."""
+        """All analyses that the view shows for the selected task and stage."""
         return self.needs + self.extras

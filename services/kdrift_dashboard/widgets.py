@@ -1,4 +1,4 @@
-"""Small controls. Each says in a data attribute what it does; assets/events.js sends that to the server."""
+"""Small controls. Each holds its event in a data attribute, which assets/events.js sends to the server on a click."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,35 +8,35 @@ from dash import dcc, html
 from dash.development.base_component import Component
 
 from kdrift_core.protocol.schemas import JobCounts
-from kdrift_core.results import Result
+from kdrift_core.results.filters import FilterAxis
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.wording import shorten, time_left
 
 
 def sends(**event: Any) -> dict[str, Any]:
-    """The attribute that makes a click on an element an `Event`."""
+    """The attribute that makes a click on an element send this event. `web.events.Event` lists the fields."""
     return {"data-event": json.dumps(event)}
 
 
 def choice(children: Any, changes: Mapping[str, Any], style: str = "button", **props: Any) -> Component:
-    """A button that changes the selection."""
+    """A button that applies `changes` to the selection. `style` holds its CSS classes."""
     return html.Button(children, type="button", className=style, **sends(kind="choose", changes=changes), **props)
 
 
 def toggle(children: Any, changes: Mapping[str, Any], style: str, pressed: bool, **props: Any) -> Component:
-    """A `choice` that shows whether it is in force."""
+    """A `choice` that is shown as pressed while it is in effect."""
     return choice(children, changes, style, **{"aria-pressed": str(pressed).lower()}, **props)
 
 
 def action(label: str, kind: str, target: str = "", *, primary: bool = False, **params: Any) -> Component:
-    """A button that acts on a job. `params` are those of an analysis to compute."""
+    """A button that sends an event of this kind, such as "cancel" for a job. `params` are an analysis's parameters."""
     style = "button primary" if primary else "button"
     return html.Button(label, className=style, **sends(kind=kind, target=target, params=params))
 
 
 def confirmed(label: str, question: str, **event: Any) -> Component:
-    """A button for what cannot be undone. Its event is sent once the question is answered with yes."""
+    """A button for an action that cannot be undone. It asks `question`, and sends its event only after a yes."""
     return html.Button(label, className="button", **sends(question=question, **event))
 
 
@@ -46,7 +46,7 @@ def link(children: Any, selection: Selection, **props: Any) -> Component:
 
 
 def arrows(back: Mapping[str, Any] | None, forward: Mapping[str, Any] | None, *titles: str) -> list[Component]:
-    """Buttons that step either way with these changes. At an end there is none, and the button is disabled."""
+    """A back and a forward button, which apply these changes to the selection. None disables its button."""
     return [
         choice(sign, changes or {}, title=title, disabled=changes is None)
         for sign, changes, title in zip("‹›", (back, forward), titles, strict=True)
@@ -54,14 +54,20 @@ def arrows(back: Mapping[str, Any] | None, forward: Mapping[str, Any] | None, *t
 
 
 def stepper(key: str, values: Sequence[Any], place: int, label: str = "", **kept: Any) -> Component:
-    """`arrows` that set a key of the selection to the value before or after `values[place]`."""
-    back, forward = ({key: values[to]} | kept if 0 <= to < len(values) else None for to in (place - 1, place + 1))
-    buttons = arrows(back, forward, f"Previous {key}", f"Next {key}")
+    """`arrows` that set a key of the selection to the value before or after `values[place]`.
+
+    `kept` holds keys that the step would otherwise clear, with the values that they are to keep.
+    """
+
+    def step_to(index: int) -> dict[str, Any] | None:
+        return {key: values[index]} | kept if 0 <= index < len(values) else None
+
+    buttons = arrows(step_to(place - 1), step_to(place + 1), f"Previous {key}", f"Next {key}")
     return html.Span([html.Span(label, className="muted") if label else None, *buttons], className="pager")
 
 
 def pager(page: int, pages: int) -> Component | None:
-    """Buttons that turn the page, if there are several."""
+    """Buttons for the previous and the next page, or None if there is only one page."""
     return stepper("page", range(1, pages + 1), page - 1, f"Page {page} of {pages}") if pages > 1 else None
 
 
@@ -79,53 +85,50 @@ def swatch(colour: str) -> Component:
 
 
 def swatches(key: Mapping[str, str]) -> list[list[Component | str]]:
-    """Colours by meaning, as the sentences of a `caption`."""
+    """A legend to pass to `caption`: a dot and a text for each entry of `key`, which maps texts to colours."""
     return [[swatch(colour), text] for text, colour in key.items()]
 
 
 def class_key(scene: Scene) -> dict[str, str]:
-    """The colours of the chosen task's classes, by name."""
+    """The colour of each class of the selected task, by class name."""
     return {scene.class_names[label]: scene.class_colour(label) for label in scene.manifest.tasks[scene.task].classes}
 
 
 def class_chips(scene: Scene) -> Component:
-    """The chosen task's classes: a key to their colours, where a click selects or releases a class."""
-    chosen, chips = scene.selection.classes, []
+    """A legend of the selected task's classes. A click on a class selects or deselects it."""
+    selected = scene.selection.classes
+    chips = []
     for label in scene.manifest.tasks[scene.task].classes:
-        text = [swatch(scene.class_colour(label)), scene.class_names[label]]
-        style = "chip faded" if chosen and label not in chosen else "chip"
-        chips.append(
-            toggle(
-                text,
-                {"classes": [*set(chosen) ^ {label}]},
-                style,
-                label in chosen,
-                title=scene.class_names[label],
-            )
-        )
+        name = scene.class_names[label]
+        content = [swatch(scene.class_colour(label)), name]
+        after_click = list(set(selected) ^ {label})
+        style = "chip faded" if selected and label not in selected else "chip"
+        chips.append(toggle(content, {"classes": after_click}, style, label in selected, title=name))
     return html.Div(chips, className="chips classes")
 
 
-def filter_tag(scene: Scene, result: Result, index: int) -> Component:
-    """A place on a result's filter axis, by name. A click selects that filter."""
-    layer, channel = result["layers"][result["filter_layer"][index]], int(result["filter_channel"][index])
+def filter_tag(scene: Scene, result: FilterAxis, index: int) -> Component:
+    """A button that names the filter at `index` of a result's filter axis as `layer:channel`, and selects it."""
+    layer = result["layers"][result["filter_layer"][index]]
+    channel = int(result["filter_channel"][index])
     chosen = (layer, channel) == (scene.selection.layer, scene.selection.filter)
     title = f"Filter {channel} of {layer}"
     return toggle(f"{shorten(layer, 24)}:{channel}", {"layer": layer, "filter": channel}, "tag", chosen, title=title)
 
 
 def progress_bar(done: float) -> Component:
-    """A bar filled to the share `done`."""
+    """A bar that is filled to the fraction `done`."""
     return html.Progress(value=f"{done:.3f}", max="1")
 
 
 def job_status(jobs: JobCounts, seconds_left: float | None) -> Component:
-    """How far a run's jobs are."""
+    """A summary of a run's jobs: their progress and the time left, and how many failed or were cancelled."""
     parts: list[Component] = []
     if jobs.active:
         done = jobs.total - jobs.active
         parts += [progress_bar(done / jobs.total), html.Span(f"{done:,} of {jobs.total:,} jobs")]
-        parts += [html.Span(time_left(seconds_left))] if seconds_left is not None else []
+        if seconds_left is not None:
+            parts.append(html.Span(time_left(seconds_left)))
     elif jobs.succeeded == jobs.total:
         parts += [swatch("var(--good)"), html.Span(f"{jobs.total:,} jobs done")]
     if jobs.failed:

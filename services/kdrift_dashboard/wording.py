@@ -1,4 +1,4 @@
-"""How numbers and names are written. What is undefined is a dash, never 0."""
+"""How numbers and names are written on screen. An undefined number is shown as a dash, never as 0."""
 
 import json
 import math
@@ -12,14 +12,14 @@ MISSING = "–"
 
 
 def number(value: float | None, form: str = ".3f", unit: str = "") -> str:
-    """A number with a true minus sign."""
+    """A number in the format `form`, with a typographic minus sign and followed by `unit`."""
     if value is None or not math.isfinite(value):
         return MISSING
     return format_number(value, form).replace("-", "−") + unit
 
 
 def percent(fraction: float | None) -> str:
-    """An accuracy, or another share."""
+    """A fraction, such as an accuracy, in percent."""
     return number(fraction, ".1%")
 
 
@@ -29,7 +29,7 @@ def points(fraction: float | None) -> str:
 
 
 def count(amount: int, noun: str) -> str:
-    """`1 sample`, `2,000 samples`."""
+    """An amount with its noun in the singular or plural: `1 sample`, `2,000 samples`."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
@@ -39,20 +39,22 @@ def moment(when: datetime) -> str:
 
 
 def time_left(seconds: float | None) -> str:
-    """An estimate, no finer than it can be trusted. Empty where there is none."""
+    """An estimate of the time left, rounded coarsely because it is uncertain. Empty if there is no estimate."""
     if seconds is None:
         return ""
     if seconds <= 55:
         return f"about {max(5, 5 * math.ceil(seconds / 5))} s left"
-    return f"about {seconds / 60:.0f} min left" if seconds < 5400 else f"about {seconds / 3600:.1f} h left"
+    if seconds < 90 * 60:
+        return f"about {seconds / 60:.0f} min left"
+    return f"about {seconds / 3600:.1f} h left"
 
 
 def setting(value: JsonValue) -> str:
-    """A value of the user's configuration."""
+    """A value from a run's configuration: a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def shorten(text: str, length: int) -> str:
-    """At most `length` characters. Both ends stay, as long names mostly differ in one of them."""
+    """Cut the middle out of a text that is longer than `length`. Long names mostly differ at their start or end."""
     kept = (length - 1) // 2
     return text if len(text) <= length else f"{text[: length - 1 - kept]}…{text[-kept:]}"

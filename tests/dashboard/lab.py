@@ -1,4 +1,4 @@
-"""Users, copies of runs, and callbacks posted as a browser would post them."""
+"""Test helpers that make users, upload copies of runs, and post callbacks as a browser would."""
 
 import secrets
 import shutil
@@ -34,7 +34,7 @@ def upload_copy(client, folder, **changes):
 
 
 def callback_body(callback, values):
-    """The call of one entry of `/_dash-dependencies`, given values by `id.property`."""
+    """The request body that calls one callback of `/_dash-dependencies`. `values` are keyed by `id.property`."""
 
     def filled(sources):
         return [source | {"value": values.get("{id}.{property}".format(**source))} for source in sources]
@@ -54,5 +54,5 @@ def server_callbacks(http, token):
 
 
 def page_values(search, event=None):
-    """What a browser holds at this address, after this event."""
+    """The values that a browser would send from the page at this query string, after this event."""
     return {"url.search": search, "theme.data": "light", "poll.n_intervals": 0, "event.data": event}

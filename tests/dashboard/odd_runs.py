@@ -1,4 +1,4 @@
-"""Small real runs that use the corners of the run format."""
+"""Small real runs that cover the edge cases of the run format."""
 
 import warnings
 
@@ -26,7 +26,8 @@ def record(kind, path):
 
 def many_classes(path):
     """Class-incremental, with snapshots, a task that has not ended, no training data, and markup in names."""
-    model, width = TinyNet(24), 6
+    model = TinyNet(24)
+    width = 6
     recorder = Recorder(path, scenario="class", name=f"run {MARKUP}", config={MARKUP: MARKUP})
     for task in range(4):
         names = [f"{MARKUP}{task}.{place}" for place in range(width)]
@@ -34,7 +35,8 @@ def many_classes(path):
         recorder.declare_task(test=test, train=None, class_names=names, name=f"{MARKUP} {task}")
     recorder.snapshot(model, name="before")
     for task in range(3):
-        data, columns = task_data(task, 180, classes=width), range(width * (task + 1))
+        data = task_data(task, 180, classes=width)
+        columns = range(width * (task + 1))
         fit(model, *data, columns, steps=20)
         if task == 1:
             recorder.snapshot(model, name=f"mid {MARKUP}")
@@ -67,7 +69,8 @@ def unchanged(path, tasks=2):
 def several_batches(path):
     """Enough test samples for a standard error. Half of the filters are replaced; the rest barely move."""
     model = nn.Sequential(nn.Linear(6, 40), nn.ReLU(), nn.Linear(40, 2))
-    recorder, (x, y) = Recorder(path, scenario="domain", name="batches"), task_data(0, 400, shape=(6,))
+    recorder = Recorder(path, scenario="domain", name="batches")
+    x, y = task_data(0, 400, shape=(6,))
     fit(model, x, y)
     recorder.end_task(model, test=(x, y), train=None)
     model[0].weight.data[:20] = torch.randn(20, 6)
@@ -77,8 +80,9 @@ def several_batches(path):
 
 
 def own_heads(path):
-    """Each task replaces the head and turns two filters round, and a script hides in the names."""
-    model, recorder = TinyNet(), Recorder(path, scenario="task", task_head="fc", name=f"../é {SCRIPT}")
+    """Each task replaces the head and negates two filters. The names contain a script tag."""
+    model = TinyNet()
+    recorder = Recorder(path, scenario="task", task_head="fc", name=f"../é {SCRIPT}")
     for task in range(3):
         model.fc = nn.Linear(96, 2)
         x, y = task_data(task, 120)
@@ -90,9 +94,10 @@ def own_heads(path):
 
 
 def many_forgotten(path):
-    """More forgotten pictures than get a map unasked."""
+    """More images are forgotten than the number of attribution maps that are computed by default."""
     model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 2))
-    recorder, (x, y) = Recorder(path, scenario="domain", name="many"), task_data(0, MANY_SAMPLES, shape=(1, 4, 4))
+    recorder = Recorder(path, scenario="domain", name="many")
+    x, y = task_data(0, MANY_SAMPLES, shape=(1, 4, 4))
     x = x + 4 * (2 * y - 1).view(-1, 1, 1, 1)
     fit(model, x, y)
     recorder.end_task(model, test=(x, y), train=None)

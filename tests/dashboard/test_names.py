@@ -10,7 +10,7 @@ from tests.dashboard.lab import Person, upload_copy
 ODD = "=1+1 <b>x</b><br>&lt;%{y}%{meta}$a^2$ \"'</script><img src=a> 猫 قط"
 USER = "猫.قط-é@x"
 STAGES = ["=<b>$a$", "<i>%{x}", "0"]
-"""Short enough for every axis to show them whole. The last could be taken for a position."""
+"""These names are short enough for every axis to show in full. Plotly could mistake the last one for a position."""
 TASKS = ["$\\pi$", f"t {ODD}", "<sup>&lt;\"猫'"]
 INJECTED = "b, i, sup, img[src=a], svg a, svg tspan[dy='-0.6em'], svg tspan[style*=italic], .math-group"
 
@@ -32,7 +32,7 @@ def person(server):
 
 @pytest.fixture(scope="module")
 def run(person, tiny, tiny_folder):
-    """Its results are those of `tiny`, since names are no part of them."""
+    """A renamed copy of `tiny`. It reuses the results of `tiny`, since they do not depend on names."""
     return person.wait(upload_copy(person, tiny_folder, **renamed(tiny_folder))).id
 
 

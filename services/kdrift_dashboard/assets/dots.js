@@ -1,8 +1,8 @@
-// Paints a scatter trace with `meta.canvas` on a canvas, since thousands of SVG marks are slow and Plotly's WebGL
-// compiles code from strings, which the Content-Security-Policy forbids. Plotly draws one mark of such a trace
-// (`maxdisplayed`), and keeps hover, click, lasso and zoom for all of them.
+// Paints a scatter trace that has `meta.canvas` on a 2D canvas, because thousands of SVG marks are slow. Plotly's own
+// WebGL traces cannot be used: they compile code from strings, which the content security policy forbids.
+// Plotly is told to draw only one mark of the trace (`maxdisplayed`), but still handles hover, click, lasso and zoom.
 (() => {
-  // So small a dot may as well be a square, which is quicker to paint.
+  // Dots up to this size are painted as squares, which look the same and are faster.
   const SQUARE_PIXELS = 3;
   const dots = ({ data }) => data?.find(({ meta }) => meta?.canvas);
 
@@ -21,10 +21,10 @@
     pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(pen, { strokeStyle: plot.layout.plot_bgcolor, lineWidth: 0.5 });
     const { color, colorscale, opacity, size } = trace.marker;
-    const strength = (index) => opacity[index] ?? opacity;
-    // What is selected lies on top.
-    for (const index of [...trace.x.keys()].sort((a, b) => strength(a) - strength(b))) {
-      pen.globalAlpha = strength(index);
+    const opacityOf = (index) => opacity[index] ?? opacity;
+    // Paint the most opaque dots last, so that the selected ones lie on top.
+    for (const index of [...trace.x.keys()].sort((a, b) => opacityOf(a) - opacityOf(b))) {
+      pen.globalAlpha = opacityOf(index);
       pen.fillStyle = colorscale[color[index]][1];
       const [x, y] = [xaxis.l2p(trace.x[index]), yaxis.l2p(trace.y[index])];
       if (size <= SQUARE_PIXELS) {
@@ -36,11 +36,11 @@
       pen.fill();
       pen.stroke();
     }
-    // Above the plot's ground, and below its labels, tooltip and lasso.
+    // Put the canvas above the plot's background, and below its labels, tooltip and lasso.
     plot.querySelector(".main-svg").after(canvas);
   }
 
-  // The limit is not enumerable, so that a copy of the trace, such as the SVG download makes, has all its marks.
+  // `maxdisplayed` is not enumerable, so a copy of the trace, such as the one for the SVG download, shows every mark.
   document.addEventListener("kdrift:drawing", ({ detail: figure }) => {
     const trace = dots(figure);
     if (trace) Object.defineProperty(trace.marker, "maxdisplayed", { value: 1 });

@@ -1,29 +1,30 @@
-// Turns clicks, menus, forms and lassos into the events that events.py handles. It holds no selection of its own.
+// Turns clicks, menus, forms and lassos into the events that web/events.py handles. The selection is kept in the URL.
 (() => {
   const set = (id, props) => window.dash_clientside.set_props(id, props);
 
-  // Each event builds on the one before, so it waits for that one's reply, unless the reply seems lost.
-  const PATIENCE_MILLISECONDS = 10_000;
+  // Events are sent one at a time, because each changes the selection that the one before it left. If no reply comes
+  // within the timeout, the next event is sent anyway.
+  const REPLY_TIMEOUT_MILLISECONDS = 10_000;
   const queue = [];
-  let patience;
+  let replyTimer;
   function sendNext() {
-    clearTimeout(patience);
-    patience = queue.length ? setTimeout(sendNext, PATIENCE_MILLISECONDS) : null;
-    if (!patience) return;
+    clearTimeout(replyTimer);
+    replyTimer = queue.length ? setTimeout(sendNext, REPLY_TIMEOUT_MILLISECONDS) : null;
+    if (!replyTimer) return;
     document.querySelector("main").ariaBusy = "true";
     set("event", { data: { ...queue.shift(), at: Date.now() } });
   }
   function send(event) {
-    // A key that is held down needs only its latest choice.
+    // A held-down key makes many choices for the same keys of the selection. Only the latest needs to stay queued.
     const keys = ({ kind, changes }) => kind === "choose" && changes && Object.keys(changes).join();
     if (queue.length && keys(event) && keys(event) === keys(queue.at(-1))) queue.pop();
     queue.push(event);
-    if (!patience) sendNext();
+    if (!replyTimer) sendNext();
   }
   document.addEventListener("kdrift:replied", sendNext);
   document.addEventListener("kdrift:theme", ({ detail }) => set("theme", { data: detail }));
 
-  // A link within the dashboard needs no new page, unless it is opened in another tab or window.
+  // Follow a link within the dashboard without reloading, unless a modifier key opens it in another tab or window.
   document.addEventListener("click", (click) => {
     const link = click.target.closest("a[data-link]");
     if (!link || click.ctrlKey || click.metaKey || click.shiftKey || click.altKey) return;
@@ -32,18 +33,18 @@
     scrollTo(0, 0);
   });
 
-  // An event that carries a question waits for its answer.
-  let waiting;
+  // An event with a `question` is sent only after the viewer has confirmed it in a dialog.
+  let unconfirmed;
   const dialog = () => document.getElementById("confirm");
   function ask(event, verb) {
-    waiting = event;
+    unconfirmed = event;
     document.getElementById("question").textContent = event.question;
     document.getElementById("yes").textContent = `Yes, ${verb.toLowerCase()}`;
     dialog().showModal();
   }
 
   document.addEventListener("click", ({ target }) => {
-    if (target.id === "yes") send(waiting);
+    if (target.id === "yes") send(unconfirmed);
     if (target.id === "yes" || target.id === "no") return dialog().close();
     const source = target.closest("[data-event]");
     if (!source) return;
@@ -61,7 +62,7 @@
     if (target.dataset.key) send({ kind: "choose", changes: { [target.dataset.key]: target.value } });
   });
 
-  // An idle page does not poll, so it looks for new stages whenever the viewer comes back to it.
+  // A page with no active jobs does not poll, so check for new stages whenever its window gets the focus.
   window.addEventListener("focus", () => {
     if (document.getElementById("grid")) set("nudge", { data: Date.now() });
   });
@@ -84,7 +85,7 @@
     plot.on("plotly_selected", (event) => {
       if (!event?.lassoPoints) return;
       pick(event.points);
-      // From here on the selection is the URL's, and comes back as the marks' opacity.
+      // Clear Plotly's own selection. The server redraws the figure from the URL, with the other marks faded.
       setTimeout(() => window.Plotly.update(plot, { selectedpoints: null }, { selections: [] }));
     });
   });

@@ -1,11 +1,12 @@
-// Draws each element that holds a figure: those in sight at once, the others one by one. Until then it is aria-busy.
+// Draws the figure of each element that has `data-figure`. Figures inside the window are drawn at once, and the others
+// one by one afterwards, so that the page stays responsive. An element is `aria-busy` until its figure is drawn.
 (() => {
   const PAUSE_MILLISECONDS = 120;
   const drawn = new Map();
   const sizes = new ResizeObserver(() => setTimeout(refresh));
   let timer;
 
-  const inSight = (holder) => {
+  const inWindow = (holder) => {
     const { top, bottom } = holder.getBoundingClientRect();
     return top < innerHeight && bottom > Math.max(0, document.querySelector(".bar").getBoundingClientRect().bottom);
   };
@@ -14,34 +15,36 @@
     const state = drawn.get(holder);
     Object.assign(state, { text: holder.dataset.figure, width: holder.clientWidth, height: holder.clientHeight });
     const figure = JSON.parse(state.text);
-    // Plotly compares arrays by identity. Given the traces that it has, it draws only what changed around them.
+    // Plotly compares arrays by identity, so hand it the old object for each unchanged trace. It then skips that trace.
     const traces = figure.data.map((trace) => JSON.stringify(trace));
     figure.data = figure.data.map((trace, index) => (traces[index] === state.traces?.[index] ? state.plot.data[index] : trace));
     state.traces = traces;
     Object.assign(figure.layout, { width: state.width, height: state.height });
-    const whole = Object.entries(figure.layout).flatMap(([name, axis]) => (/^[xy]axis/.test(name) ? [[name, structuredClone(axis)]] : []));
+    const unzoomedAxes = Object.entries(figure.layout).flatMap(([name, axis]) => (/^[xy]axis/.test(name) ? [[name, structuredClone(axis)]] : []));
     holder.dispatchEvent(new CustomEvent("kdrift:drawing", { bubbles: true, detail: figure }));
     state.busy = true;
     window.Plotly.react(state.plot, figure).finally(() => {
       state.busy = false;
-      // Plotly would reset a zoom to the ranges of the first figure that it drew here, such as another task's.
-      for (const [name, { range, autorange }] of whole) {
+      // Make "reset zoom" return to this figure's ranges. Plotly would use those of the first figure in this element,
+      // which may have shown another task.
+      for (const [name, { range, autorange }] of unzoomedAxes) {
         const [_rangeInitial0, _rangeInitial1] = range ?? [];
         Object.assign(state.plot._fullLayout?.[name] ?? {}, { _rangeInitial0, _rangeInitial1, _autorangeInitial: autorange });
       }
-      if (!due(holder)) holder.removeAttribute("aria-busy");
+      if (!needsDrawing(holder)) holder.removeAttribute("aria-busy");
       holder.dispatchEvent(new CustomEvent("kdrift:drawn", { bubbles: true, detail: state.plot }));
     });
   }
 
-  function due(holder) {
+  function needsDrawing(holder) {
     const { text, width, height } = drawn.get(holder) ?? {};
-    const [across, up] = [holder.clientWidth, holder.clientHeight];
-    return across > 0 && up > 0 && (text !== holder.dataset.figure || width !== across || height !== up);
+    const { clientWidth, clientHeight } = holder;
+    const isVisible = clientWidth > 0 && clientHeight > 0;
+    return isVisible && (text !== holder.dataset.figure || width !== clientWidth || height !== clientHeight);
   }
 
   function drawNext() {
-    const holder = [...drawn.keys()].find(due);
+    const holder = [...drawn.keys()].find(needsDrawing);
     if (!holder) return;
     draw(holder);
     timer = setTimeout(drawNext);
@@ -60,8 +63,8 @@
       holder.append(drawn.get(holder).plot, window.kdrift.downloadButtons());
       sizes.observe(holder);
     }
-    const waiting = holders.filter(due);
-    const first = waiting.filter(inSight);
+    const waiting = holders.filter(needsDrawing);
+    const first = waiting.filter(inWindow);
     for (const holder of holders) {
       if (waiting.includes(holder) || drawn.get(holder).busy) holder.setAttribute("aria-busy", "true");
       else holder.removeAttribute("aria-busy");
@@ -73,12 +76,13 @@
   }
 
   document.addEventListener("kdrift:painted", refresh);
-  // Plotly holds the page for half a second as it starts. So it waits until the server has its first question.
+  // Starting Plotly blocks the page for half a second. Dash calls this as it sends a callback, so Plotly starts while
+  // the server works on the first one.
   let library;
   (window.kdrift ??= {}).loadPlotly = () => {
     const { href } = document.getElementById("plotly");
     library ??= document.head.appendChild(Object.assign(document.createElement("script"), { src: href, onload: refresh }));
   };
   addEventListener("scroll", () => document.querySelector(".graph[aria-busy]") && refresh(), { passive: true });
-  addEventListener("beforeprint", () => [...drawn.keys()].filter(due).forEach(draw));
+  addEventListener("beforeprint", () => [...drawn.keys()].filter(needsDrawing).forEach(draw));
 })();

@@ -1,15 +1,16 @@
-// Copy link. To the selection, with its defaults spelled out, it adds the panel at the top and each figure's zoom.
+// The "Copy link" button, and opening such a link. The link holds the selection with its default task and stage named,
+// the scroll position (`at`), and the zoom of each figure (`zoom.<figure>`).
 (() => {
   const opened = new URLSearchParams(location.search);
   const zooms = new Map();
   let search = location.search;
-  let place = opened.get("at");
+  let linkedScroll = opened.get("at");
 
   const key = (holder) => holder.dataset.graph.replace("graph-", "zoom.");
-  const edge = () => document.querySelector(".bar").getBoundingClientRect().bottom;
+  const barBottom = () => document.querySelector(".bar").getBoundingClientRect().bottom;
   const ranges = (text) => [...(text ?? "").matchAll(/([xy]axis\d*),([-+.e\d]+),([-+.e\d]+)/g)];
 
-  // A link's zoom lasts as a zoom by hand does: until the figure's revision changes, or the viewer zooms anew.
+  // Apply the link's zoom. Like a zoom by hand, it lasts until the figure's revision changes or the viewer zooms again.
   document.addEventListener("kdrift:drawing", ({ target, detail: { layout } }) => {
     const known = zooms.get(key(target));
     if (known?.revision !== layout.uirevision) {
@@ -23,17 +24,17 @@
 
   document.addEventListener("kdrift:painted", ({ detail }) => {
     search = detail.search;
-    const [view, pixels] = place?.split(",") ?? [];
+    const [view, pixels] = linkedScroll?.split(",") ?? [];
     const panel = document.getElementById(`panel-${view}`);
-    if (panel) scrollBy(0, panel.getBoundingClientRect().top - edge() + (+pixels || 0));
-    place = null;
+    if (panel) scrollBy(0, panel.getBoundingClientRect().top - barBottom() + (+pixels || 0));
+    linkedScroll = null;
   }, { capture: true });
 
   function link() {
     const more = new URLSearchParams();
-    const top = [...document.querySelectorAll(".panel")].find((panel) => panel.getBoundingClientRect().bottom > edge());
-    // Counted from a panel, since those above it may be of another height for another viewer or later on.
-    if (scrollY && top) more.set("at", `${top.dataset.view},${Math.round(edge() - top.getBoundingClientRect().top)}`);
+    const top = [...document.querySelectorAll(".panel")].find((panel) => panel.getBoundingClientRect().bottom > barBottom());
+    // Measure the scroll position from the top visible panel, since the panels above it may differ in height next time.
+    if (scrollY && top) more.set("at", `${top.dataset.view},${Math.round(barBottom() - top.getBoundingClientRect().top)}`);
     for (const holder of document.querySelectorAll("[data-graph]")) {
       const { linked, moved } = zooms.get(key(holder)) ?? {};
       if (!linked && !moved) continue;

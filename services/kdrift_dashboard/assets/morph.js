@@ -1,6 +1,8 @@
-// Changes an element to match new HTML, and touches only what differs. So focus, scrolling and figures survive.
+// Updates an element to match new HTML by changing only the nodes that differ (DOM morphing, as in morphdom).
+// The keyboard focus, scroll positions and drawn figures therefore survive an update.
 (() => {
-  // A <div> is told from its siblings by its first class. That of a row or a button may be its state.
+  // An old node is reused for a new one of the same kind. For a <div> that includes its id and its figure or first class.
+  // Other elements match by tag alone, because the class of a row or a button often changes with its state.
   const kind = (node) => (node.nodeName === "DIV" ? `${node.id} ${node.dataset.graph ?? node.classList[0]}` : node.nodeName);
 
   function update(node, wanted) {
@@ -11,7 +13,7 @@
     for (const { name, value } of wanted.attributes) {
       if (node.getAttribute(name) !== value) node.setAttribute(name, value);
     }
-    // What a figure holds is figures.js's.
+    // Leave the children of a figure's element alone: figures.js manages them.
     if (wanted.dataset.graph) return;
     for (const name of node.getAttributeNames()) if (!wanted.hasAttribute(name)) node.removeAttribute(name);
     const { value, checked } = wanted;
@@ -19,6 +21,7 @@
     if (node.matches("input, select, textarea")) Object.assign(node, { value, checked });
   }
 
+  // Makes the children of `parent` match those of `source`, reusing the existing ones in their order.
   function fill(parent, source) {
     let next = parent.firstChild;
     const dropUntil = (end) => {

@@ -1,4 +1,4 @@
-// In a list that scrolls within its panel, brings a newly chosen task or stage into sight. The page stays put.
+// Scrolls a list inside a panel so that a newly selected task or stage is visible. The page itself does not scroll.
 (() => {
   const revealed = new WeakMap();
   document.addEventListener("kdrift:painted", () => {

@@ -1,51 +1,59 @@
-// Puts the server's answer into the page, and tells the server what the page holds and what is in sight.
+// Puts the server's HTML into the page's slots. It also tells the server which stamp each slot has, and which panels are
+// outside the window. render/screen.py explains slots and stamps, and web/callbacks.py explains the stores.
 (() => {
   const BAR_PIXELS = 42;
-  const held = new Map();
+  const stamps = new Map();
   const away = new Set();
-  let told;
+  let reportedViewport;
   const set = (id, data) => window.dash_clientside.set_props(id, { data });
-  const sight = () => ({ away: [...away], height: innerHeight });
+  const viewport = () => ({ away: [...away], height: innerHeight });
 
   const watcher = new IntersectionObserver((entries) => {
     for (const { target, isIntersecting, boundingClientRect } of entries) {
-      // A hidden panel may come into sight with the next answer.
+      // An empty panel has no height. Count it as inside the window, since the next answer may make it appear there.
       if (isIntersecting || !boundingClientRect.height) away.delete(target.id);
       else away.add(target.id);
     }
-    if (told !== (told = JSON.stringify(sight()))) set("sight", sight());
+    const current = JSON.stringify(viewport());
+    if (current !== reportedViewport) set("viewport", viewport());
+    reportedViewport = current;
   }, { rootMargin: `-${BAR_PIXELS}px 0px 0px` });
 
   function start() {
-    return [window.kdrift.theme(), sight()];
+    return [window.kdrift.theme(), viewport()];
   }
 
   function apply({ shown, updates }) {
     for (const [slot, html] of Object.entries(updates)) {
       window.kdrift.morph(document.getElementById(slot), html);
-      if (slot in shown.stamps) held.set(slot, shown.stamps[slot]);
-      else held.delete(slot);
+      if (slot in shown.stamps) stamps.set(slot, shown.stamps[slot]);
+      else stamps.delete(slot);
     }
-    // The server leaves out what is out of sight, or built on an answer that was overtaken. The page asks again.
-    const behind = [...held.keys(), ...Object.keys(shown.stamps)].filter((slot) => held.get(slot) !== shown.stamps[slot]);
+    // A slot is still outdated if the server postponed it for being outside the window, or if it came in an earlier
+    // answer that Dash dropped. The page then asks again.
+    const outdated = [...stamps.keys(), ...Object.keys(shown.stamps)].filter((slot) => stamps.get(slot) !== shown.stamps[slot]);
     for (const element of document.querySelectorAll("main, .panel")) {
-      element.ariaBusy = (element.id ? behind.includes(element.id) : behind.length) ? "true" : null;
+      // A panel is busy while it is outdated, and <main>, which has no id, while any slot is.
+      const isBusy = element.id ? outdated.includes(element.id) : outdated.length > 0;
+      element.ariaBusy = isBusy ? "true" : null;
       element.classList.toggle("maximised", element.querySelector(".restore") !== null);
     }
-    // A panel that appears out of sight crosses no edge, so it is reported only if it is watched anew.
+    // The observer reports only panels that cross the window's edge. Observing anew makes it report every panel.
     watcher.disconnect();
     document.querySelectorAll(".panel").forEach((panel) => watcher.observe(panel));
     document.dispatchEvent(new CustomEvent("kdrift:painted", { detail: shown }));
-    return [{ ...shown, stamps: Object.fromEntries(held) }, behind.length > 0];
+    return [{ ...shown, stamps: Object.fromEntries(stamps) }, outdated.length > 0];
   }
 
+  // Handles the answer of the screen callback.
   function paint(answer) {
-    const [shown, behind] = apply(answer);
-    if (behind) setTimeout(() => set("nudge", Date.now()));
+    const [shown, outdated] = apply(answer);
+    if (outdated) setTimeout(() => set("nudge", Date.now()));
     return shown;
   }
 
-  // The reply to an event may bring another address with its screen. That change of address fetches the rest.
+  // Handles the reply to an event. If the selection changed, the reply has the new URL and the panels inside the window.
+  // Setting the URL then triggers the screen callback for the other panels; if the URL stays the same, a nudge does.
   function follow({ answer }) {
     setTimeout(() => document.dispatchEvent(new CustomEvent("kdrift:replied")));
     if (!answer) return Array(2).fill(window.dash_clientside.no_update);

@@ -1,4 +1,4 @@
-// Light and dark: the system's choice, until the switch has been used. The dashboard and a report both run this.
+// Follows the system's light or dark setting until the viewer uses the switch. The dashboard and reports both run this.
 (() => {
   const system = matchMedia("(prefers-color-scheme: dark)");
   const theme = () => localStorage.getItem("kdrift-theme") ?? (system.matches ? "dark" : "light");

@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from kdrift_core.results.repair import REPAIR
-from kdrift_dashboard.data.parameters import chosen_for, keyed
+from kdrift_dashboard.data.parameters import chosen_for, with_url_keys
 from kdrift_dashboard.data.selection import Selection
 
 DOWNLOAD_PATH = "/repair/{run}/{part}"
@@ -14,5 +14,5 @@ def download_url(selection: Selection, part: str) -> str:
 
     The query holds the repair's chosen parameters, so that the file belongs to the result on screen.
     """
-    query = Selection(params=keyed(REPAIR, chosen_for(REPAIR, selection.params))).search
+    query = Selection(params=with_url_keys(REPAIR, chosen_for(REPAIR, selection.params))).search
     return DOWNLOAD_PATH.format(run=quote(selection.run or "", safe=""), part=part) + query

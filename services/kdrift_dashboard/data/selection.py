@@ -1,4 +1,4 @@
-"""What the viewer has chosen. It lives in the URL, so reload, Back and a pasted link restore the screen."""
+"""What the viewer has selected. It is kept in the URL, so reload, Back and a pasted link restore the screen."""
 
 import re
 import zlib
@@ -11,23 +11,26 @@ import numpy as np
 from typing_extensions import Self
 
 from kdrift_core.errors import UsageError
-from kdrift_dashboard.data.parameters import Parameters, readable
+from kdrift_dashboard.data.parameters import Parameters, parse_parameters
 
 MAX_LISTED = 100
-"""A longer list of numbers is written as a bitmap, since proxies refuse long URLs."""
+"""A longer list of numbers is written as a compressed bitmap, since proxies refuse long URLs."""
 MAX_BITMAP_BYTES = 2**17
+"""A bitmap in a URL is decompressed up to this size only, so that a short link cannot fill the memory."""
 
 MEASURES = {"information": "Information drift", "blame": "Blame"}
-"""The views of filters that take turns in one place, by key. The first is the default."""
+"""The views of filters that share one place on the page, with their titles. The first is shown by default."""
 
 SECTIONS = ("queue", "account", "compare")
-"""The pages besides the list of runs and a run."""
+"""The pages other than the list of runs and the page of one run."""
 RUN_FILTERS = {"find": "search", "owner": "owner", "project": "project", "tag": "tag"}
-"""The keys that narrow the list of runs, with the API's names for them."""
+"""The URL keys that filter the list of runs, each with the API's name for that filter."""
 COMPARED = ("runs", "seeds", "forgets", "keeps")
-"""The keys that hold the ids of compared runs."""
+"""The URL keys that hold the ids of compared runs."""
 NUMBERS = ("sample", "cluster", "filter", "page")
+"""The URL keys that hold one integer."""
 TEXTS = ("run", "sort", *COMPARED, "task", "stage", "window", "layer", "span", "panel", "form", "user", *RUN_FILTERS)
+"""The URL keys that hold any text."""
 
 DEPENDS_ON = {
     "stage": ("task",),
@@ -41,12 +44,12 @@ DEPENDS_ON = {
     "filter": ("layer",),
     "find": ("form",),
 }
-"""A key loses its meaning when one that it depends on changes."""
+"""Each key is cleared when one of the keys listed for it changes. For example, a filter belongs to one layer."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The fields are the URL's keys. Task, stage and layer go by name; None leaves one to its default."""
+    """The fields are the URL's keys. Task, stage and layer are given by name, and None stands for the default."""
 
     run: str | None = None
     task: str | None = None
@@ -57,19 +60,19 @@ class Selection:
     filter: int | None = None
     """A channel of `layer`."""
     page: int | None = None
-    """Of the gallery or the list of runs, from 1."""
+    """The page number in the gallery or in the list of runs, counted from 1."""
     panel: str | None = None
-    """The view that is maximised."""
+    """The key of the view that is maximised."""
     measure: str | None = None
-    """A key of `MEASURES`."""
+    """Which of the `MEASURES` is shown."""
     params: Parameters = ()
-    """Each is a key of its own in the URL."""
+    """The parameters of analyses. In the URL, each has a key of its own."""
     form: str | None = None
-    """What is open on a run: `runs` for the chooser, `edit` for its labels, or a view's key for its parameters."""
+    """The open form: `runs` for the run chooser, `edit` for the run's labels, or a view's key for its parameters."""
     section: str | None = None
     """One of `SECTIONS`."""
     user: str | None = None
-    """Whose tokens an admin looks at."""
+    """The user whose tokens an admin is looking at."""
     find: str | None = None
     owner: str | None = None
     project: str | None = None
@@ -79,47 +82,48 @@ class Selection:
     runs: str | None = None
     """The ids of the runs that are ticked or compared, with commas between them."""
     seeds: str | None = None
-    """Those of `runs` that stand for their experiments, where only one seed can be drawn."""
+    """The run that represents each experiment in the views that can show only one seed, as ids with commas between."""
     forgets: str | None = None
     keeps: str | None = None
-    """The two of `runs` whose samples are compared."""
+    """The comparison shows the samples that the run `forgets` has forgotten and the run `keeps` has not."""
     window: str | None = None
-    """The first of the later stages in sight."""
+    """The first stage that is shown, in views that have room for only some of the later stages."""
     cluster: int | None = None
-    """The cluster that `samples` came from, from 1."""
+    """The number of the cluster that `samples` was selected from, counted from 1."""
     sample: int | None = None
-    """The one that is followed through the stages."""
+    """The one sample whose predictions are followed through the stages."""
     span: str | None = None
-    """The channels in sight, where a layer has too many to tell apart."""
+    """The range of channels that is shown, where a layer has too many to draw each."""
 
     @classmethod
     def parse(cls, search: str | None) -> Self:
-        """Read a query string. What cannot be read is left to its default."""
+        """Read a query string. A key whose value cannot be read gets its default."""
         query = dict(parse_qsl((search or "").removeprefix("?")))
         fields: dict[str, Any] = {key: query.get(key) for key in TEXTS}
         fields |= {key: _read_numbers(query.get(key, "")) for key in ("classes", "samples")}
         fields |= {key: next(iter(_read_numbers(query.get(key, ""))), None) for key in NUMBERS}
         for key, known in (("measure", MEASURES), ("section", SECTIONS)):
             fields[key] = query[key] if query.get(key) in known else None
-        return cls(**fields, params=readable(query))
+        return cls(**fields, params=parse_parameters(query))
 
     @property
     def search(self) -> str:
-        """The query string, with its question mark."""
+        """The query string with its question mark, like `location.search` in a browser. Defaults are left out."""
         query = {
             key: _write_numbers(value) if isinstance(value, tuple) else value
             for key, value in asdict(self).items()
             if value not in (None, ()) and key != "params"
-        } | dict(self.params)
+        }
+        query |= dict(self.params)
         return f"?{urlencode(query, safe=',')}" if query else ""
 
     def choose(self, **changes: Any) -> Self:
-        """This selection with some keys changed, and those that depend on them cleared."""
+        """A copy with these keys changed, and the keys that depend on them cleared. A change of run clears all keys."""
         if unknown := changes.keys() - vars(self).keys():
             raise UsageError(f"There is nothing to choose by the name {min(unknown)!r}. Reload the page.")
         changes = changes | {key: changes[key] or None for key in changes.keys() & TEXTS}
         if "params" in changes:
-            changes["params"] = readable(dict(changes["params"]))
+            changes["params"] = parse_parameters(dict(changes["params"]))
         for key in {"classes", "samples"} & changes.keys():
             changes[key] = tuple(sorted({int(number) for number in changes[key]}))
         changed = {key for key, value in changes.items() if value != getattr(self, key)}
@@ -131,6 +135,7 @@ class Selection:
 
 
 def _write_numbers(numbers: tuple[int, ...]) -> str:
+    """The numbers with commas between them or, if there are many, `~` and a compressed bitmap in base64."""
     if len(numbers) <= MAX_LISTED or max(numbers) >= 8 * MAX_BITMAP_BYTES:
         return ",".join(map(str, numbers))
     bitmap = np.packbits(np.bincount(numbers) > 0).tobytes()
@@ -138,6 +143,7 @@ def _write_numbers(numbers: tuple[int, ...]) -> str:
 
 
 def _read_numbers(text: str) -> tuple[int, ...]:
+    """The inverse of `_write_numbers`. What is malformed is skipped."""
     if not text.startswith("~"):
         return tuple(sorted({int(part) for part in text.split(",") if re.fullmatch(r"[0-9]{1,10}", part)}))
     try:

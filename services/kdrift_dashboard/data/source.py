@@ -1,4 +1,4 @@
-"""One run as the API has it now: its manifest, its jobs and their results."""
+"""Reads one run from the API: its manifest, its jobs and their results."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,27 +13,29 @@ from kdrift_core.run.manifest import Manifest
 from kdrift_dashboard.data.cache import BoundedCache
 from kdrift_dashboard.data.viewer import Viewer
 
-RESULT_BYTES = 256 * 2**20
-MANIFEST_EVALUATIONS = 50_000
-LISTED_JOBS = 20_000
-UNSHOWN = ("profile",)
-"""Arrays that no view reads. The profiles of 10,000 samples on ResNet-50 would fill the cache four times over."""
+CACHED_RESULT_BYTES = 256 * 2**20
+CACHED_EVALUATIONS = 50_000
+CACHED_JOBS = 20_000
+OMITTED_ARRAYS = ("profile",)
+"""Arrays that no view reads. The saliency profiles of 10,000 samples on ResNet-50 are four times the cache's size."""
 
 Address = tuple[str, str | None, str | None]
-"""An analysis, a task and a stage."""
-Listing = dict[tuple[Address, frozenset[tuple[str, Any]]], Job]
-"""Jobs by address, and by the parameters that differ from their defaults."""
+"""An analysis, a task and a stage. The task or stage is None where the analysis takes none."""
+JobIdentity = tuple[Address, frozenset[tuple[str, Any]]]
+"""An address, and the parameters that differ from their defaults."""
+JobList = dict[JobIdentity, Job]
 
 
 class RunSource(Protocol):
-    """Where a scene gets a run from: the API, or the results that a report is made of."""
+    """Where a `Scene` reads a run from: the API (`ApiSource`), or the results given for a report (`ReportSource`)."""
 
     manifest: Manifest
     name: str
     config: dict[str, Any]
     version: str
+    """Changes whenever the run gains a task or a stage, or its name or configuration changes."""
     may_request: bool
-    """Whether whoever looks may have something computed."""
+    """Whether the viewer may request analyses."""
 
     def may_steer(self, job: Job) -> bool: ...
 
@@ -45,103 +47,133 @@ class RunSource(Protocol):
 
 
 class OutdatedError(KdriftError):
-    """A job was replaced while its result was read. The next poll finds the new one."""
+    """A job was replaced while its result was being read. The page's next poll finds the new job."""
 
     def __init__(self) -> None:
         super().__init__("The result is out of date, and is being computed again.")
 
 
-def _bytes(result: Result) -> int:
+def _result_size(result: Result) -> int:
+    """In bytes. A value that is not an array counts as 1 KiB."""
     return sum(getattr(value, "nbytes", 1024) for value in result.values())
 
 
-def _evaluations(manifest: Manifest) -> int:
+def _manifest_size(manifest: Manifest) -> int:
+    """In evaluations, which make up most of a large manifest. All the rest counts as 100 of them."""
     return 100 + sum(len(stage.evaluations) for stage in manifest.stages)
+
+
+def _job_list_size(jobs: JobList) -> int:
+    """In jobs, plus one so that empty lists cannot pile up without bound."""
+    return len(jobs) + 1
 
 
 @dataclass(frozen=True)
 class Caches:
-    """Shared by all viewers. Their keys come only from what the API has just told the viewer at hand."""
+    """The caches that all viewers share.
 
-    results: BoundedCache[Result] = field(default_factory=lambda: BoundedCache(RESULT_BYTES, _bytes))
-    manifests: BoundedCache[Manifest] = field(default_factory=lambda: BoundedCache(MANIFEST_EVALUATIONS, _evaluations))
-    listings: BoundedCache[Listing] = field(default_factory=lambda: BoundedCache(LISTED_JOBS, lambda x: len(x) + 1))
+    Sharing is safe because every key is made from an answer that the API has just given to the current viewer.
+    """
+
+    results: BoundedCache[Result] = field(default_factory=lambda: BoundedCache(CACHED_RESULT_BYTES, _result_size))
+    manifests: BoundedCache[Manifest] = field(default_factory=lambda: BoundedCache(CACHED_EVALUATIONS, _manifest_size))
+    job_lists: BoundedCache[JobList] = field(default_factory=lambda: BoundedCache(CACHED_JOBS, _job_list_size))
 
 
 class ApiSource:
-    """Lives for one callback, and asks for each list of jobs once. A run at rest has its lists cached."""
+    """One run as the API has it now. An instance serves one callback, and fetches each list of jobs at most once."""
 
     def __init__(self, viewer: Viewer, caches: Caches, run_id: str) -> None:
-        self.client, self.user, self._caches = viewer.client, viewer.user, caches
+        self.client = viewer.client
+        self.user = viewer.user
         self.may_request = self.user.role != "viewer"
         self.info = info = self.client.run(run_id)
-        self.name, self.config = info.name, info.config
+        self.name = info.name
+        self.config = info.config
         self.version = f"{info.id} {info.created_at} {info.tasks} {info.stages} {info.name} {hash(repr(info.config))}"
-        self.manifest = caches.manifests.get(self.version) or caches.manifests.put(
-            self.version, self.client.manifest(run_id)
-        )
-        self._jobs: dict[tuple[str, str], Listing] = {}
-        self._counts: dict[str, int] = {}
+        cached = caches.manifests.get(self.version)
+        self.manifest = cached or caches.manifests.put(self.version, self.client.manifest(run_id))
+        self._caches = caches
+        self._job_lists: dict[tuple[str, str], JobList] = {}
+        self._succeeded_counts: dict[str, int] = {}
 
     def may_steer(self, job: Job) -> bool:
-        """Whether whoever looks may cancel or retry a job."""
+        """Whether the viewer may cancel or retry a job."""
         return self.user.may_change(self.info.owner, job.requested_by)
 
     def job(self, analysis: str, task: str | None, stage: str | None, **params: Any) -> Job | None:
-        """The job that computes this, with the defaults for all other parameters, if there is one."""
-        return self._list(*_listed_under(analysis, task)).get(_identity((analysis, task, stage), params))
+        """The job with these parameters and the defaults for all others, or None if nobody has requested it."""
+        jobs = self._jobs_with(*_job_filter(analysis, task))
+        return jobs.get(_identity((analysis, task, stage), params))
 
     def request(self, analysis: str, task: str | None, stage: str | None, **params: Any) -> None:
-        """Queue a job, which `job` finds from now on, or move it to the front."""
+        """Queue a job, or move it to the front if it is queued already. From now on `job` finds it."""
         job = self.client.request(self.info.id, analysis, task, stage, **params)
-        place = _listed_under(analysis, task)
-        self._jobs[place] = self._list(*place) | {_identity((analysis, task, stage), params): job}
+        job_filter = _job_filter(analysis, task)
+        self._job_lists[job_filter] = self._jobs_with(*job_filter) | {_identity((analysis, task, stage), params): job}
 
     def progress(self, job: Job) -> float:
-        """The share of a job that is done. One that waits to assemble parts is as far as they are."""
+        """The fraction of a job that is done.
+
+        A job for a whole run or task mostly waits for the jobs whose results it combines, so it reports their progress.
+        """
         if job.state != "queued" or job.stage is not None:
             return job.progress
-        tasks, stages, shares = self.manifest.tasks, self.manifest.stages, []
         if job.task is None:
-            # There may be tens of thousands of parts, which the API counts sooner than it lists them.
-            parts = Counter(analysis for analysis, *_ in ANALYSES[job.analysis].needs(self.manifest, 0, 0))
-            return min(1, sum(map(self._succeeded, parts)) / max(1, parts.total()))
-        listing = self._list("task", job.task)
-        for analysis, task, stage in ANALYSES[job.analysis].needs(self.manifest, self.manifest.task_index(job.task), 0):
-            shared = {
-                name: value for name, value in job.params.items() if name in ANALYSES[analysis].options.model_fields
-            }
-            if part := listing.get(_identity((analysis, tasks[task].name, stages[stage].name), shared)):
-                shares.append(part.progress)
-        return fmean(shares or [0])
+            return self._progress_of_run_inputs(job)
+        return self._progress_of_task_inputs(job, job.task)
 
-    def _succeeded(self, analysis: str) -> int:
-        if analysis not in self._counts:
-            self._counts[analysis] = self.client.count_jobs(self.info.id, analysis=analysis, state="succeeded")
-        return self._counts[analysis]
+    def _progress_of_run_inputs(self, job: Job) -> float:
+        # There may be tens of thousands of input jobs, which the API counts much faster than it lists them.
+        needed = Counter(analysis for analysis, *_ in ANALYSES[job.analysis].needs(self.manifest, 0, 0))
+        succeeded = sum(self._succeeded_count(analysis) for analysis in needed)
+        return min(1, succeeded / max(1, needed.total()))
 
-    def _list(self, column: str, value: str) -> Listing:
-        if (column, value) in self._jobs:
-            return self._jobs[column, value]
-        # While no job is active, nothing changes without changing the counts, but for the error of a retried job.
-        key = self.version, repr(self.info.jobs), column, value
-        if (listing := self._caches.listings.get(key)) is None:
+    def _progress_of_task_inputs(self, job: Job, task_name: str) -> float:
+        jobs = self._jobs_with("task", task_name)
+        needs = ANALYSES[job.analysis].needs(self.manifest, self.manifest.task_index(task_name), 0)
+        fractions = []
+        for analysis, task, stage in needs:
+            fields = ANALYSES[analysis].options.model_fields
+            shared_params = {name: value for name, value in job.params.items() if name in fields}
+            address = (analysis, self.manifest.tasks[task].name, self.manifest.stages[stage].name)
+            if input_job := jobs.get(_identity(address, shared_params)):
+                fractions.append(input_job.progress)
+        return fmean(fractions or [0])
+
+    def _succeeded_count(self, analysis: str) -> int:
+        counts = self._succeeded_counts
+        if analysis not in counts:
+            counts[analysis] = self.client.count_jobs(self.info.id, analysis=analysis, state="succeeded")
+        return counts[analysis]
+
+    def _jobs_with(self, column: str, value: str) -> JobList:
+        """The run's jobs whose `column`, which is "analysis" or "task", has this value."""
+        if (column, value) in self._job_lists:
+            return self._job_lists[column, value]
+        # While no job is active, any change to the jobs also changes the run's job counts, so these can be the key.
+        # The exception is a retried job that fails with another error, so a list with a failed job is not cached.
+        key = (self.version, repr(self.info.jobs), column, value)
+        job_list = self._caches.job_lists.get(key)
+        if job_list is None:
             jobs = [job for job in self.client.jobs(self.info.id, **{column: value}) if job.analysis in ANALYSES]
-            listing = {_identity((job.analysis, job.task, job.stage), job.params): job for job in jobs}
+            job_list = {_identity((job.analysis, job.task, job.stage), job.params): job for job in jobs}
             if not self.info.jobs.active and all(job.state in ("succeeded", "cancelled") for job in jobs):
-                self._caches.listings.put(key, listing)
-        self._jobs[column, value] = listing
-        return listing
+                self._caches.job_lists.put(key, job_list)
+        self._job_lists[column, value] = job_list
+        return job_list
 
     def result(self, job: Job) -> Result:
-        """The result of a job that succeeded. Callers must not change it."""
-        if (cached := self._caches.results.get(job.key)) is not None:
+        """The result of a job that succeeded. It is shared through the cache, so callers must not modify it."""
+        cached = self._caches.results.get(job.key)
+        if cached is not None:
             return cached
-        # Results are fetched by name, and a new stage or a new release gives a name another key.
-        address = job.run_id, job.analysis, job.task, job.stage
+        # The API serves a result by address, not by job. Once a stage is added or the server is upgraded, the address
+        # may stand for a newer job, whose result must not be cached under this job's key.
+        address = (job.run_id, job.analysis, job.task, job.stage)
         params: dict[str, Any] = job.params
         try:
-            result = self.client.result(*address, omit=UNSHOWN, **params)
+            result = self.client.result(*address, omit=OMITTED_ARRAYS, **params)
         except ServerError as error:
             if error.status == 404 and not self.may_request:
                 raise KdriftError("The result is out of date. It is computed again when a member opens it.") from None
@@ -153,11 +185,18 @@ class ApiSource:
         return self._caches.results.put(job.key, result)
 
 
-def _listed_under(analysis: str, task: str | None) -> tuple[str, str]:
-    # The cause of every task is on screen, and one list has them all.
-    return ("analysis", analysis) if task is None or analysis == "recovery" else ("task", task)
+def _job_filter(analysis: str, task: str | None) -> tuple[str, str]:
+    """The column and value by which to list the jobs among which this one is found.
+
+    Most views show one task, so jobs are listed by task. An analysis that is planned only for each task's worst stage
+    has about one job for each task. Listing it by analysis lets a view show all tasks with one request.
+    """
+    if task is None or ANALYSES[analysis].planned == "worst stage":
+        return "analysis", analysis
+    return "task", task
 
 
-def _identity(address: Address, params: dict[str, Any]) -> tuple[Address, frozenset[tuple[str, Any]]]:
-    defaults = ANALYSES[address[0]].options().model_dump() if params else {}
+def _identity(address: Address, params: dict[str, Any]) -> JobIdentity:
+    analysis, _, _ = address
+    defaults = ANALYSES[analysis].options().model_dump() if params else {}
     return address, frozenset(item for item in params.items() if item not in defaults.items())

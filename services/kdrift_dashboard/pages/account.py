@@ -15,13 +15,13 @@ ROLES = "Viewers read. Members also upload, compute, and change their own runs. 
 
 
 def account_page(user: Identity, holder: str, tokens: list[TokenInfo], users: list[Identity]) -> Component:
-    """`tokens` are those of `holder`. `users` is empty unless `user` is an admin."""
+    """The page as `user` sees it. It lists the `tokens` of `holder`, and `users`, which only an admin is given."""
     cards = [_tokens(holder, tokens), _users(user, holder, users) if users else None]
     return html.Div(cards, className="account")
 
 
 def new_token(holder: str, name: str, secret: str) -> Component:
-    """The only place where a token is ever shown. It is gone with the next step."""
+    """The notice that shows a new token. This is the only time that it is shown, and the next click removes it."""
     words = html.Span([html.Strong(f"The token {name} of {holder}. "), "Copy it now: it is not shown again."])
     return html.Div([words, html.Code(secret), choice("Done", {})], className="sheet secret")
 
@@ -38,7 +38,7 @@ def _tokens(holder: str, tokens: list[TokenInfo]) -> Component:
     ]
     name = field("New token", line("name", placeholder="laptop", required=True))
     create = form([name, submit("Create")], "adding", kind="create_token", target=holder)
-    note = "Each signs in a script or a browser." if tokens else "None yet."
+    note = "A token signs in a script or a browser." if tokens else "None yet."
     return sheet(f"Tokens of {holder}", note, table(columns, tokens) if tokens else None, create)
 
 
@@ -49,18 +49,20 @@ def _users(admin: Identity, holder: str, users: list[Identity]) -> Component:
         remove = confirmed("Remove", question, kind="remove_user", target=user.name)
         return html.Div([remove if user != admin else None, tokens], className="buttons")
 
+    def roles(user: Identity) -> Component:
+        return html.Div([_role_button(admin, user, role) for role in get_args(Role)], className="buttons")
+
     columns: list[TableColumn[Identity]] = [
         TableColumn("Name", lambda user: user.name, "rest"),
-        TableColumn(
-            "Role", lambda user: html.Div([_role(admin, user, r) for r in get_args(Role)], className="buttons")
-        ),
+        TableColumn("Role", roles),
         TableColumn("", buttons),
     ]
     fields = [field("New user", line("name", required=True)), field("Role", one_of("role", get_args(Role), "member"))]
     return sheet("Users", ROLES, table(columns, users), form([*fields, submit("Add")], "adding", kind="add_user"))
 
 
-def _role(admin: Identity, user: Identity, role: Role) -> Component:
+def _role_button(admin: Identity, user: Identity, role: Role) -> Component:
+    """The button that gives `user` a role. Admins cannot change their own role."""
     event = sends(kind="set_role", target=user.name, fields={"role": role})
     attributes = {"aria-pressed": "true"} if role == user.role else event
     why = "Only another admin can change your role" if user == admin else None

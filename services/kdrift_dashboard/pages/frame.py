@@ -1,4 +1,4 @@
-"""The page: one slim bar above the list of runs, a run's panels, the queue or the account."""
+"""The layout that all pages share: the top bar, and the empty slots that `render/screen.py` fills."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from kdrift_dashboard.widgets import link, menu, sends, toggle
 
 POLL_MILLISECONDS = 1000
 WATCHDOG_MILLISECONDS = 10_000
-"""Polls follow answers. While jobs are active, this starts them again after an answer was lost."""
+"""Each answer schedules the next poll. If one is lost while jobs are active, this slower timer resumes polling."""
 KEYS = {
     ("T", "Shift T"): "Next or previous task",
     ("S", "Shift S"): "Next or previous stage",
@@ -29,11 +29,11 @@ KEYS = {
     ("D",): "Light or dark",
     ("?",): "These keys",
 }
-"""Those of assets/keys.js."""
+"""The keyboard shortcuts that assets/keys.js implements, for the help dialog."""
 
 
 def layout() -> Component:
-    """The page before anything is loaded."""
+    """The page before anything is loaded. `web/callbacks.py` explains the stores."""
     sign_out = html.Button("Sign out", id="sign-out", className="button quiet")
     bar = [
         dcc.Link("KnowledgeDrift", href="/", className="brand"),
@@ -56,7 +56,7 @@ def layout() -> Component:
             dcc.Location(id="url", refresh=False),
             dcc.Interval(id="poll", interval=POLL_MILLISECONDS, n_intervals=0, max_intervals=0),
             dcc.Interval(id="watchdog", interval=WATCHDOG_MILLISECONDS, disabled=True),
-            *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "answer", "reply", "shown", "sight")),
+            *(dcc.Store(id=name) for name in ("theme", "event", "nudge", "answer", "reply", "shown", "viewport")),
             html.Nav(bar, className="bar"),
             html.Div(id="problem", role="alert"),
             html.Main([*(html.Div(id=name) for name in ("secret", "lead", "page")), grid], **busy),
@@ -67,24 +67,30 @@ def layout() -> Component:
 
 
 def theme_switch() -> Component:
-    """The button of assets/theme.js."""
+    """The button that switches between light and dark. assets/theme.js handles its click."""
     return html.Button(id="switch-theme", className="icon contrast", title="Switch between light and dark")
 
 
 def _keys() -> Component:
-    rows = [part for keys, effect in KEYS.items() for part in (html.Dt(list(map(html.Kbd, keys))), html.Dd(effect))]
+    """The dialog that lists the keyboard shortcuts."""
+    rows: list[Component] = []
+    for keys, effect in KEYS.items():
+        rows += [html.Dt([html.Kbd(key) for key in keys]), html.Dd(effect)]
     close = html.Form(html.Button("Close", className="button"), method="dialog", className="buttons")
     return html.Dialog([html.H2("Keys"), html.Dl(rows), close], id="keys")
 
 
 def signed_in(user: Identity) -> list[Component]:
-    """The bar's user and role."""
-    return [html.Strong(user.name), *([html.Span(user.role, className="tag")] if user.role != user.name else [])]
+    """The user's name and role, for the top bar. The role is left out if it repeats the name, as for `admin`."""
+    if user.role == user.name:
+        return [html.Strong(user.name)]
+    return [html.Strong(user.name), html.Span(user.role, className="tag")]
 
 
 def context(scene: Scene) -> list[Component]:
-    """The bar's run, task and stage."""
-    name, choosing = scene.source.name, scene.selection.form == "runs"
+    """The run's name and the menus of tasks and stages, for the top bar. A click on the name opens the run chooser."""
+    name = scene.source.name
+    choosing = scene.selection.form == "runs"
     return [
         html.H1(toggle(name, {"form": None if choosing else "runs"}, "run-name", choosing, title=name)),
         menu("task", scene.ended if scene.selection.task else [], scene.selection.task),

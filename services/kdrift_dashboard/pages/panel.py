@@ -1,4 +1,4 @@
-"""The one wrapper around every view: its frame, its states, and whether it must be drawn again."""
+"""Wraps every view in a panel: adds its header, shows the state of its jobs, and decides when it is redrawn."""
 
 import hashlib
 import logging
@@ -9,9 +9,10 @@ from dash.development.base_component import Component
 
 from kdrift_core.errors import KdriftError
 from kdrift_core.protocol.schemas import Job
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_dashboard.data.selection import MEASURES
 from kdrift_dashboard.data.source import Address, OutdatedError
-from kdrift_dashboard.pages.rerun import is_open, rerun_button, rerun_form, tuned
+from kdrift_dashboard.pages.rerun import changed_parameters, is_open, rerun_button, rerun_form
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import job_notice, notice
 from kdrift_dashboard.view import View
@@ -20,71 +21,88 @@ from kdrift_dashboard.wording import time_left
 
 log = logging.getLogger(__name__)
 SUBJECT_KEYS = {"run": (), "task": ("task",), "stage": ("task", "stage")}
+"""For each value of `View.about`, the keys of the selection that say what the panel shows."""
+
+
+def element_id(view: View) -> str:
+    """The id of the view's panel in the page."""
+    return f"panel-{view.key}"
 
 
 def shell(view: View, content: list[Component] | None = None) -> Component:
-    """The panel, which holds its place in the grid while its content comes and goes."""
+    """The panel's outer element, which keeps its place in the grid while its content is replaced."""
     columns, height = view.size
     attributes: dict[str, Any] = {"data-view": view.key, "aria-label": view.title}
     return html.Section(
         content,
-        id=f"panel-{view.key}",
+        id=element_id(view),
         className="panel",
         style={"--columns": columns, "--height": f"{height}px"},
         **attributes,
     )
 
 
-def on_show(view: View, scene: Scene) -> bool:
-    """False for a view of filters while another has its place, and for a view of what the run does not record."""
+def is_shown(view: View, scene: Scene) -> bool:
+    """Whether the page has this panel. Of the `MEASURES`, which share a place, only the selected one is shown."""
     if not view.applies(scene.manifest):
         return False
-    return view.key not in MEASURES or view.key == (scene.selection.measure or next(iter(MEASURES)))
+    measure = scene.selection.measure or next(iter(MEASURES))
+    return view.key not in MEASURES or view.key == measure
 
 
 def jobs_of(view: View, scene: Scene) -> list[Job]:
-    """The jobs that a panel shows or waits for."""
-    analyses = ("performance",) if None in _subject(view, scene) else view.analyses
+    """The jobs that a panel shows. Until its task and stage are known, it waits for the job that picks them."""
+    analyses = view.analyses if _has_subject(view, scene) else (PERFORMANCE,)
     return [job for job in map(scene.job, analyses) if job]
 
 
-def missing(view: View, scene: Scene) -> list[Address]:
-    """What a panel asks for, and has no job yet. Nothing for someone who may not ask."""
-    asked = [] if None in _subject(view, scene) or not scene.source.may_request else view.asks(scene)
-    return [(name, *address) for name, where in asked if not where.job(name) and (address := where.address(name))]
+def jobs_to_request(view: View, scene: Scene) -> list[Address]:
+    """The analyses in `view.asks` that have no job yet. Empty if the viewer may not request analyses."""
+    if not _has_subject(view, scene) or not scene.source.may_request:
+        return []
+    addresses = []
+    for analysis, asked_scene in view.asks(scene):
+        address = asked_scene.address(analysis)
+        if address and not asked_scene.job(analysis):
+            addresses.append((analysis, *address))
+    return addresses
 
 
-def stamp(view: View, scene: Scene) -> str:
-    """Changes whenever the panel's content would. A panel that is left alone keeps its hover and lasso."""
-    shown = jobs_of(view, scene)
-    if None not in _subject(view, scene):
-        shown += filter(None, [*view.watches(scene), *(where.job(name) for name, where in view.asks(scene))])
-    parts: list[object] = [
-        scene.source.version,
-        scene.source.may_request,
-        _subject(view, scene),
-        _maximised(view, scene),
-    ]
-    parts.append(scene.selection.params if tuned(view, scene) or is_open(view, scene) else ())
-    # An open form holds what is being typed, which no progress of a job may wipe.
-    if not is_open(view, scene):
-        parts += [scene.theme, [getattr(scene.selection, key) for key in view.follows]]
-        parts += [
-            (job.id, job.key, job.state, job.attempt, round(scene.source.progress(job), 2), time_left(job.seconds_left))
-            for job in shown
-        ]
-        parts += map(scene.source.may_steer, shown)
+def digest(*parts: object) -> str:
+    """A short hash of these values' `repr`."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
+def stamp(view: View, scene: Scene) -> str:
+    """A hash of all that the panel's content depends on.
+
+    The panel is redrawn only when this changes, so a poll does not disturb a tooltip or a lasso in it.
+    """
+    jobs = jobs_of(view, scene)
+    if _has_subject(view, scene):
+        asked = [asked_scene.job(analysis) for analysis, asked_scene in view.asks(scene)]
+        jobs += filter(None, [*view.watches(scene), *asked])
+    source = scene.source
+    form_is_open = is_open(view, scene)
+    parts: list[object] = [source.version, source.may_request, _subject(view, scene), _maximised(view, scene)]
+    parts.append(scene.selection.params if changed_parameters(view, scene) or form_is_open else ())
+    # Redrawing an open form would erase what is being typed, so its stamp ignores the jobs and the selection.
+    if not form_is_open:
+        parts += [scene.theme, [getattr(scene.selection, key) for key in view.follows]]
+        for job in jobs:
+            progress = (round(source.progress(job), 2), time_left(job.seconds_left))
+            parts.append((job.id, job.key, job.state, job.attempt, progress, source.may_steer(job)))
+    return digest(*parts)
+
+
 def draw(view: View, scene: Scene, *, controls: bool = True) -> list[Component]:
-    """The view, or the state that stands in for it. A report's panels have no `controls`."""
-    state = _state(view, scene)
-    return _framed(view, scene, view.draw(scene) if state is None else [state], controls)
+    """The panel's header and body. The body is the view, or a notice or form in its place. Reports omit `controls`."""
+    replacement = _replacement(view, scene)
+    return _framed(view, scene, view.draw(scene) if replacement is None else [replacement], controls)
 
 
-def broken(view: View, scene: Scene, error: Exception) -> list[Component]:
-    """What a panel holds when `draw` raised."""
+def draw_error(view: View, scene: Scene, error: Exception) -> list[Component]:
+    """The panel's header, and a notice of the error that `draw` raised. An unexpected error is also logged."""
     cause = str(error)
     if isinstance(error, OutdatedError):
         return _framed(view, scene, [notice("queued", "Updating", cause)])
@@ -107,27 +125,26 @@ def _framed(view: View, scene: Scene, body: list[Component | None], controls: bo
 
 
 def _controls(view: View, scene: Scene) -> list[Component | None]:
+    """The buttons in the header: the switch between `MEASURES`, the form of parameters, and Maximise."""
     maximised = _maximised(view, scene)
+    buttons: list[Component | None] = []
+    if view.key in MEASURES:
+        for key, title in MEASURES.items():
+            changes = {"measure": key, "panel": key} if maximised else {"measure": key}
+            buttons.append(toggle(title, changes, "button", key == view.key))
+    buttons.append(rerun_button(view, scene) if _has_subject(view, scene) else None)
     label = "Restore" if maximised else "Maximise"
-    switch = [
-        toggle(title, {"measure": key} | ({"panel": key} if maximised else {}), "button", key == view.key)
-        for key, title in MEASURES.items()
-        if view.key in MEASURES
-    ]
-    named: dict[str, Any] = {"aria-label": f"{label} {view.title}"}
-    rerun = None if None in _subject(view, scene) else rerun_button(view, scene)
-    return [
-        *switch,
-        rerun,
-        choice("", {"panel": None if maximised else view.key}, f"icon {label.lower()}", title=label, **named),
-    ]
+    attributes: dict[str, Any] = {"title": label, "aria-label": f"{label} {view.title}"}
+    buttons.append(choice("", {"panel": None if maximised else view.key}, f"icon {label.lower()}", **attributes))
+    return buttons
 
 
-def _state(view: View, scene: Scene) -> Component | None:
+def _replacement(view: View, scene: Scene) -> Component | None:
+    """The notice or form that is shown in place of the view, or None if the view can be drawn."""
     if view.about != "run" and not scene.ended:
-        return notice("empty", "No task has ended yet", "This view starts from the stage that ends a task.")
-    if None in _subject(view, scene):
-        return notice("queued", "Waiting for the overview", "It tells which task and stage forgot the most.")
+        return notice("empty", "No task has ended yet", "This view needs a task whose training has ended.")
+    if not _has_subject(view, scene):
+        return notice("queued", "Waiting for the overview", "The overview finds the most forgotten task and stage.")
     if is_open(view, scene):
         return rerun_form(view, scene)
     states = (view.instead(scene), *(job_notice(scene, analysis) for analysis in view.needs))
@@ -135,7 +152,12 @@ def _state(view: View, scene: Scene) -> Component | None:
 
 
 def _subject(view: View, scene: Scene) -> list[str | None]:
+    """The names of the task and stage that the view is about. A name is None while its default is not known."""
     return [getattr(scene.selection, key) for key in SUBJECT_KEYS[view.about]]
+
+
+def _has_subject(view: View, scene: Scene) -> bool:
+    return None not in _subject(view, scene)
 
 
 def _maximised(view: View, scene: Scene) -> bool:

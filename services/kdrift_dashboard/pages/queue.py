@@ -1,4 +1,4 @@
-"""The page of workers, and of the jobs that run, come next or have failed."""
+"""The queue page: the workers, and the jobs that are running, come next or have failed."""
 
 from dash import html
 from dash.development.base_component import Component
@@ -6,21 +6,21 @@ from dash.development.base_component import Component
 from kdrift_core.catalog import ANALYSES
 from kdrift_core.protocol.schemas import Identity, Queue, QueuedJob, Worker
 from kdrift_dashboard.charts.tables import TableColumn, sheet, table, with_tooltip
-from kdrift_dashboard.data.parameters import keyed
+from kdrift_dashboard.data.parameters import with_url_keys
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.widgets import action, link, progress_bar
 from kdrift_dashboard.wording import MISSING, count, moment, time_left
 
 
 def queue_page(queue: Queue, user: Identity) -> list[Component]:
-    """Four cards. A job has a button only for those who may press it."""
+    """A card each for workers and for running, queued and failed jobs. Only who may cancel or retry gets a button."""
     hosts = {worker.id: worker.host for worker in queue.workers}
 
     def jobs(found: list[QueuedJob], verb: str, *more: TableColumn[QueuedJob]) -> Component | None:
         def button(job: QueuedJob) -> Component | None:
             return action(verb, verb.lower(), job.id) if user.may_change(job.run_owner, job.requested_by) else None
 
-        return table([*_JOB, *more, TableColumn("", button, "number")], found) if found else None
+        return table([*_JOB_COLUMNS, *more, TableColumn("", button, "number")], found) if found else None
 
     running = jobs(
         queue.running,
@@ -34,27 +34,33 @@ def queue_page(queue: Queue, user: Identity) -> list[Component]:
     return [
         _workers(queue),
         sheet("Running", count(queue.jobs.running, "job"), running),
-        sheet("Queued", _share(queue.jobs.queued, queue.next, "that come next"), waiting),
-        sheet("Failed", _share(queue.jobs.failed, queue.failed, "latest that failed by themselves"), failed),
+        sheet("Queued", _tally(queue.jobs.queued, queue.next, "that come next"), waiting),
+        sheet(
+            "Failed", _tally(queue.jobs.failed, queue.failed, "latest, without those whose input job failed"), failed
+        ),
     ]
 
 
-def _share(total: int, listed: list[QueuedJob], which: str) -> str:
-    return count(total, "job") + (f"; here the {len(listed):,} {which}" if 0 < len(listed) < total else "")
+def _tally(total: int, listed: list[QueuedJob], which: str) -> str:
+    """The number of jobs and, if the table lists only some of them, which ones."""
+    if 0 < len(listed) < total:
+        return f"{count(total, 'job')}; showing the {len(listed):,} {which}"
+    return count(total, "job")
 
 
 def _workers(queue: Queue) -> Component:
     if not queue.workers:
         return sheet("Workers", "None is running, so jobs wait. Start one with: kdrift serve worker")
-    busy = {job.worker: job for job in queue.running}
+    job_by_worker = {job.worker: job for job in queue.running}
+
+    def activity(worker: Worker) -> Component | str:
+        job = job_by_worker.get(worker.id)
+        return with_tooltip(f"{job.analysis} of {job.run_name}") if job else "Idle"
+
     columns: list[TableColumn[Worker]] = [
         TableColumn("Host", lambda worker: with_tooltip(worker.host), "clipped"),
         TableColumn("Device", lambda worker: worker.device or MISSING),
-        TableColumn(
-            "Doing",
-            lambda w: with_tooltip(f"{j.analysis} of {j.run_name}") if (j := busy.get(w.id)) else "Idle",
-            "rest",
-        ),
+        TableColumn("Doing", activity, "rest"),
         TableColumn("Started (UTC)", lambda worker: moment(worker.started_at)),
         TableColumn("Last heard (UTC)", lambda worker: moment(worker.seen_at)),
     ]
@@ -62,7 +68,8 @@ def _workers(queue: Queue) -> Component:
 
 
 def _run(job: QueuedJob) -> Component:
-    params = keyed(job.analysis, job.params) if job.analysis in ANALYSES else ()
+    """A link to the job's run, at the task, stage and parameters that show the job's result."""
+    params = with_url_keys(job.analysis, job.params) if job.analysis in ANALYSES else ()
     return link(job.run_name, Selection(job.run_id, job.task, job.stage, params=params), title=job.run_name)
 
 
@@ -71,14 +78,19 @@ def _progress(job: QueuedJob) -> Component:
     return html.Span(parts, className="job-status")
 
 
-_JOB: list[TableColumn[QueuedJob]] = [
+def _analysis(job: QueuedJob) -> Component:
+    params = [f"{name}={value}" for name, value in job.params.items()]
+    return with_tooltip(" ".join([job.analysis, *params]))
+
+
+def _subject(job: QueuedJob) -> Component:
+    return with_tooltip(" at ".join(filter(None, [job.task, job.stage])) or "the run")
+
+
+_JOB_COLUMNS: list[TableColumn[QueuedJob]] = [
     TableColumn("Run", _run, "clipped"),
     TableColumn("Owner", lambda job: job.run_owner or MISSING, "clipped"),
-    TableColumn(
-        "Analysis", lambda job: with_tooltip(" ".join([job.analysis, *(f"{k}={v}" for k, v in job.params.items())]))
-    ),
-    TableColumn(
-        "Of", lambda job: with_tooltip(" at ".join(filter(None, [job.task, job.stage])) or "the run"), "clipped"
-    ),
+    TableColumn("Analysis", _analysis),
+    TableColumn("Of", _subject, "clipped"),
     TableColumn("Asked by", lambda job: job.requested_by or MISSING, "clipped"),
 ]

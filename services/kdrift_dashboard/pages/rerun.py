@@ -1,4 +1,4 @@
-"""A panel's form for running its analyses with other parameters. It is built from the catalog."""
+"""A panel's form for running its analyses with other parameters. The fields come from the catalog of analyses."""
 
 from itertools import groupby
 from typing import Any, get_args
@@ -14,51 +14,70 @@ from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import choice, toggle
 
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+"""The sign for each kind of bound that a pydantic field can have."""
 
 
-def tuned(view: View, scene: Scene) -> dict[str, Any]:
-    """Those of a view's parameters that differ from their defaults."""
+def changed_parameters(view: View, scene: Scene) -> dict[str, Any]:
+    """The parameters of a view's analyses that differ from their defaults, by URL key."""
     fields = fields_of(view.analyses)
     return {key: value for key, value in scene.selection.params if key in fields}
 
 
 def is_open(view: View, scene: Scene) -> bool:
-    """Whether the form stands in the view's place."""
+    """Whether the panel shows the form in place of the view."""
     return scene.selection.form == view.key and scene.source.may_request and bool(fields_of(view.analyses))
 
 
 def rerun_button(view: View, scene: Scene) -> Component | None:
-    """Opens the form. It names the parameters in force, so that nobody takes the result for the usual one."""
-    label = ", ".join(f"{key.partition('.')[2]}={value}" for key, value in tuned(view, scene).items())
+    """The button that opens the form. For someone who may not request analyses, it resets the parameters instead.
+
+    Its label lists the changed parameters, so that nobody mistakes the result for the default one.
+    """
+    label = ", ".join(f"{_name(key)}={value}" for key, value in changed_parameters(view, scene).items())
     if not scene.source.may_request:
         return choice(label, _defaults(view, scene), "chip tuned", title="Use the defaults") if label else None
     if not fields_of(view.analyses):
         return None
-    opened, style = is_open(view, scene), "chip tuned" if label else "icon sliders"
+    opened = is_open(view, scene)
+    style = "chip tuned" if label else "icon sliders"
     return toggle(label, {"form": None if opened else view.key}, style, opened, title="Other parameters")
 
 
 def rerun_form(view: View, scene: Scene) -> Component:
-    """A row of fields for each analysis."""
-    values = tuned(view, scene)
+    """The form, with one row of fields for each analysis."""
+    values = changed_parameters(view, scene)
+    fields = fields_of(view.analyses)
     rows = [
-        html.Fieldset([html.Legend(analysis), *(_field(key, info, values) for key, info in fields)])
-        for analysis, fields in groupby(fields_of(view.analyses).items(), lambda item: item[0].partition(".")[0])
+        html.Fieldset([html.Legend(analysis), *(_field(key, fields[key], values) for key in keys)])
+        for analysis, keys in groupby(fields, _analysis)
     ]
     buttons = [submit("Run"), choice("Use the defaults", _defaults(view, scene)), choice("Close", {"form": None})]
     return form([*rows, html.Div(buttons, className="buttons")], "rerun scroll", kind="rerun", target=view.key)
 
 
+def _analysis(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def _name(key: str) -> str:
+    return key.partition(".")[2]
+
+
 def _defaults(view: View, scene: Scene) -> dict[str, Any]:
-    own = tuned(view, scene)
-    return {"form": None, "params": [pair for pair in scene.selection.params if pair[0] not in own]}
+    """The change of selection that closes the form and resets this view's parameters, but no other view's."""
+    own = changed_parameters(view, scene)
+    return {"form": None, "params": [(key, value) for key, value in scene.selection.params if key not in own]}
 
 
 def _field(key: str, info: FieldInfo, values: dict[str, Any]) -> Component:
-    name, value = key.partition(".")[2], str(values.get(key, info.default))
+    """A drop-down list for a parameter with fixed choices, or else a text field with the bounds below it."""
+    value = str(values.get(key, info.default))
     if options := get_args(info.annotation):
-        return field(name, one_of(key, options, value))
-    bounds = (
-        f"{sign} {getattr(m, word):,}" for m in info.metadata for word, sign in BOUNDS.items() if hasattr(m, word)
-    )
-    return field(name, line(key, value, placeholder=str(info.default)), ", ".join(bounds))
+        return field(_name(key), one_of(key, options, value))
+    bounds = [
+        f"{sign} {getattr(constraint, kind):,}"
+        for constraint in info.metadata
+        for kind, sign in BOUNDS.items()
+        if hasattr(constraint, kind)
+    ]
+    return field(_name(key), line(key, value, placeholder=str(info.default)), ", ".join(bounds))

@@ -1,4 +1,4 @@
-"""The strip above a run's panels: its owner, project, tags and notes, and changing or deleting it."""
+"""The strip above a run's panels. It shows the owner, project, tags and notes, with buttons to edit or delete."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,12 +14,12 @@ from kdrift_dashboard.wording import MISSING
 
 
 def as_typed(run: RunInfo) -> dict[str, str]:
-    """A run's labels as the form holds them. A tag may hold a comma, but no line break."""
+    """A run's labels as the texts of the form. Tags stand one on each line, since a tag may contain a comma."""
     return {"owner": run.owner or "", "project": run.project, "tags": "\n".join(run.tags), "notes": run.notes}
 
 
 def edited(before: Mapping[str, Any], typed: Mapping[str, str]) -> dict[str, Any]:
-    """Only what was changed in the form, so that what someone else has changed meanwhile stays."""
+    """The labels that were changed in the form. Sending only these keeps what someone else has changed meanwhile."""
     changes: dict[str, Any] = {name: text for name, text in typed.items() if text != before.get(name)}
     if "tags" in changes:
         changes["tags"] = [tag for tag in changes["tags"].split("\n") if tag.strip()]
@@ -27,7 +27,7 @@ def edited(before: Mapping[str, Any], typed: Mapping[str, str]) -> dict[str, Any
 
 
 def labels(run: RunInfo, user: Identity) -> Component:
-    """A label leads to the runs that share it."""
+    """The strip. The owner, the project and each tag link to the list of runs that have the same one."""
     named = [
         html.Span([html.Span(title, className="muted"), link(value, target) if value else MISSING], className="label")
         for title, value, target in (
@@ -45,11 +45,11 @@ def labels(run: RunInfo, user: Identity) -> Component:
 
 
 def labels_form(run: RunInfo) -> Component:
-    """The same, to be changed."""
+    """The form that replaces the strip while the labels are being edited."""
     typed = as_typed(run)
     fields = [
         html.Div([field(name.capitalize(), line(name, typed[name])) for name in ("project", "owner")]),
-        field("Tags, one a line", lines("tags", typed["tags"])),
+        field("Tags, one per line", lines("tags", typed["tags"])),
         field("Notes", lines("notes", typed["notes"])),
         html.Div([submit("Save"), choice("Close", {"form": None})], className="buttons"),
     ]

@@ -1,4 +1,4 @@
-"""The HTML documents, and the headers that keep them from loading anything foreign."""
+"""Fills in the HTML templates, and adds the headers that stop a page from loading anything from another host."""
 
 import hashlib
 from base64 import b64encode
@@ -12,34 +12,34 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kdrift_dashboard.theme import stylesheet
 
-PAGES = Path(__file__).parents[1] / "templates"
-ASSETS = PAGES.parent / "assets"
-SIGNIN_SCRIPT = (PAGES / "signin.js").read_text("utf-8")
+TEMPLATES = Path(__file__).parents[1] / "templates"
+ASSETS = TEMPLATES.parent / "assets"
+SIGNIN_SCRIPT = (TEMPLATES / "signin.js").read_text("utf-8")
 
 
 def document(name: str, /, **fields: str) -> str:
-    """A file of pages/, with the common head and these fields filled in as HTML."""
-    logo = "data:image/svg+xml," + quote((PAGES / "logo.svg").read_text("utf-8"))
+    """A file of templates/, with the common head and these fields filled in. The caller must escape the fields."""
+    logo = "data:image/svg+xml," + quote((TEMPLATES / "logo.svg").read_text("utf-8"))
     head = (
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<link rel="icon" href="{logo}">'
-        f'<style>{stylesheet()}:root{{--logo:url("{logo}")}}{(PAGES / "base.css").read_text("utf-8")}</style>'
+        f'<style>{stylesheet()}:root{{--logo:url("{logo}")}}{(TEMPLATES / "base.css").read_text("utf-8")}</style>'
     )
-    return Template((PAGES / name).read_text("utf-8")).substitute(head=head, **fields)
+    return Template((TEMPLATES / name).read_text("utf-8")).substitute(head=head, **fields)
 
 
-def joined(paths: Iterable[Path]) -> str:
-    """Scripts or style sheets as one, for the page itself. Each file apart would cost a request and its check."""
+def concatenate(paths: Iterable[Path]) -> str:
+    """Scripts or style sheets as one text, to be inlined. As files, each would cost a request and a sign-in check."""
     return "".join(path.read_text("utf-8") for path in paths)
 
 
 def script_hash(script: str) -> str:
-    """What admits this inline script in a content security policy."""
+    """The entry of a content security policy that allows this inline script to run."""
     return f"'sha256-{b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
 class SecurityHeaders:
-    """Adds a content security policy that admits this origin and the listed inline scripts only."""
+    """Middleware that adds a content security policy, which allows only this origin and the listed inline scripts."""
 
     def __init__(self, app: ASGIApp, script_hashes: Sequence[str]) -> None:
         self._app = app

@@ -1,4 +1,8 @@
-"""Components as HTML. A browser takes it in far sooner than React builds the same, and a report needs no more."""
+"""Writes Dash components as HTML.
+
+A browser parses HTML much faster than Dash's React front end builds the same thousands of components. The HTML also
+works without a server, which is what a report needs.
+"""
 
 import re
 from html import escape
@@ -9,51 +13,68 @@ from dash.development.base_component import Component
 from pydantic_core import to_json
 
 TAGS = {"Link": "a"}
-VOID = frozenset({"br", "col", "hr", "img", "input"})
-NAMES = {"className": "class", "htmlFor": "for"}
-INERT = frozenset({"className", "title", "role", "data-view", "src", "alt", "style"})
-"""The attributes of a page with no server behind it: ids would repeat, and events have nowhere to go."""
-NOT_ATTRIBUTES = re.compile(r"_.*|available_.*|children|key").fullmatch
+"""The components whose HTML tag is not their class name in lower case."""
+VOID_TAGS = frozenset({"br", "col", "hr", "img", "input"})
+ATTRIBUTE_NAMES = {"className": "class", "htmlFor": "for"}
+STATIC_ATTRIBUTES = frozenset({"className", "title", "role", "data-view", "src", "alt", "style"})
+"""The only attributes kept in a report. It shows a view once for each task, so ids would repeat, and has no events."""
+DASH_INTERNALS = re.compile(r"_.*|available_.*|children|key")
+"""The fields of a component that are not HTML attributes."""
 
 
 def markup(node: Any, *, live: bool = True) -> str:
-    """A component, a text or a list of them. All text is escaped. Unless `live`, buttons are mere words."""
+    """The HTML of a component, a text or a list of them. All text is escaped.
+
+    Pass `live=False` for a page without a server. Buttons then become plain text.
+    """
     if node is None:
         return ""
     if isinstance(node, list | tuple):
         return "".join([markup(child, live=live) for child in node])
     if not isinstance(node, Component):
         return escape(str(node))
+    props = vars(node)
     if isinstance(node, dcc.Graph):
-        return _graph(vars(node), live)
-    props, kind = vars(node), type(node).__name__
-    tag, content = TAGS.get(kind, kind.lower()), markup(props.get("children"), live=live)
-    shown = {name: value for name, value in props.items() if (not NOT_ATTRIBUTES(name) if live else name in INERT)}
+        return _graph(props, live)
+    class_name = type(node).__name__
+    tag = TAGS.get(class_name, class_name.lower())
+    content = markup(props.get("children"), live=live)
+    if live:
+        attributes = {name: value for name, value in props.items() if not DASH_INTERNALS.fullmatch(name)}
+    else:
+        attributes = {name: value for name, value in props.items() if name in STATIC_ATTRIBUTES}
     if tag == "textarea":
-        # The parser drops one newline here.
-        content = "\n" + escape(shown.pop("value", ""))
+        # HTML parsers drop a newline right after <textarea>. Add one, so that a value may begin with its own.
+        content = "\n" + escape(attributes.pop("value", ""))
     elif tag == "button" and not live:
         tag = "span"
-    elif kind == "Link":
-        shown["data-link"] = True
-    elif "data-event" in shown and tag != "button":
-        shown.setdefault("tabIndex", 0)
-    start = f"<{tag}{''.join([_attribute(name, value) for name, value in shown.items()])}>"
-    return start if tag in VOID else f"{start}{content}</{tag}>"
+    elif class_name == "Link":
+        attributes["data-link"] = True
+    elif "data-event" in attributes and tag != "button":
+        # Whatever can be clicked must also be reachable with the Tab key.
+        attributes.setdefault("tabIndex", 0)
+    start = f"<{tag}{''.join([_attribute(name, value) for name, value in attributes.items()])}>"
+    return start if tag in VOID_TAGS else f"{start}{content}</{tag}>"
 
 
 def _attribute(name: str, value: Any) -> str:
+    """One attribute with its leading space. A dict is a style, whose camelCase keys become CSS property names."""
     if value is None or value is False:
         return ""
     if isinstance(value, dict):
         value = ";".join(f"{re.sub('(?=[A-Z])', '-', key).lower()}:{part}" for key, part in value.items())
-    return f' {NAMES.get(name, name)}="{"" if value is True else escape(str(value))}"'
+    text = "" if value is True else escape(str(value))
+    return f' {ATTRIBUTE_NAMES.get(name, name)}="{text}"'
 
 
 def _graph(props: dict[str, Any], live: bool) -> str:
-    """The figure travels in an attribute, so no script holds users' text. assets/figures.js draws it."""
-    figure = to_json(props["figure"] | {"config": props["config"]}, inf_nan_mode="null", fallback=lambda a: a.tolist())
-    # Between single quotes, the many double ones of JSON can stay as they are.
-    text = escape(figure.decode(), quote=False).replace("'", "&#39;")
+    """An empty element with the figure as JSON in an attribute, which assets/figures.js draws.
+
+    The figure contains users' text, which is safer in an attribute than in a script.
+    """
+    figure = props["figure"] | {"config": props["config"]}
+    as_json = to_json(figure, inf_nan_mode="null", fallback=lambda array: array.tolist()).decode()
+    # The attribute is written in single quotes, so that the many double quotes of JSON need no escaping.
+    text = escape(as_json, quote=False).replace("'", "&#39;")
     names = _attribute("data-graph", props["id"]) + _attribute("id", props["id"] if live else None)
     return f"<div class=\"graph\"{names} data-figure='{text}'></div>"

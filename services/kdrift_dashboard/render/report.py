@@ -1,4 +1,4 @@
-"""One HTML file with the verdicts and the dashboard's own figures, from results that were computed elsewhere."""
+"""The report: one HTML file with the verdicts and the dashboard's own figures, which opens without a server."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,10 +19,10 @@ from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.data.source import Address
 from kdrift_dashboard.pages import panel
 from kdrift_dashboard.pages.frame import theme_switch
-from kdrift_dashboard.render.documents import ASSETS, PAGES, document, joined, script_hash
+from kdrift_dashboard.render.documents import ASSETS, TEMPLATES, concatenate, document, script_hash
 from kdrift_dashboard.render.markup import markup
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.theme import DARK, LIGHT
+from kdrift_dashboard.theme import DARK, LIGHT, Theme
 from kdrift_dashboard.view import View
 from kdrift_dashboard.views import (
     allocation,
@@ -42,31 +42,36 @@ from kdrift_dashboard.views import (
 )
 
 OVERVIEW = ((summary.VIEW, (4, 300)), (forgetting.VIEW, (4, 300)), (causes.VIEW, (4, 300)))
+"""The views at the top of a report, each with its `View.size` there."""
 FIGURES = (
     (recovery.VIEW, (12, 330)),
     (restoration.VIEW, (12, 320)),
     (blame.VIEW, (7, 460)),
     (label_drift.VIEW, (5, 460)),
 )
-"""Those of each forgotten task, with their sizes."""
+"""The views that are shown for each forgotten task, each with its `View.size` there."""
 FIGURE_NEEDS = tuple(name for view, _ in FIGURES for name in view.needs)
-"""What those figures need."""
-STYLES = (*(ASSETS / f"{name}.css" for name in ("frame", "widgets", "views", "samples")), PAGES / "report.css")
-SCRIPTS = (*(ASSETS / f"{name}.js" for name in ("theme", "morph", "exports", "figures")), PAGES / "report.js")
+"""The analyses that `FIGURES` need."""
+STYLES = (*(ASSETS / f"{name}.css" for name in ("frame", "widgets", "views", "samples")), TEMPLATES / "report.css")
+SCRIPTS = (*(ASSETS / f"{name}.js" for name in ("theme", "morph", "exports", "figures")), TEMPLATES / "report.js")
 
 
-class Computed:
-    """Results in hand, offered to the views as jobs that have succeeded."""
+class ReportSource:
+    """A `RunSource` for results that are already computed. Views see each result as a job that has succeeded."""
 
     may_request = False
 
     def __init__(self, manifest: Manifest, results: Mapping[Address, Result]) -> None:
-        self.manifest, self._results = manifest, results
-        self.name, self.config, self.version = manifest.name, manifest.config, ""
+        self.manifest = manifest
+        self.name = manifest.name
+        self.config = manifest.config
+        self.version = ""
+        self._results = results
 
     def job(self, analysis: str, task: str | None, stage: str | None, **params: Any) -> Job | None:
-        """A job for each result that was handed in."""
-        if (result := self._results.get((analysis, task, stage))) is None:
+        """A succeeded job if the result was given, or else None."""
+        result = self._results.get((analysis, task, stage))
+        if result is None:
             return None
         done: dict[str, Any] = {"id": "", "state": "succeeded", "not_applicable": result.get(NOT_APPLICABLE)}
         return Job.model_construct(analysis=analysis, task=task, stage=stage, **done)
@@ -76,28 +81,33 @@ class Computed:
         return False
 
     def progress(self, job: Job) -> float:
-        """All are done."""
+        """Every job is done."""
         return 1
 
     def result(self, job: Job) -> Result:
-        """The result that was handed in."""
+        """The result that was given for this job."""
         return self._results[job.analysis, job.task, job.stage]
 
 
 def render_report(manifest: Manifest, results: Mapping[Address, Result]) -> str:
-    """The page. It needs `performance` and each task's `recovery` at its worst stage.
+    """The report as HTML. `results` must have `performance`, and `recovery` for each task at its worst stage.
 
-    A task gets its figures if `FIGURE_NEEDS` are there for it. One that does not apply holds `NOT_APPLICABLE`.
-    With `subnetworks`, the page ends with a chapter on those.
+    A task gets its figures if `results` also has all of `FIGURE_NEEDS` for that stage. The result of an analysis that
+    does not apply holds only the key `NOT_APPLICABLE`. If `results` has `subnetworks`, a chapter on them is added.
     """
-    scenes = (Scene(Computed(manifest, results), Selection(), theme, Selection()) for theme in (LIGHT, DARK))
-    light, dark = (markup(list(_panels(scene)), live=False) for scene in scenes)
-    scripts = [get_plotlyjs(), joined(SCRIPTS)]
+
+    def panels_in(theme: Theme) -> str:
+        scene = Scene(ReportSource(manifest, results), Selection(), theme, Selection())
+        return markup(list(_panels(scene)), live=False)
+
+    light = panels_in(LIGHT)
+    dark = panels_in(DARK)
+    scripts = [get_plotlyjs(), concatenate(SCRIPTS)]
     return document(
         "report.html",
         name=escape(manifest.name),
         hashes=" ".join(map(script_hash, scripts)),
-        style=joined(STYLES),
+        style=concatenate(STYLES),
         switch=markup(theme_switch()),
         content=light,
         dark=dark,
@@ -110,15 +120,19 @@ def _panels(scene: Scene) -> Iterator[Component]:
     for task, stage in worst_stages(scene.manifest, scene.result(PERFORMANCE)):
         worst = scene.at(task, stage)
         yield html.H2(worst.selection.task, className="chapter")
+        # The height is unused: templates/report.css lets this panel grow with its content.
         yield _panel(verdict.VIEW, (12, 0), worst)
         if all(map(worst.job, FIGURE_NEEDS)):
             yield from (_panel(view, size, worst) for view, size in FIGURES)
     if scene.job(SUBNETWORKS) and scene.ended:
         yield html.H2("Subnetworks", className="chapter")
-        yield from (_panel(view, size, at) for view, size, at in _subnetworks(scene) if view.applies(scene.manifest))
+        for view, size, view_scene in _subnetworks(scene):
+            if view.applies(scene.manifest):
+                yield _panel(view, size, view_scene)
 
 
 def _subnetworks(scene: Scene) -> Iterator[tuple[View, tuple[int, int], Scene]]:
+    """The panels of the chapter on subnetworks, each as a view with its size and its scene."""
     stages = scene.manifest.stages
     for view in (sequence.VIEW, capacity.VIEW, mask_similarity.VIEW):
         yield view, (4, 300), scene.at(0, len(stages) - 1)

@@ -1,6 +1,9 @@
-"""Works out what the page should hold, and which parts of it differ from what it holds now."""
+"""Works out what the page should show, and renders only the parts that differ from what it shows now.
 
-import hashlib
+The page consists of *slots*: elements with an id, such as a panel or a part of the top bar. Each slot has a *stamp*, a
+short text that changes whenever the slot's content would. A slot is drawn only if its stamp differs from the browser's.
+"""
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,10 +22,12 @@ from kdrift_dashboard.data.source import ApiSource, Caches, OutdatedError
 from kdrift_dashboard.data.viewer import Viewer
 from kdrift_dashboard.pages import frame, panel
 from kdrift_dashboard.pages.account import account_page
+from kdrift_dashboard.pages.panel import digest
 from kdrift_dashboard.pages.queue import queue_page
 from kdrift_dashboard.pages.run_labels import as_typed, labels, labels_form
 from kdrift_dashboard.pages.run_list import CHOOSER_SIZE, fetch_page, filters_of, list_tools, run_chooser, run_list
 from kdrift_dashboard.registry import VIEWS
+from kdrift_dashboard.render.markup import markup
 from kdrift_dashboard.render.viewport import Viewport
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
@@ -30,32 +35,38 @@ from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import action, choice, job_status, link
 
-FOCUS = ("measure", "panel", "params")
-"""With the run, task and stage, these keys decide which jobs are on screen."""
+KEYS_THAT_SELECT_JOBS = ("measure", "panel", "params")
+"""Besides the run, the task and the stage, these keys of the selection decide which jobs are on screen."""
 
 
 class Shown(BaseModel):
-    """What the page holds. The browser keeps it, and sends it with each callback."""
+    """What the page shows. The browser stores this and sends it with each callback, so the server keeps no state."""
 
     asked: str = ""
-    """The selection in the URL."""
+    """The query string of the selection in the URL."""
     search: str = ""
-    """The same, with its defaults filled in."""
+    """The query string of that selection, with the default task and stage filled in."""
     stamps: dict[str, str] = {}
+    """The stamp of each slot that has content, by element id."""
 
 
 class Screen:
-    """One consistent look at the API. `updates` has the children of the slots that changed and cannot wait."""
+    """The page for one selection, read from the API when the object is made.
+
+    `updates` has the new content of each slot that changed, except for panels outside the window, which are sent later.
+    """
 
     def __init__(
-        self, viewer: Viewer, caches: Caches, asked: Selection, theme: Theme, before: Shown, sight: Viewport
+        self, viewer: Viewer, caches: Caches, asked: Selection, theme: Theme, before: Shown, viewport: Viewport
     ) -> None:
-        self._before, self._user, self._sight = before, viewer.user, sight
-        self._waiting: set[str] = set()
+        self._before = before
+        self._user = viewer.user
+        self._viewport = viewport
+        self._postponed: set[str] = set()
         self.shown = Shown(asked=asked.search, search=asked.search)
         self.updates: dict[str, Any] = {}
         self.active = False
-        """Whether jobs are under way, so that the page should ask again."""
+        """Whether jobs are queued or running, so that the page should keep polling."""
         try:
             if asked.section == "queue":
                 self._show_queue(viewer.client)
@@ -71,104 +82,132 @@ class Screen:
         except KdriftError as error:
             self._show_error(error)
         self._set("user", repr(viewer.user), frame.signed_in, viewer.user)
+        # Empty the slots that the previous page filled and this one does not.
         for slot in before.stamps.keys() - self.shown.stamps.keys():
             self.updates[slot] = []
 
+    def answer(self) -> dict[str, Any]:
+        """The JSON for assets/screen.js: the HTML of each slot in `updates`, and the stamps of all slots."""
+        updates = {slot: markup(children) for slot, children in self.updates.items()}
+        return {"shown": self.shown.model_dump(), "updates": updates}
+
     def _set(self, slot: str, stamp: str, draw: Callable[..., Any], *arguments: Any) -> None:
+        """Record a slot's stamp. Call `draw(*arguments)` only if the stamp is new and the slot is not postponed."""
         self.shown.stamps[slot] = stamp
-        if self._before.stamps.get(slot) != stamp and slot not in self._waiting:
+        if self._before.stamps.get(slot) != stamp and slot not in self._postponed:
             self.updates[slot] = draw(*arguments)
 
     def _show_runs(self, client: Client, asked: Selection) -> None:
         runs, number = fetch_page(client, asked)
         self.active = any(run.jobs.active for run in runs.items)
-        self._set("lead", _digest(filters_of(asked)), list_tools, asked, self._user)
-        self._set("page", _digest(runs, number, asked), run_list, runs, number, asked)
+        self._set("lead", digest(filters_of(asked)), list_tools, asked, self._user)
+        self._set("page", digest(runs, number, asked), run_list, runs, number, asked)
 
     def _show_queue(self, client: Client) -> None:
         queue = client.queue()
         self.active = queue.jobs.active > 0
-        self._set("page", _digest(queue, self._user), queue_page, queue, self._user)
+        self._set("page", digest(queue, self._user), queue_page, queue, self._user)
 
     def _show_account(self, client: Client, asked: Selection) -> None:
         users = client.users() if self._user.role == "admin" else []
         holder = next((user.name for user in users if user.name == asked.user), self._user.name)
         content = self._user, holder, client.tokens(holder), users
-        self._set("page", _digest(*content), account_page, *content)
+        self._set("page", digest(*content), account_page, *content)
 
     def _show_frame(self, source: ApiSource, scene: Scene) -> None:
-        info, selection, choosing = source.info, scene.selection, scene.selection.form == "runs"
+        """Fill the slots around a run's panels: the top bar, the run's labels and, if it is open, the run chooser."""
+        info = source.info
+        selection = scene.selection
+        choosing = selection.form == "runs"
         self._set("context", repr((source.version, selection.task, selection.stage, choosing)), frame.context, scene)
-        self._set("status", _digest(info.jobs, info.seconds_left), job_status, info.jobs, info.seconds_left)
+        self._set("status", digest(info.jobs, info.seconds_left), job_status, info.jobs, info.seconds_left)
         if selection.form == "edit" and self._user.may_change(info.owner):
+            # The stamp leaves out the labels, so that someone else's edit does not erase what is being typed.
             self._set("lead", f"edit {info.id}", labels_form, info)
         else:
-            self._set("lead", _digest(source.version, as_typed(info), self._user), labels, info, self._user)
+            self._set("lead", digest(source.version, as_typed(info), self._user), labels, info, self._user)
+
+        def chooser() -> Component:
+            return run_chooser(source.client.run_page(0, CHOOSER_SIZE, search=selection.find or ""), selection)
+
         if choosing:
-
-            def chooser() -> Component:
-                return run_chooser(source.client.run_page(0, CHOOSER_SIZE, search=selection.find or ""), selection)
-
-            self._set("chooser", _digest(info.id, selection.find), chooser)
+            self._set("chooser", digest(info.id, selection.find), chooser)
 
     def _show_run(self, source: ApiSource, scene: Scene) -> None:
-        self.shown.search, self.active = scene.selection.search, source.info.jobs.active > 0
+        self.shown.search = scene.selection.search
+        self.active = source.info.jobs.active > 0
         self._show_frame(source, scene)
-        views = [view for view in VIEWS if panel.on_show(view, scene)]
-        self._waiting = self._sight.can_wait(views, self._before.stamps) - {f"panel-{scene.selection.panel}"}
+        views = [view for view in VIEWS if panel.is_shown(view, scene)]
+        maximised = [view for view in views if view.key == scene.selection.panel]
+        self._postponed = self._viewport.can_wait(views, self._before.stamps) - set(map(panel.element_id, maximised))
         for view in views:
-            with self._apart(view, scene) as slot:
-                for address in panel.missing(view, scene):
+            with self._isolated(view, scene) as slot:
+                for address in panel.jobs_to_request(view, scene):
                     source.request(*address)
                     self.active = True
                 self._set(slot, panel.stamp(view, scene), panel.draw, view, scene)
         before = Selection.parse(self._before.search)
-        if "context" in self.updates or any(getattr(before, key) != getattr(scene.selection, key) for key in FOCUS):
-            in_sight = [view for view in views if view.key == scene.selection.panel] or views
-            self._jump_the_queue(source, [job for view in in_sight for job in panel.jobs_of(view, scene)])
+        other_jobs = any(getattr(before, key) != getattr(scene.selection, key) for key in KEYS_THAT_SELECT_JOBS)
+        # The slot "context" is redrawn whenever the run, the task or the stage changes.
+        if "context" in self.updates or other_jobs:
+            self._move_to_front(source, [job for view in maximised or views for job in panel.jobs_of(view, scene)])
 
     @contextmanager
-    def _apart(self, view: View, scene: Scene) -> Iterator[str]:
-        """Gives the view's slot. Its fault spares the others, and its stamp matches nothing, so it is tried again."""
-        slot = f"panel-{view.key}"
+    def _isolated(self, view: View, scene: Scene) -> Iterator[str]:
+        """Yield the view's slot, and show any error in that panel alone, so that the other panels still work."""
+        slot = panel.element_id(view)
         try:
             yield slot
         except Exception as error:
-            self.shown.stamps[slot], self.updates[slot] = "", panel.broken(view, scene, error)
+            # An empty stamp equals no real one, so the next callback draws the panel again.
+            self.shown.stamps[slot] = ""
+            self.updates[slot] = panel.draw_error(view, scene, error)
             self.active |= isinstance(error, OutdatedError)
 
-    def _show_comparison(self, lineup: ComparedRuns) -> None:
-        if not lineup.runs:
-            return self._set("page", _digest("compare", lineup.deleted), compare.nothing_left, lineup)
-        chosen, jobs, scene = lineup.selection, compare.all_jobs(lineup), compare.scene_for_frames(lineup)
-        self.shown.search, self.active = chosen.search, lineup.request_verdicts() or jobs.active > 0
-        versions = [entry.source.version for entry in lineup.runs]
-        self._set("context", _digest(versions, chosen.task, chosen.stage), compare.context, lineup)
-        self._set("status", _digest(jobs), job_status, jobs, None)
-        for aspect in compare.COMPARISON_VIEWS:
-            view = aspect.view(lineup)
-            with self._apart(view, scene) as slot:
-                self._set(slot, _digest(aspect.inputs(lineup)), panel.draw, view, scene)
+    def _show_comparison(self, compared: ComparedRuns) -> None:
+        if not compared.runs:
+            return self._set("page", digest("compare", compared.deleted), compare.nothing_left, compared)
+        chosen = compared.selection
+        jobs = compare.all_jobs(compared)
+        scene = compare.scene_for_frames(compared)
+        self.shown.search = chosen.search
+        self.active = compared.request_verdicts() or jobs.active > 0
+        versions = [run.source.version for run in compared.runs]
+        self._set("context", digest(versions, chosen.task, chosen.stage), compare.context, compared)
+        self._set("status", digest(jobs), job_status, jobs, None)
+        for comparison_view in compare.COMPARISON_VIEWS:
+            view = comparison_view.view(compared)
+            with self._isolated(view, scene) as slot:
+                self._set(slot, digest(comparison_view.inputs(compared)), panel.draw, view, scene)
         if "context" in self.updates or Selection.parse(self._before.search).panel != chosen.panel:
-            for entry, job in compare.jobs_most_urgent_last(lineup):
-                self._jump_the_queue(entry.source, [job])
+            for run, job in compare.jobs_most_urgent_last(compared):
+                self._move_to_front(run.source, [job])
 
-    def _jump_the_queue(self, source: ApiSource, jobs: list[Job]) -> None:
-        """The latest request is served first, so the slowest analysis is asked for first."""
-        on_screen = {job.analysis: job for job in jobs}
+    def _move_to_front(self, source: ApiSource, jobs: list[Job]) -> None:
+        """Move the queued jobs among these to the front of the queue, by requesting them again.
+
+        The latest request is served first, so the slowest analysis, which is the catalog's last, is requested first.
+        """
+        by_analysis = {job.analysis: job for job in jobs}
         for analysis in reversed(ANALYSES):
-            if (job := on_screen.get(analysis)) and job.state == "queued":
-                try:
-                    source.request(analysis, job.task, job.stage, **job.params)
-                except ServerError as error:
-                    # A new release would replace the job, which a viewer may not cause. It keeps its place.
-                    if error.status != 403:
-                        raise
+            job = by_analysis.get(analysis)
+            if job is None or job.state != "queued":
+                continue
+            try:
+                source.request(analysis, job.task, job.stage, **job.params)
+            except ServerError as error:
+                # After an upgrade of the server the request would create a new job, which the role "viewer" may not.
+                # The old job then keeps its place in the queue.
+                if error.status != 403:
+                    raise
 
     def _show_error(self, error: KdriftError) -> None:
-        self.shown.stamps, self.updates = {}, {}
+        """Replace the whole page with a notice of the error."""
+        self.shown.stamps = {}
+        self.updates = {}
         if isinstance(error, OutdatedError):
-            self.active, state = True, notice("queued", "Updating", str(error))
+            self.active = True
+            state = notice("queued", "Updating", str(error))
         elif isinstance(error, ServerError) and error.status in (400, 403, 422, 429):
             state = notice("failed", "The API refused this", str(error), link("All runs", Selection()))
         elif isinstance(error, ServerError) and error.status != 404:
@@ -176,7 +215,3 @@ class Screen:
         else:
             state = notice("empty", "No such run", str(error), choice("All runs", {"run": None}))
         self._set("page", str(error), lambda: state)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -1,26 +1,36 @@
-"""Which panels the viewer can see. Those are drawn first, and the page then asks for the rest."""
+"""Which panels are inside the browser's window. Those are drawn first, and the page then asks for the rest."""
 
 from collections.abc import Collection, Sequence
 
 from pydantic import BaseModel
 
+from kdrift_dashboard.pages.panel import element_id
 from kdrift_dashboard.view import View
+
+GRID_COLUMNS = 12
 
 
 class Viewport(BaseModel):
-    """As assets/screen.js reports it. By default everything is in sight."""
+    """The browser's window, as assets/screen.js reports it. The default is a window that shows the whole page."""
 
     away: list[str] = []
-    """The panels that lie above or below the window."""
+    """The element ids of the panels that lie above or below the window."""
     height: float = float("inf")
-    """Of the window, in pixels."""
+    """The height of the window, in pixels."""
 
     def can_wait(self, views: Sequence[View], on_page: Collection[str]) -> set[str]:
-        """The ids of panels out of sight. One that is not yet `on_page` is placed by the sizes of those before it."""
-        waiting, area = set(), 0.0
+        """The element ids of the panels that are outside the window.
+
+        The browser reports only on the panels that are already `on_page`. The position of any other panel is estimated
+        from the sizes of the panels before it.
+        """
+        outside = set()
+        estimated_top = 0.0
         for view in views:
-            slot, (columns, height) = f"panel-{view.key}", view.size
-            if slot in self.away if slot in on_page else area >= self.height:
-                waiting.add(slot)
-            area += columns / 12 * height
-        return waiting
+            slot = element_id(view)
+            is_outside = (slot in self.away) if slot in on_page else (estimated_top >= self.height)
+            if is_outside:
+                outside.add(slot)
+            columns, height = view.size
+            estimated_top += columns / GRID_COLUMNS * height
+        return outside

@@ -1,4 +1,4 @@
-// The file holds the panels in both themes. The light ones are in the page, so that it reads without scripts.
+// A report holds its panels twice, once for each theme. The light ones are in the page, so it can be read without scripts.
 (() => {
   const grid = document.getElementById("grid");
   const panels = { light: grid.innerHTML, dark: document.getElementById("dark").innerHTML };

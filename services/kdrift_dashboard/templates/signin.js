@@ -1,6 +1,6 @@
 document.documentElement.style.colorScheme = localStorage.getItem("kdrift-theme") ?? "";
 
-// A link may carry a token in its fragment, which browsers send to no server and so to no log.
+// A sign-in link holds the token in its fragment (#token=...). Browsers never send a fragment, so no log records it.
 function signInFromFragment() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (!token) return;

@@ -1,8 +1,9 @@
-"""The files of a repair, as downloads."""
+"""Serves the files of a repair: the repaired checkpoint and, where tasks have their own heads, each head."""
 
 import asyncio
 import re
 import unicodedata
+from typing import cast
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -10,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from kdrift_core.errors import KdriftError, ServerError
-from kdrift_core.results.repair import CHECKPOINT, REPAIR
+from kdrift_core.results.repair import CHECKPOINT, REPAIR, Repair, repaired_file
 from kdrift_dashboard.data.download_links import DOWNLOAD_PATH
 from kdrift_dashboard.data.parameters import chosen_for
 from kdrift_dashboard.data.selection import Selection
@@ -21,39 +22,50 @@ LONGEST_NAME_BYTES = 160
 
 
 def file_name(run_name: str, part: str) -> str:
-    """Hyphens, and letters and digits of any script, which no shell or file system reads anything into."""
+    """A name for a download that is safe in any shell and file system, such as `my-run-repaired.head2.safetensors`.
+
+    Of the run's name it keeps the letters and digits of any script, and joins the words with hyphens.
+    """
     start = run_name.encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
-    words = "".join(letter if unicodedata.category(letter)[0] in "LMN" else " " for letter in start).split()
+    # The Unicode categories L, M and N are letters, combining marks and numbers.
+    kept = "".join(letter if unicodedata.category(letter).startswith(("L", "M", "N")) else " " for letter in start)
+    stem = "-".join([*kept.split(), "repaired"])
     head = "" if part == CHECKPOINT else f".{part.replace('.', '')}"
-    return f"{'-'.join([*words, 'repaired'])}{head}.safetensors"
+    return f"{stem}{head}.safetensors"
 
 
 def _attachment(name: str) -> str:
-    """RFC 6266. Tools such as curl read only the plain name, which must be ASCII."""
+    """The Content-Disposition header of RFC 6266. It has an ASCII name too, since tools such as curl read only that."""
     plain = re.sub(r"[^A-Za-z0-9.]+", "-", name).lstrip("-")
     return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}"
 
 
+def _read_file(source: ApiSource, selection: Selection, part: str) -> bytes | None:
+    """A file of the repair that has the selection's parameters, or None if there is no such repair or file."""
+    job = source.job(REPAIR, None, None, **chosen_for(REPAIR, selection.params))
+    if job is None or job.state != "succeeded" or job.not_applicable is not None:
+        return None
+    return repaired_file(cast(Repair, source.result(job)), part)
+
+
 def download_route(caches: Caches) -> Route:
-    """The route behind `download_url`. It reads with the viewer's own session."""
+    """The route that answers a `download_url`. It reads from the API with the viewer's own session."""
 
     def answer(request: Request) -> Response:
         part = request.path_params["part"]
         try:
             source = ApiSource(request.scope[VIEWER], caches, request.path_params["run"])
-            job = source.job(REPAIR, None, None, **chosen_for("repair", Selection.parse(request.url.query).params))
-            repair = source.result(job) if job and job.state == "succeeded" and job.not_applicable is None else {}
+            content = _read_file(source, Selection.parse(request.url.query), part)
         except KdriftError as error:
-            return PlainTextResponse(
-                str(error), 503 if isinstance(error, ServerError) and error.status not in (404, 422) else 404
-            )
-        if part not in repair or not re.fullmatch(rf"{CHECKPOINT}|head\.[0-9]+", part):
+            api_failed = isinstance(error, ServerError) and error.status not in (404, 422)
+            return PlainTextResponse(str(error), 503 if api_failed else 404)
+        if content is None:
             return PlainTextResponse("This run has no such repaired file. Its Repair panel says why.", 404)
         headers = {"Content-Disposition": _attachment(file_name(source.name, part)), "Cache-Control": "no-store"}
-        return Response(repair[part].tobytes(), headers=headers, media_type="application/octet-stream")
+        return Response(content, headers=headers, media_type="application/octet-stream")
 
     async def download(request: Request) -> Response:
-        # Not on Starlette's threads: an API in this process needs those to answer.
+        # Use asyncio's threads, not Starlette's. An API in the same process needs Starlette's threads to answer.
         return await asyncio.to_thread(answer, request)
 
     return Route(DOWNLOAD_PATH, download)

@@ -1,4 +1,4 @@
-"""What the viewer does. A change is made with the viewer's own session, so the API decides who may make it."""
+"""Carries out what the viewer clicks or submits. Changes go to the API with the viewer's session, so it checks them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from kdrift_core.errors import UsageError
 from kdrift_core.protocol.schemas import RoleChange, RunChange, TokenRequest
 from kdrift_dashboard.compare import curves
 from kdrift_dashboard.compare.compared_runs import ComparedRuns
-from kdrift_dashboard.data.parameters import changed, chosen_for
+from kdrift_dashboard.data.parameters import chosen_for, with_values
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.data.source import ApiSource, Caches
 from kdrift_dashboard.data.viewer import Viewer
@@ -28,117 +28,121 @@ from kdrift_dashboard.view import Changes, Point, View
 
 
 class Event(BaseModel):
-    """As assets/events.js sends it."""
+    """A click, a submitted form or a lasso, as assets/events.js sends it."""
 
     kind: str
     """A key of `HANDLERS`."""
     changes: Changes = {}
+    """Changes to the selection."""
     target: str = ""
-    """The view, analysis, job, run or user that it is about."""
+    """The view, analysis, job, run or user that the event is about."""
     params: dict[str, Any] = {}
-    """Of the analysis to compute, or the labels before an edit."""
+    """For "compute", the parameters of the analysis. For "edit", the run's labels as they were when the form opened."""
     fields: dict[str, str] = {}
-    """What a form holds."""
+    """The values in a submitted form, by field name."""
     points: list[Point] = []
+    """The marks that were clicked or lassoed in a figure."""
 
 
 @dataclass
-class Step:
-    """One event's way from the selection before it to the one after."""
+class EventContext:
+    """What the handler of an event works on. Handlers update `selection`, which then becomes the new URL."""
 
     viewer: Viewer
     caches: Caches
     selection: Selection
     secret: Component | None = None
-    """To be shown once, and kept nowhere."""
+    """The notice with a newly created token. It is shown once and never stored."""
 
     @property
     def client(self) -> Client:
-        """The viewer's."""
+        """The API client that acts as the viewer."""
         return self.viewer.client
 
     @cached_property
     def scene(self) -> Scene:
-        """The run on screen."""
-        return Scene(
-            ApiSource(self.viewer, self.caches, self.selection.run or ""), self.selection, LIGHT, self.selection
-        )
+        """The run on screen. Handlers draw nothing, so the theme does not matter."""
+        source = ApiSource(self.viewer, self.caches, self.selection.run or "")
+        return Scene(source, self.selection, LIGHT, self.selection)
 
     def choose(self, **changes: Any) -> None:
         """Change the selection."""
         self.selection = self.selection.choose(**changes)
 
     def request(self, analysis: str, **params: Any) -> None:
-        """Ask for an analysis of what is on screen, with the chosen parameters."""
+        """Request an analysis for the selected task and stage, with the selection's parameters and then `params`."""
         if analysis not in ANALYSES:
             raise UsageError(f"There is no analysis {analysis!r}. Reload the page.")
         if self.selection.section == "compare":
             ComparedRuns(self.viewer, self.caches, self.selection, LIGHT).request(analysis)
             return
         params = chosen_for(analysis, self.selection.params) | params
-        self.client.request(self.selection.run or "", analysis, *self.scene.address(analysis) or (), **params)
+        task, stage = self.scene.address(analysis) or (None, None)
+        self.client.request(self.selection.run or "", analysis, task, stage, **params)
 
 
-def handle(event: Event, step: Step) -> None:
-    """Carry out an event. Raises `KdriftError`, or `ValidationError` for what was typed."""
+def handle(event: Event, context: EventContext) -> None:
+    """Carry out an event. Raises `KdriftError` if it is refused, or `ValidationError` if a typed value is invalid."""
     if event.kind not in HANDLERS:
         raise UsageError(f"There is no action {event.kind!r}. Reload the page.")
-    HANDLERS[event.kind](event, step)
+    HANDLERS[event.kind](event, context)
 
 
 def _view(key: str) -> View:
-    if view := next((view for view in VIEWS if view.key == key), None):
-        return view
+    for view in VIEWS:
+        if view.key == key:
+            return view
     raise UsageError(f"There is no view {key!r}. Reload the page.")
 
 
-def _pick(event: Event, step: Step) -> None:
-    if step.selection.section == "compare":
-        step.choose(**curves.pick(event.points))
+def _pick(event: Event, context: EventContext) -> None:
+    if context.selection.section == "compare":
+        context.choose(**curves.pick(event.points))
     elif pick := _view(event.target).pick:
-        step.choose(**pick(step.scene, event.points))
+        context.choose(**pick(context.scene, event.points))
 
 
-def _compute(event: Event, step: Step) -> None:
-    step.choose(**event.changes)
-    step.request(event.target, **event.params)
+def _compute(event: Event, context: EventContext) -> None:
+    context.choose(**event.changes)
+    context.request(event.target, **event.params)
 
 
-def _rerun(event: Event, step: Step) -> None:
+def _rerun(event: Event, context: EventContext) -> None:
+    """Apply a view's form of parameters. An analysis in `view.extras` is requested only with non-default parameters."""
     view = _view(event.target)
-    step.choose(params=changed(step.selection.params, event.fields), form=None)
+    context.choose(params=with_values(context.selection.params, event.fields), form=None)
     for analysis in view.analyses:
-        if analysis in view.needs or chosen_for(analysis, step.selection.params):
-            step.request(analysis)
+        if analysis in view.needs or chosen_for(analysis, context.selection.params):
+            context.request(analysis)
 
 
-def _edit(event: Event, step: Step) -> None:
+def _edit(event: Event, context: EventContext) -> None:
     change = RunChange.model_validate(edited(event.params, event.fields))
-    step.client.edit(event.target, **change.model_dump(exclude_unset=True))
-    step.choose(form=None)
+    context.client.edit(event.target, **change.model_dump(exclude_unset=True))
+    context.choose(form=None)
 
 
-def _delete(event: Event, step: Step) -> None:
-    step.client.delete(event.target)
-    step.choose(run=None)
+def _delete(event: Event, context: EventContext) -> None:
+    context.client.delete(event.target)
+    context.choose(run=None)
 
 
-def _create_token(event: Event, step: Step) -> None:
+def _create_token(event: Event, context: EventContext) -> None:
     name = _typed_name(event)
-    step.secret = new_token(event.target, name, step.client.create_token(event.target, name))
+    context.secret = new_token(event.target, name, context.client.create_token(event.target, name))
 
 
-def _add_user(event: Event, step: Step) -> None:
+def _add_user(event: Event, context: EventContext) -> None:
     name = _typed_name(event)
-    if any(user.name == name for user in step.client.users()):
+    if any(user.name == name for user in context.client.users()):
         raise UsageError(f"There is a user named {name}. Change their role in the list, or choose another name.")
-    step.client.set_user(name, RoleChange.model_validate(event.fields).role)
-    step.choose(user=name)
+    context.client.set_user(name, RoleChange.model_validate(event.fields).role)
+    context.choose(user=name)
 
 
-def _remove_user(event: Event, step: Step) -> None:
-    step.client.remove_user(event.target)
-    step.choose(user=None)
+def _remove_user(event: Event, context: EventContext) -> None:
+    context.client.remove_user(event.target)
+    context.choose(user=None)
 
 
 def _typed_name(event: Event) -> str:
@@ -148,20 +152,25 @@ def _typed_name(event: Event) -> str:
         raise UsageError("A name has up to 64 letters, digits and . _ @ -, and no spaces.") from None
 
 
-HANDLERS: dict[str, Callable[[Event, Step], object]] = {
-    "refresh": lambda event, step: None,
-    "choose": lambda event, step: step.choose(**event.changes | event.fields),
+def _set_role(event: Event, context: EventContext) -> None:
+    context.client.set_user(event.target, RoleChange.model_validate(event.fields).role)
+
+
+HANDLERS: dict[str, Callable[[Event, EventContext], object]] = {
+    "refresh": lambda event, context: None,
+    "choose": lambda event, context: context.choose(**event.changes | event.fields),
     "pick": _pick,
-    "tick": lambda event, step: step.choose(runs=with_tick(step.selection, event.target)),
+    "tick": lambda event, context: context.choose(runs=with_tick(context.selection, event.target)),
     "compute": _compute,
     "rerun": _rerun,
-    "cancel": lambda event, step: step.client.cancel(event.target),
-    "retry": lambda event, step: step.client.retry(event.target),
+    "cancel": lambda event, context: context.client.cancel(event.target),
+    "retry": lambda event, context: context.client.retry(event.target),
     "edit": _edit,
     "delete": _delete,
     "create_token": _create_token,
-    "revoke_token": lambda event, step: step.client.revoke_token(event.target, _typed_name(event)),
+    "revoke_token": lambda event, context: context.client.revoke_token(event.target, _typed_name(event)),
     "add_user": _add_user,
-    "set_role": lambda event, step: step.client.set_user(event.target, RoleChange.model_validate(event.fields).role),
+    "set_role": _set_role,
     "remove_user": _remove_user,
 }
+"""The handler for each kind of event. The screen is refreshed after every event, so "refresh" need do nothing."""

@@ -1,4 +1,4 @@
-"""The sign-in page, which trades a token for a session so that no cookie holds a token, and signing out."""
+"""Signing in and out. Signing in exchanges a token for a session, so that no cookie ever holds a token."""
 
 import asyncio
 import re
@@ -19,7 +19,7 @@ MAX_FORM_BYTES = 4096
 
 
 def signin_routes(viewers: Viewers) -> list[Route]:
-    """`/login` and `/logout`."""
+    """The routes `/login` and `/logout`."""
 
     async def login(request: Request) -> Response:
         if request.method != "POST":
@@ -53,12 +53,14 @@ def signin_routes(viewers: Viewers) -> list[Route]:
 
 
 def _cookie(request: Request) -> dict[str, Any]:
-    # Behind a proxy that ends TLS, only the browser's Origin tells the scheme.
+    """The name and attributes of the session cookie."""
+    # Behind a proxy that terminates TLS, only the Origin header shows that the browser used https.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     return {"key": cookie_name(request.headers["host"]), "httponly": True, "samesite": "lax", "secure": secure}
 
 
 async def _posted_token(request: Request) -> str:
+    """The token in the submitted form, or "" if there is none or the form is too large."""
     body = b""
     async for chunk in request.stream():
         body += chunk
@@ -68,7 +70,7 @@ async def _posted_token(request: Request) -> str:
 
 
 def _destination(request: Request) -> str:
-    """The dashboard is one page, so anything but `/` with a query is not ours."""
+    """Where to go after signing in. Only `/` with a query is allowed, so that a link cannot lead to another site."""
     wanted = request.query_params.get("next", "/")
     return wanted if re.fullmatch(r"/(\?[^\x00-\x1f]*)?", wanted) else "/"
 

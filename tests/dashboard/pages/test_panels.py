@@ -1,14 +1,13 @@
-"""Every panel in every state of its jobs, and components as HTML."""
+"""Every panel in every state of its jobs."""
 
 import pytest
-from dash import dcc, html
 
 from kdrift_core.protocol.schemas import Job
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.pages import panel
 from kdrift_dashboard.registry import VIEWS
 from kdrift_dashboard.render.markup import markup
-from kdrift_dashboard.render.report import Computed
+from kdrift_dashboard.render.report import ReportSource
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import DARK
 
@@ -20,10 +19,10 @@ STATES = {
     "cancelled": ({"state": "cancelled"}, "retry"),
     "inapplicable": ({"state": "succeeded", "not_applicable": "the cause"}, None),
 }
-"""The fields of a job in each, and the action on offer."""
+"""For each state, the fields of a job in that state and the action that its panel should offer."""
 
 
-class AllAlike(Computed):
+class AllAlike(ReportSource):
     """A run whose jobs are all in one state."""
 
     may_request = True
@@ -53,12 +52,3 @@ def test_every_panel_names_the_state_of_its_job_and_offers_the_next_step(client,
         if view.needs:
             assert f'class="notice {state}"' in text, view.key
             assert f"&quot;kind&quot;: &quot;{step}&quot;" in text if step else "the cause" in text, view.key
-
-
-def test_text_stays_text_in_elements_attributes_and_figures():
-    text = "'\"><b>&"
-    escaped = "&#x27;&quot;&gt;&lt;b&gt;&amp;"
-    assert markup(html.P([text, 0, None], title=text, hidden=False)) == f'<p title="{escaped}">{escaped}0</p>'
-    assert markup(dcc.Textarea(value=text)) == f"<textarea>\n{escaped}</textarea>"
-    figure = markup(dcc.Graph(id="a", figure={"data": [text, float("nan")]}, config={}))
-    assert figure.split("'")[1] == '{"data":["&#39;\\"&gt;&lt;b&gt;&amp;",null],"config":{}}'

@@ -1,4 +1,4 @@
-"""Other parameters, and what a viewer sees of a finished run, in Chromium."""
+"""Rerunning analyses with other parameters, and what the role `viewer` sees of a finished run, in Chromium."""
 
 import httpx
 import numpy as np
@@ -10,7 +10,7 @@ from tests.dashboard.lab import Person, bearer, upload_copy
 
 @pytest.fixture(scope="module")
 def run(client, tiny, tiny_folder):
-    """A copy, whose results are those of `tiny`, so that new jobs show in no other test."""
+    """A copy of `tiny`, which reuses its results. Jobs that are added to the copy affect no other test."""
     return client.wait(upload_copy(client, tiny_folder)).id
 
 

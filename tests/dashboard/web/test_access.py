@@ -1,4 +1,4 @@
-"""The guard and the sign-in page, over real HTTP."""
+"""Access control and the sign-in page, over real HTTP."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Every route, found in the application itself, and every action, posted without the page's help."""
+"""Access control for every route that the application has, and for every event when it is posted directly."""
 
 import re
 from pathlib import Path
@@ -18,7 +18,7 @@ from tests.dashboard.lab import UPDATE, Person, bearer, callback_body, page_valu
 
 OPEN = {(method, path) for method in ("GET", "HEAD") for path in ("/healthz", "/login")}
 OPEN |= {("POST", "/login"), ("POST", "/logout")}
-"""All that an outsider may reach."""
+"""The only methods and paths that answer without a sign-in."""
 READING = {"refresh", "choose", "pick", "tick"}
 """The events that change nothing but the address."""
 
@@ -55,7 +55,7 @@ def requests_to(http, token, run):
 
 
 def reachable(http, requests, headers):
-    """Those that the guard lets through."""
+    """The requests that are not refused for lack of a sign-in."""
     found = set()
     for method, path, body in requests:
         answer = http.request(method, path, json=body, headers=headers)
@@ -104,7 +104,7 @@ def test_every_action_is_refused_to_those_who_may_not_take_it(lab, lab_url, tiny
     run = upload_copy(owner, tiny_folder)
     waiting, stopped, _ = owner.jobs(run, analysis="model_drift")
     owner.cancel(stopped.id)
-    # Each with the least of the users above who may take it, in an order in which all can succeed.
+    # Each action is paired with the least privileged user who may take it. The order lets all of them succeed.
     actions = {
         "compute": (other, {"target": "repair"}),
         "rerun": (other, {"target": "model", "fields": {"model_drift.grid": "5"}}),
