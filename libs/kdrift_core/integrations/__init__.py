@@ -1,1 +1,1 @@
-"""One line for each training framework. Each module needs its framework, and drives the public `Recorder`."""
+"""Callbacks that record from Lightning, Transformers and Avalanche. Each needs its framework, and drives `Recorder`."""

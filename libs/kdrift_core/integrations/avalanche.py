@@ -17,6 +17,7 @@ from kdrift_core.recording.capture.preserve_state import own_randomness
 from kdrift_core.recording.data.tasks import TaskData
 from kdrift_core.recording.distributed.sharding import unsharded
 from kdrift_core.recording.recorder import Recorder
+from kdrift_core.run.manifest import Manifest
 from kdrift_core.run.manifest_parts import Scenario
 
 
@@ -26,9 +27,9 @@ class RecorderPlugin(SupervisedPlugin):
     Args:
         test_stream: Needed only where an experience does not know its benchmark, and `train` is given no stream
             named "test" in `eval_streams`.
-        class_names: By original class id. Without them, classes are named by those ids.
+        class_names: The names, indexed by original class id. By default, classes are named by those ids.
         check: Try the model before each training. Switch it off if the model can predict only afterwards.
-        options: Those of `Recorder`.
+        options: Further arguments for `Recorder`.
     """
 
     def __init__(
@@ -43,29 +44,33 @@ class RecorderPlugin(SupervisedPlugin):
     ) -> None:
         super().__init__()
         self._task_labels: list[int] = []
-        self._path, self._options = path, {"scenario": scenario, **options}
-        self._test_stream, self._class_names = test_stream, class_names
+        self._path = path
+        self._options = {"scenario": scenario, **options}
+        self._test_stream = test_stream
+        self._class_names = class_names
         self._check = check
         self._task = 0
         self._data: TaskData | None = None
-        """Of the experience in training."""
+        """The data of the experience that is being trained."""
         self._trained: TaskData | None = None
-        """Of the experience that is trained and not yet recorded."""
+        """The data of the experience that has been trained and is not yet recorded."""
         self.recorder: Recorder | None = None
 
     def before_training(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
-        """Open the recording, with what the strategy says about itself."""
+        """Open the recorder, with defaults for its settings taken from the strategy."""
         if self.recorder is None:
             if type(strategy).forward is not SupervisedProblem.forward and "forward" not in self._options:
                 raise UsageError(
                     f"{type(strategy).__name__} predicts in the strategy, and not in its model. Give the plugin a "
                     "`forward=lambda model, x, task: ...` that returns the class scores."
                 )
-            # Avalanche scores every column that the head does not mask, also those of classes still to come.
-            masks = any(isinstance(m, IncrementalClassifier) and m.masking for m in strategy.model.modules())
-            found: dict[str, Any] = {
+            # Avalanche predicts among all columns that the head does not mask, including those of future classes.
+            masks_unseen = any(
+                isinstance(part, IncrementalClassifier) and part.masking for part in strategy.model.modules()
+            )
+            defaults: dict[str, Any] = {
                 "forward": self._forward,
-                "all_columns": self._options["scenario"] == "class" and not masks,
+                "all_columns": self._options["scenario"] == "class" and not masks_unseen,
                 "batch_size": strategy.eval_mb_size,
                 "config": {
                     "method": type(strategy).__name__,
@@ -74,7 +79,7 @@ class RecorderPlugin(SupervisedPlugin):
                     "batch_size": strategy.train_mb_size,
                 },
             }
-            self.recorder = Recorder(self._path, **found | self._options)
+            self.recorder = Recorder(self._path, **defaults | self._options)
 
     def before_training_exp(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         """Check the model and the data now, so that a mistake shows before the training."""
@@ -84,7 +89,7 @@ class RecorderPlugin(SupervisedPlugin):
         with own_randomness():
             experience = strategy.experience.logging()
             if not self._task_labels:
-                # A resumed recording has ended tasks that this plugin has not seen.
+                # After a resume, look up the task labels of the recorded tasks, which this plugin has not seen.
                 earlier = range(min(self.recorder.tasks_ended, experience.current_experience))
                 self._task_labels = [_task_label(experience.origin_stream[index]) for index in earlier]
                 self._task = len(self._task_labels)
@@ -100,41 +105,31 @@ class RecorderPlugin(SupervisedPlugin):
             check_task(self.recorder, model if can_predict else None, self._data, self._task)
 
     def after_training_exp(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
-        """The stage is recorded at the next hook: plugins and strategies may finish the model after this one."""
-        self._trained, self._data = self._data, None
+        """Leave the recording to the next hook, since other plugins and the strategy may still change the model."""
+        self._trained = self._data
+        self._data = None
 
     def before_train_dataset_adaptation(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
-        """The first hook of the next experience."""
+        """Record the previous experience. This is the first hook of the next one."""
         self._record(strategy.model)
 
     def after_training(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
-        """The hook after the last experience."""
+        """Record the last experience."""
         self._record(strategy.model)
 
     def _record(self, model: nn.Module) -> None:
-        data, self._trained = self._trained, None
+        data = self._trained
+        self._trained = None
         if data is None or self.recorder is None:
             return
         with never_raising(self.recorder):
             self.recorder.end_task(model, **vars(data), task=self._task)
         self._task += 1
-        if self.recorder.stopped or not self.recorder.manifest.stages:
-            return
-        manifest = self.recorder.manifest
-        widths = [evaluation.width for evaluation in manifest.stages[-1].evaluations.values()]
-        if min(widths) < getattr(model, "max_class_label", 0):
-            _warn("pads this model's narrower heads with zeros", "Heads of one width (`initial_out_features`)")
-        elif (
-            manifest.scenario == "task"
-            and not is_multi_task_module(model)
-            and widths[0] > len(manifest.tasks[0].classes)
-        ):
-            _warn(
-                "scores a shared head on all its columns, whatever the task", 'A multi-head model, or scenario="class",'
-            )
+        if not self.recorder.stopped and self.recorder.manifest.stages:
+            _warn_if_scored_differently(self.recorder.manifest, model)
 
     def _forward(self, model: nn.Module, x: Tensor, task: int) -> Tensor:
-        # An integer label: a tensor of them would pad a narrow head with zeros.
+        # Pass the task label as an integer. Given a tensor of labels, Avalanche would pad a narrow head with zeros.
         return avalanche_forward(model, x, self._task_labels[task])
 
     def _test_data(self, strategy: Any) -> Any:
@@ -149,11 +144,13 @@ class RecorderPlugin(SupervisedPlugin):
             )
         if len(stream) > 1:
             return stream[experience.current_experience].dataset
-        # One test set for the whole benchmark.
-        data, classes = stream[0].dataset, set(experience.dataset.targets.uniques)
+        # The benchmark has one test set for all experiences, so take the samples of this experience's classes.
+        data = stream[0].dataset
+        classes = set(experience.dataset.targets.uniques)
         return data.subset([index for index, label in enumerate(data.targets) if label in classes])
 
     def _names(self, experience: Any, test: Any) -> dict[int, str]:
+        """The name of each of the experience's labels. A benchmark may have remapped the original class ids."""
         benchmark: Any = getattr(experience.origin_stream, "benchmark", None)
         original = {int(label): int(label) for data in (experience.dataset, test) for label in data.targets.uniques}
         if hasattr(benchmark, "original_classes_in_exp"):
@@ -170,5 +167,16 @@ def _task_label(experience: Any) -> int:
     return int(labels.pop())
 
 
-def _warn(difference: str, remedy: str) -> None:
+def _warn_if_scored_differently(manifest: Manifest, model: nn.Module) -> None:
+    """Warn if Avalanche's own evaluation predicts among more columns than the recording does."""
+    widths = [evaluation.width for evaluation in manifest.stages[-1].evaluations.values()]
+    has_shared_head = manifest.scenario == "task" and not is_multi_task_module(model)
+    if min(widths) < getattr(model, "max_class_label", 0):
+        difference = "pads this model's narrower heads with zeros"
+        remedy = "Heads of one width (`initial_out_features`)"
+    elif has_shared_head and widths[0] > len(manifest.tasks[0].classes):
+        difference = "scores a shared head on all its columns, whatever the task"
+        remedy = 'A multi-head model, or scenario="class",'
+    else:
+        return
     warn(f"Avalanche {difference}, so its accuracy may be below the recorded one. {remedy} would make them equal.")

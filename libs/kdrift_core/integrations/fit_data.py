@@ -1,4 +1,4 @@
-"""Where a callback finds a task's data: in the fit itself, or in the user's lists."""
+"""Describes where a callback finds a task's data: in the fit itself, or in the lists that the user gave it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,18 +18,18 @@ class FitData:
 
     train: Any
     validation: Callable[[], Any]
-    """Gives the validation data, or raises a `UsageError` that says why there is none."""
+    """Returns the validation data, or raises a `UsageError` that says why there is none."""
     load: Callable[[Any], Any]
-    """From the user's data to batches as the model receives them."""
+    """Wraps the user's data, so that its batches are as the framework would give them to the model."""
 
 
 def no_test_data(remedy: str) -> UsageError:
-    """For a fit without validation data."""
+    """The error for a fit that has no validation data to use as the test set."""
     return UsageError(f"The recorder has no test data for this task. {remedy}, or give the callback `test=`.")
 
 
-def entry(values: PerTask, task: int, argument: str) -> Any:
-    """One task's value of the callback's `argument`."""
+def value_for_task(values: PerTask, task: int, argument: str) -> Any:
+    """One task's value from a list or a function. `argument` names the callback's argument in error messages."""
     if callable(values):
         return values(task)
     if isinstance(values, Dataset | DataLoader):

@@ -1,4 +1,4 @@
-"""Records Lightning fits, one a task: `Trainer(callbacks=[RecorderCallback("runs/mine", scenario="class")])`."""
+"""Records each Lightning fit as one task: `Trainer(callbacks=[RecorderCallback("runs/mine", scenario="class")])`."""
 
 import copy
 import sys
@@ -19,7 +19,7 @@ from kdrift_core.recording.distributed.sharding import is_fsdp_wrapper
 from kdrift_core.recording.in_progress import DEFAULT_BATCH
 from kdrift_core.recording.resuming.lineage import ended_task_with
 
-# Lightning comes under two names, and refuses a callback of the other.
+# Lightning is published as `lightning` and as `pytorch_lightning`, and each refuses the other's callbacks.
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
     from pytorch_lightning import Callback
 else:
@@ -30,16 +30,19 @@ class RecorderCallback(FitRecorder, Callback):
     """See `FitRecorder` for the arguments. `forward` is given the LightningModule."""
 
     _has_begun = False
-    _trained_on: Any = None
-    """The device of a fit whose training has ended, and which is not yet recorded."""
+    _pending_device: Any = None
+    """The device of a fit whose training has ended but is not yet recorded. At any other time it is None."""
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        """The check waits for the first batch, since later hooks may still grow the model."""
+        """Reset the state.
+
+        The set-up is checked only at the first batch, since later hooks may still grow the model.
+        """
         self._has_begun = False
-        self._trained_on = None
+        self._pending_device = None
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *args: Any) -> None:
-        """Check the set-up before the first step. A `fast_dev_run` is no task."""
+        """Check the set-up before the first step. A `fast_dev_run` is not recorded."""
         if not self._has_begun and not trainer.fast_dev_run:
             self._has_begun = True
             # Lightning starts no batch of a fit that is finished, so at least one step remains.
@@ -51,30 +54,37 @@ class RecorderCallback(FitRecorder, Callback):
         """Store the task's data."""
         if self._has_begun:
             self._has_begun = False
-            self._trained_on = pl_module.device
+            self._pending_device = pl_module.device
             with _as_in_validation(trainer, pl_module):
                 self._store_data(_fit_data(trainer))
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        """A fit from its own last checkpoint trains nothing. The script may have died before it was recorded."""
-        if self._trained_on is None and trainer.ckpt_path and not trainer.fast_dev_run:
-            self._trained_on = trainer.strategy.root_device
+        """Handle a fit that resumed from its own final checkpoint, and so had no step to train.
+
+        Its task may still need recording, if the script died between saving that checkpoint and recording the stage.
+        """
+        if self._pending_device is None and trainer.ckpt_path and not trainer.fast_dev_run:
+            self._pending_device = trainer.strategy.root_device
             steps = range(trainer.global_step, trainer.global_step)
-            with _as_in_validation(trainer, pl_module), _back_on(self._trained_on, pl_module):
+            with _as_in_validation(trainer, pl_module), _on_device(self._pending_device, pl_module):
                 self._begin(_model(trainer), _fit_data(trainer), trainer.is_global_zero, steps)
                 self._store_data(_fit_data(trainer))
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        """Record the stage. Until now, other callbacks and the module may have put in averaged or best weights."""
-        device, self._trained_on = self._trained_on, None
+        """Record the stage.
+
+        This is the last hook: in earlier ones, other code may still load averaged or best weights.
+        """
+        device = self._pending_device
+        self._pending_device = None
         if device is not None:
             with _as_in_validation(trainer, pl_module):
-                self._end(_model(trainer), partial(_back_on, device, pl_module))
+                self._end(_model(trainer), partial(_on_device, device, pl_module))
         elif stage in ("validate", "test") and trainer.ckpt_path:
             self._warn_if_not_recorded(_model(trainer), trainer.ckpt_path)
 
     def _warn_if_not_recorded(self, model: Any, checkpoint: Any) -> None:
-        """`trainer.test(ckpt_path="best")` loads other weights after the fit, and the next task starts from them."""
+        """Warn if the trainer has evaluated weights that were not recorded, as `trainer.test(ckpt_path="best")` may."""
         if self.recorder is None or self.recorder.stopped or not self.recorder.tasks_ended:
             return
         trained = {key: parameter for key, parameter in model.named_parameters() if parameter.requires_grad}
@@ -87,13 +97,16 @@ class RecorderCallback(FitRecorder, Callback):
 
 
 def _model(trainer: Any) -> Any:
-    """The LightningModule, or the wrapper that holds a part of its weights."""
+    """The LightningModule. Under FSDP it is the outer wrapper instead, since that holds some of the weights."""
     return trainer.model if is_fsdp_wrapper(trainer.model) else trainer.lightning_module
 
 
 @contextmanager
 def _as_in_validation(trainer: Any, module: Any) -> Iterator[None]:
-    """Batch hooks often augment while the trainer says that it is training. What they log or keep is dropped."""
+    """Make the trainer report that it is validating, since batch hooks often augment the data during training.
+
+    Anything that the hooks log, or store on the module or the data module, is discarded.
+    """
     stage = trainer.state.stage
     held = within(vars(owner) for owner in (module, trainer.datamodule) if owner is not None)
     with kept(item for item in held if isinstance(item, dict | list | set | deque)):
@@ -106,8 +119,8 @@ def _as_in_validation(trainer: Any, module: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _back_on(device: Any, module: Any) -> Iterator[None]:
-    """Lightning has moved the module to the CPU by the end of a fit."""
+def _on_device(device: Any, module: Any) -> Iterator[None]:
+    """Move the module to `device` for the block. Lightning has moved it to the CPU by the end of a fit."""
     present = module.device
     if present == device:
         yield
@@ -148,16 +161,16 @@ def _loaders(loaders: Any) -> list[Any]:
 def _through_hooks(module: Any, data: Any) -> Any:
     """The data as the model receives it, after the batch-transfer hooks of the module or the data module."""
     precision = module.trainer.precision_plugin
-    # The recorder itself gives a model of half precision its inputs.
-    widened = precision.convert_input if precision.precision == "64-true" else lambda batch: batch
+    # Only double precision is applied here. For a half-precision model, the recorder converts the inputs itself.
+    to_precision = precision.convert_input if precision.precision == "64-true" else lambda batch: batch
     if not isinstance(data, DataLoader | Dataset):
-        return widened(data)
+        return to_precision(data)
     loader = copy.copy(data) if isinstance(data, DataLoader) else DataLoader(data, DEFAULT_BATCH)
     collate = loader.collate_fn
 
     def transferred(rows: Any) -> Any:
         with _not_training(module):
-            return module._apply_batch_transfer_handler(module._on_before_batch_transfer(widened(collate(rows))))
+            return module._apply_batch_transfer_handler(module._on_before_batch_transfer(to_precision(collate(rows))))
 
     loader.collate_fn = transferred
     return loader
@@ -165,7 +178,10 @@ def _through_hooks(module: Any, data: Any) -> Any:
 
 @contextmanager
 def _not_training(module: Any) -> Iterator[None]:
-    """Hooks also ask the module's own mode. Its `eval` is not called, since that may merge adapters."""
+    """Clear the modules' `training` flags for the block, since batch hooks may test them too.
+
+    `eval` is not called, because some modules override it to merge their adapters.
+    """
     training = [part for part in module.modules() if part.training]
     try:
         for part in training:

@@ -1,4 +1,4 @@
-"""Which task a fit is, also when each fit runs in a process of its own, or the script has been restarted."""
+"""Keeps track of which task a fit trains, even if each fit runs in its own process or the script was restarted."""
 
 import os
 from contextlib import suppress
@@ -12,7 +12,7 @@ from torch import nn
 from kdrift_core.base.files import write_atomically
 from kdrift_core.errors import UsageError
 from kdrift_core.recording.capture.preserve_state import own_randomness
-from kdrift_core.recording.data.sources import is_stream, open_source
+from kdrift_core.recording.data.sources import is_stream, open_data
 from kdrift_core.recording.model.weights import fingerprint
 from kdrift_core.recording.resuming.lineage import ended_task_with
 from kdrift_core.run.reader import Run
@@ -20,14 +20,18 @@ from kdrift_core.run.reader import Run
 _FILE = ".fits.json"
 
 
-class Progress(BaseModel):
-    """How far a callback has come. It is kept in the run folder, since a forked process takes its memory with it."""
+class FitProgress(BaseModel):
+    """How far a callback has come.
+
+    It is saved in the run folder, since a fit may run in a forked process, whose changes in memory are lost when it
+    ends.
+    """
 
     callback: str = ""
-    """Tells the callback that wrote this from that of an earlier start of the script."""
+    """The random id of the callback that wrote this. A restarted script has a callback with another id."""
     process: int = 0
     task: int = 0
-    """The index of the next fit."""
+    """The index of the task that the current or next fit trains."""
     stopped: bool = False
     first_weights: str | None = None
     """The fingerprint of the model before the first task."""
@@ -40,45 +44,46 @@ class Progress(BaseModel):
         return tasks[0] if data is not None and len(tasks) == 1 else None
 
     def is_other_task(self, data: str | None, task: int) -> bool:
-        """Whether a fit's training data is known as that of another task than this one."""
+        """Whether the fingerprint `data` is that of a known task's training data, but not of this `task`."""
         return data is not None and data != self.trained_on.get(task) and data in self.trained_on.values()
 
     @classmethod
-    def read(cls, folder: Path) -> "Progress":
-        """What was last written, if anything."""
+    def read(cls, folder: Path) -> "FitProgress":
+        """The progress saved in a run folder, or an empty one if none can be read."""
         with suppress(OSError, ValidationError):
             return cls.model_validate_json((folder / _FILE).read_bytes())
         return cls()
 
     def write(self, folder: Path) -> None:
-        """A full disk shows, and is reported, when the stage is written."""
+        """Save the progress. A disk error is ignored here, since writing the stage will meet it too and report it."""
         self.process = os.getpid()
         with suppress(OSError):
             write_atomically(folder / _FILE, self.model_dump_json().encode())
 
 
 def weights_fingerprint(model: nn.Module) -> str | None:
-    """None for a model that has lazy layers."""
+    """A hash of the model's parameters, or None if it has lazy layers that hold no values yet."""
     parameters = dict(model.named_parameters())
     return None if any(map(nn.parameter.is_lazy, parameters.values())) else fingerprint(parameters)
 
 
 def data_fingerprint(data: Any) -> str | None:
-    """Of a data set's size and first samples. None for a stream, and for what the recorder cannot read."""
+    """A hash of a data set's size and first batch. It is None for a stream, and for data that cannot be read."""
     if is_stream(data):
         return None
     with suppress(Exception), own_randomness(data):
-        source = open_source(data, "The training data")
-        if source.positions is not None:
-            for x, y, _ in source.batches():
-                return fingerprint({"x": x, "y": torch.from_numpy(y), "size": torch.tensor(len(source.positions))})
+        reader = open_data(data, "The training data")
+        if reader.positions is not None:
+            for x, y, _ in reader.batches():
+                return fingerprint({"x": x, "y": torch.from_numpy(y), "size": torch.tensor(len(reader.positions))})
     return None
 
 
 def task_by_weights(run: Run, model: nn.Module, first_weights: str | None, steps: range) -> int | None:
-    """The task that a restarted script is about to train, or None if its weights do not tell.
+    """The task that a restarted script is about to train, or None if the model's weights do not show it.
 
-    `steps` are those that remain of the fit. It starts above 0 if the trainer has loaded a checkpoint.
+    `steps` is the range of the fit's remaining steps. It starts above 0 if the trainer has loaded a checkpoint, and is
+    empty if that checkpoint is from the end of the fit.
     """
     now = weights_fingerprint(model)
     if now is None:
@@ -86,13 +91,14 @@ def task_by_weights(run: Run, model: nn.Module, first_weights: str | None, steps
     if now == first_weights:
         return 0
     trained = {key: parameter for key, parameter in model.named_parameters() if parameter.requires_grad}
-    if (ended := ended_task_with(run, trained)) is not None:
+    ended = ended_task_with(run, trained)
+    if ended is not None:
         return ended + 1 if steps else ended
     return len(run.manifest.task_ends) if steps.start else None
 
 
 def unclear_restart(ended: int) -> UsageError:
-    """For a restarted script whose first fit could be any task."""
+    """The error for a restarted script whose first fit cannot be matched to a task."""
     return UsageError(
         f"The recording holds {ended} task{'s' if ended > 1 else ''}, and it is not clear which task this fit is: "
         "its model and data neither repeat the first start nor go on from the end of a task. Seed the script, or "

@@ -1,4 +1,4 @@
-"""What all callbacks promise: a mistake raises before a task's first step, and nothing raises after it."""
+"""Keeps a promise of all callbacks: a mistake raises before a task's first step, and nothing raises after that step."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,30 +17,33 @@ from kdrift_core.recording.rehearsal import rehearsal
 def check_task(
     recorder: Recorder, model: nn.Module | None, data: TaskData, task: int, task_stated: bool = False
 ) -> None:
-    """Raise what recording this task would raise. Without a model, only the data is tried."""
+    """Rehearse the recording of a task, and raise any mistake that it reveals.
+
+    Without a model, only the data is tried.
+    """
     if not writes_folder(recorder.path):
         return
     replay = recorder.recording.replay
     if model is not None and any(map(nn.parameter.is_lazy, model.parameters())):
         model = None
     try:
-        with rehearsal(recorder.recording, task) as trial:
-            trial, _ = trial.with_task(data)
+        with rehearsal(recorder.recording, task) as rehearsed:
+            rehearsed, _ = rehearsed.with_task(data)
             if replay:
-                replay.find_task(trial.manifest.tasks[task], task)
+                replay.find_task(rehearsed.manifest.tasks[task], task)
             if model is not None:
-                trial.with_stage(model, NewStage(ends=False))
+                rehearsed.with_stage(model, NewStage(ends=False))
                 if replay and task == recorder.tasks_ended:
                     replay.require_new_end(model_state(model), task, task_stated)
     except Exception as error:
-        # The machine may have room again when the task ends.
+        # A lack of memory or disk space is not raised, since there may be room again when the task ends.
         if not (is_out_of_memory(error) or is_storage_fault(error, recorder.path)):
             raise
 
 
 @contextmanager
 def never_raising(recorder: Recorder) -> Iterator[None]:
-    """Whatever goes wrong in the block stops the recording, with a warning, and not the training."""
+    """Turn any error in the block into a warning that stops the recording, so that training goes on."""
     try:
         yield
     except Exception as error:

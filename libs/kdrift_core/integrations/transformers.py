@@ -1,4 +1,4 @@
-"""Records Transformers trainings, one a task: `Trainer(callbacks=[RecorderCallback("runs/mine", ...)])`."""
+"""Records each Transformers training as one task: `Trainer(callbacks=[RecorderCallback("runs/mine", ...)])`."""
 
 import traceback
 from functools import partial
@@ -19,7 +19,7 @@ class RecorderCallback(FitRecorder, TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Check the set-up before the first step."""
         trainer = _calling_trainer()
-        # Another callback may still change the model when training ends, so this one goes last.
+        # Move this callback to the end, since another one may still change the model when training ends.
         handler = trainer.callback_handler
         handler.callbacks = [*(other for other in handler.callbacks if other is not self), self]
         steps = range(state.global_step, state.max_steps)
@@ -33,7 +33,10 @@ class RecorderCallback(FitRecorder, TrainerCallback):
 
 
 def _calling_trainer() -> Any:
-    """A callback is not given its trainer, nor the evaluation data before the trainer has evaluated on it."""
+    """Find the `Trainer` on the call stack.
+
+    Transformers does not pass it to callbacks, and passes the evaluation data only after the first evaluation.
+    """
     callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
     trainer = next((caller for caller in callers if isinstance(caller, Trainer)), None)
     if trainer is None:

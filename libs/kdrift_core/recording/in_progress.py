@@ -23,10 +23,12 @@ from kdrift_core.run.reader import Run
 
 DEFAULT_BATCH = 128
 MAX_BATCH = 65536
+_FALLBACK_BATCHES = (16, 4)
+"""The batch sizes to try, in turn, when a stage's evaluation keeps running out of memory."""
 
 
 @dataclass(frozen=True)
-class Options:
+class EvaluationSettings:
     """How the model is evaluated. The fields are arguments of `Recorder`."""
 
     forward: Forward | None
@@ -37,28 +39,30 @@ class Options:
 
 @dataclass(frozen=True)
 class NewStage:
-    """What the user says of a stage."""
+    """The user's description of a stage that is about to be recorded."""
 
     ends: bool
+    """Whether the stage ends a task. If not, it is a snapshot."""
     name: str | None = None
     task: int | None = None
-    """The task that it ends or lies within, if that is known."""
+    """The index of the task that the stage ends or lies within, if that is known."""
     task_stated: bool = False
-    """Whether the user said so, as opposed to the task being known by its data."""
+    """Whether the user gave `task` explicitly. If not, it was inferred from the task's data."""
     impressions: Impressions | None = None
 
 
 @dataclass(frozen=True)
 class Recording:
-    """Each change gives a new one, so a call that fails leaves the old one as it was."""
+    """The state of a recording. Each change returns a new `Recording`, so a failed call leaves the old state intact."""
 
     folder: RunFolder
     manifest: Manifest
-    options: Options
+    settings: EvaluationSettings
     weights: WeightWriter
     replay: Replay | None = None
+    """Set after a resume, until the script records its first new stage."""
     given: dict[int, StoredTask] = field(default_factory=dict)
-    """The tasks whose data this script has given."""
+    """The tasks whose data this process was given, by index. After a resume, earlier tasks may be absent."""
 
     @property
     def run(self) -> Run:
@@ -66,13 +70,19 @@ class Recording:
         return Run(self.manifest, self.folder.blob_path)
 
     def with_task(self, data: TaskData, index: int | None = None) -> tuple["Recording", int]:
-        """Add a task, unless a restarted script gives it again. Also returns its index, which may be given."""
+        """Add a task, unless a restarted script is repeating a recorded one.
+
+        `index` is the task's index if the user stated it. Returns the new state and the task's actual index.
+        """
         stored = store_task(self.folder, self.manifest, data)
-        if self.replay and (index := self.replay.find_task(stored.task, index)) is not None:
-            return replace(self, replay=replace(self.replay, task=index + 1), given=self.given | {index: stored}), index
+        if self.replay:
+            index = self.replay.find_task(stored.task, index)
+            if index is not None:
+                replay = replace(self.replay, task=index + 1)
+                return replace(self, replay=replay, given=self.given | {index: stored}), index
         index = len(self.manifest.tasks)
         changes: dict[str, Any] = {"tasks": [*self.manifest.tasks, stored.task]}
-        if index == 0 and self.options.batch_size is None and isinstance(data.test, DataLoader):
+        if index == 0 and self.settings.batch_size is None and isinstance(data.test, DataLoader):
             changes["batch_size"] = min(data.test.batch_size or DEFAULT_BATCH, MAX_BATCH)
         manifest = checked_manifest(**dict(self.manifest) | changes)
         recording = replace(self, manifest=manifest, given=self.given | {index: stored})
@@ -80,16 +90,21 @@ class Recording:
         return recording, index
 
     def with_stage(self, model: nn.Module, stage: NewStage) -> "Recording":
-        """Add a stage, unless a restarted script gives it again. Out of memory, it tries smaller batches."""
+        """Add a stage, unless a restarted script is repeating a recorded one.
+
+        If memory runs out, it frees cached memory and tries again: first with the same batch size, then with smaller
+        ones.
+        """
         self._require_model(model)
         batch_size = self.manifest.batch_size
-        for size in (batch_size, batch_size, min(batch_size, 16), min(batch_size, 4)):
+        smaller = [min(batch_size, fallback) for fallback in _FALLBACK_BATCHES]
+        for size in (batch_size, batch_size, *smaller):
             try:
                 return self._with_stage(model, stage, size)
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
-                # The error itself holds the tensors of the failed pass.
+                # Keep only the text. The error's traceback would keep the failed pass's tensors in memory.
                 reason = str(error.__cause__ or error)
             gc.collect()
             torch.cuda.empty_cache()
@@ -101,12 +116,13 @@ class Recording:
         if not manifest.tasks:
             raise _no_task()
         writer = StageWriter(
-            self.folder, manifest, model, self.options.forward, self.given, self._all_columns, batch_size
+            self.folder, manifest, model, self.settings.forward, self.given, self._all_columns, batch_size
         )
         if self.replay:
             state = writer.weights_of_first_task()
             weights, _ = self.weights.write(state)
-            if (index := self.replay.find_stage(weights, new.ends, new.task)) is not None:
+            index = self.replay.find_stage(weights, new.ends, new.task)
+            if index is not None:
                 return replace(self, replay=replace(self.replay, stage=index + 1))
             if new.ends:
                 self.replay.require_new_end(state, new.task, new.task_stated)
@@ -129,8 +145,9 @@ class Recording:
             "evaluations": evaluations,
             "diverged": writer.diverged,
         }
-        if self.options.masks is not None:
-            stage |= store_masks(self.folder, manifest, model, self.options.masks, ended + new.ends)
+        if self.settings.masks is not None:
+            ended_now = ended + 1 if new.ends else ended
+            stage |= store_masks(self.folder, manifest, model, self.settings.masks, ended_now)
         if new.impressions is not None:
             stage["impressions"] = store_impressions(self.folder, manifest.tasks[: ended + 1], new.impressions)
         manifest = checked_manifest(**dict(manifest) | {"stages": [*manifest.stages, stage]})
@@ -144,25 +161,30 @@ class Recording:
         if head is not None and head not in dict(model.named_modules()):
             children = [child for child, _ in model.named_children()]
             raise UsageError(f"The model has no submodule {head!r}. It has {children}.")
-        model_state(model)
+        model_state(model)  # This raises if a lazy layer has no values yet.
 
     @property
     def _all_columns(self) -> bool:
-        """A domain predicts among all columns, unless the user has listed its classes, now or before a restart."""
-        if self.manifest.scenario != "domain" or self.options.all_columns:
-            return self.options.all_columns
+        """Whether every output column counts as a class.
+
+        In the domain scenario that is the default, unless the user has listed the classes, in this process or before a
+        restart.
+        """
+        if self.manifest.scenario != "domain" or self.settings.all_columns:
+            return self.settings.all_columns
         stages = self.manifest.stages[-1:]
         listed_before = any(stage.classes != list(range(stage.evaluations[0].width)) for stage in stages)
         return not listed_before and not any(task.classes_listed for task in self.given.values())
 
     def _snapshot_name(self) -> str:
+        """The default name of a snapshot: M0 before all training, and M2.1 for the first one after the second task."""
         ends = self.manifest.task_ends
         step = len(self.manifest.stages) - (ends[-1] if ends else 0)
         return f"M{len(ends)}.{step}" if step else "M0"
 
 
 def checked_manifest(**fields: Any) -> Manifest:
-    """A manifest, or a `UsageError` that says why there can be none."""
+    """Build a manifest, or raise a `UsageError` that says what is wrong with the fields."""
     try:
         return Manifest(**fields)
     except ValidationError as error:

@@ -13,13 +13,19 @@ from kdrift_core.client.login import resolve_login
 from kdrift_core.errors import KdriftError
 
 EXIT_SECONDS = 30
+"""How long the training script waits, as it exits, for the last upload."""
+
+# The two messages that the recorder writes to the uploader's standard input.
+_RUN_HAS_GROWN = b"."
+_CLOSE = b"!"
 
 
 class LiveUpload:
-    """The recorder's end of the uploader."""
+    """Starts the uploader process, and tells it when there is something new to upload."""
 
     def __init__(self, path: Path) -> None:
-        self._path, (url, token) = path, resolve_login()
+        self._path = path
+        url, token = resolve_login()
         self._process = subprocess.Popen(
             module_command(__name__, str(path)),
             stdin=subprocess.PIPE,
@@ -31,36 +37,46 @@ class LiveUpload:
         atexit.register(self.close)
 
     def __reduce__(self) -> tuple[type["LiveUpload"], tuple[Path]]:
-        # Frameworks pickle their plugins into checkpoints.
+        # Frameworks pickle their plugins into checkpoints. A process cannot be pickled, so loading starts a new one.
         return LiveUpload, (self._path,)
 
     def notify(self) -> None:
-        """Say that the run has grown."""
+        """Tell the uploader that the run has grown."""
         assert self._process.stdin
         with suppress(OSError, ValueError):
-            self._process.stdin.write(b".")
+            self._process.stdin.write(_RUN_HAS_GROWN)
 
     def close(self) -> None:
-        """Give the last upload some time, since a job's end may end all its processes. It goes on after that."""
+        """Wait a while for the last upload, since a cluster may kill all of a job's processes when the script ends.
+
+        The uploader is not stopped if the wait times out.
+        """
         with suppress(OSError, ValueError, subprocess.TimeoutExpired):
-            self._process.communicate(b"!", timeout=EXIT_SECONDS)
+            self._process.communicate(_CLOSE, timeout=EXIT_SECONDS)
 
 
 def _serve(path: str) -> None:
-    told, behind, closing = "", False, False
+    """The uploader process. It uploads after each notice, until it is closed or the recorder's process ends."""
+    last_message = ""
+    needs_upload = False
+    closing = False
     with Client() as client:
         while not closing:
-            news = os.read(sys.stdin.fileno(), 65536)
-            behind, closing = behind or b"." in news, not news or b"!" in news
-            if not behind:
+            # One read takes all notices that have piled up. It is empty if the recorder's process has ended.
+            notices = os.read(sys.stdin.fileno(), 65536)
+            needs_upload = needs_upload or _RUN_HAS_GROWN in notices
+            closing = not notices or _CLOSE in notices
+            if not needs_upload:
                 continue
             try:
-                message, behind = f"This run is live at {client.link(client.upload(path).id)}", False
+                run = client.upload(path)
+                message = f"This run is live at {client.link(run.id)}"
+                needs_upload = False
             except KdriftError as error:
                 message = f"{error} Training goes on; `kdrift upload {path}` sends what is missing."
-            if message != told:
+            if message != last_message:
                 print(f"kdrift: {message}", file=sys.stderr)
-            told = message
+            last_message = message
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Warns of recordings whose numbers are the user's own, but which look unintended."""
+"""Warns about a recording that is valid but probably not what the user meant, such as one with unnormalised inputs."""
 
 import numpy as np
 
@@ -10,7 +10,16 @@ from kdrift_core.run.reader import Run
 from kdrift_core.run.samples import Samples
 
 SAMPLES = 100
+"""How many samples a check looks at."""
 FEWEST_SAMPLES = 20
+"""With fewer samples than this, a check is too noisy and is skipped."""
+_FEWEST_VALUES = 200
+# Augmentation changes the inputs' statistics by less than these two bounds, and a missing normalisation by more.
+_MAX_STD_RATIO = 1.6
+_MAX_MEAN_SHIFT_IN_STDS = 0.75
+_STANDARD_ERRORS_ABOVE_CHANCE = 1.5
+_MAX_TRAIN_SHORTFALL = 0.3
+"""How far the accuracy on the training samples may fall below that on the test samples."""
 
 
 def warn_about_task(run: Run) -> None:
@@ -24,11 +33,13 @@ def warn_about_task(run: Run) -> None:
         )
     if manifest.scenario != "task" and manifest.task_head is None:
         _warn_if_a_class_has_moved(manifest)
-    if (train := run.train(len(earlier))) is not None:
+    train = run.train(len(earlier))
+    if train is not None:
         _warn_if_scaled_differently(task.name, train, run.test(len(earlier)))
 
 
 def _warn_if_a_class_has_moved(manifest: Manifest) -> None:
+    """Warn if the newest task gives a class name another label than an earlier task did."""
     *earlier, task = manifest.tasks
     for other in earlier:
         old_labels = dict(zip(other.class_names, other.classes, strict=True))
@@ -45,22 +56,24 @@ def _warn_if_a_class_has_moved(manifest: Manifest) -> None:
 def _warn_if_scaled_differently(task: str, train: Samples, test: Samples) -> None:
     if min(train.size, test.size) < FEWEST_SAMPLES:
         return
-    inputs = [samples.inputs(balanced_sample(samples.labels, SAMPLES)) for samples in (train, test)]
-    if not inputs[0].is_floating_point() or min(x.numel() for x in inputs) < 200:
+    train_x, test_x = (samples.inputs(balanced_sample(samples.labels, SAMPLES)) for samples in (train, test))
+    if not train_x.is_floating_point() or min(train_x.numel(), test_x.numel()) < _FEWEST_VALUES:
         return
-    means = [float(x.float().mean()) for x in inputs]
-    spreads = [float(x.float().std()) for x in inputs]
-    # Augmentation moves both by far less than a missing normalisation does.
-    if max(spreads) > 1.6 * min(spreads) or abs(means[0] - means[1]) > 0.75 * max(spreads):
+    train_mean, test_mean = (float(x.float().mean()) for x in (train_x, test_x))
+    train_std, test_std = (float(x.float().std()) for x in (train_x, test_x))
+    larger_std = max(train_std, test_std)
+    stds_differ = larger_std > _MAX_STD_RATIO * min(train_std, test_std)
+    means_differ = abs(train_mean - test_mean) > _MAX_MEAN_SHIFT_IN_STDS * larger_std
+    if stds_differ or means_differ:
         warn(
-            f"The training inputs of {task} have the mean {means[0]:.3g} and the standard deviation {spreads[0]:.3g}, "
-            f"and its test inputs {means[1]:.3g} and {spreads[1]:.3g}. Give both with the model's normalisation: "
+            f"The training inputs of {task} have the mean {train_mean:.3g} and the standard deviation {train_std:.3g}, "
+            f"and its test inputs {test_mean:.3g} and {test_std:.3g}. Give both with the model's normalisation: "
             "the verdict fits heads and statistics to the training inputs."
         )
 
 
 def warn_about_stage(manifest: Manifest, writer: StageWriter) -> None:
-    """Look at the newest stage, which `writer` has evaluated."""
+    """Check the newest stage, which `writer` has just evaluated."""
     *earlier, stage = manifest.stages
     if stage.diverged:
         warn(f"The output of {stage.name} is not finite. The stage is marked, and left out of the analyses.")
@@ -69,8 +82,8 @@ def warn_about_stage(manifest: Manifest, writer: StageWriter) -> None:
             "The model ends in a softmax or a sigmoid, so its logits are recorded in place of its output. "
             "If you train it with `cross_entropy`, that takes the logits too."
         )
-    told = {evaluation.problem for old in earlier for evaluation in old.evaluations.values()}
-    for problem in {evaluation.problem for evaluation in stage.evaluations.values()} - told - {None}:
+    already_reported = {evaluation.problem for old in earlier for evaluation in old.evaluations.values()}
+    for problem in {evaluation.problem for evaluation in stage.evaluations.values()} - already_reported - {None}:
         warn(
             f"The forward pass of {stage.name} cannot be captured: {problem}. Accuracy and label drift are "
             "recorded; the other analyses need a `forward=` that stays within PyTorch."
@@ -92,7 +105,7 @@ def _warn_if_unchanged(manifest: Manifest) -> None:
 
 
 def _warn_if_inaccurate(manifest: Manifest, writer: StageWriter, task: int) -> None:
-    """A task that was just trained should score above chance, and no worse on its training samples."""
+    """Warn if a task that was just trained scores near chance, or far worse on training than on test samples."""
     record = manifest.tasks[task]
     evaluation = manifest.stages[-1].evaluations[task]
     test = writer.run.test(task)
@@ -101,15 +114,18 @@ def _warn_if_inaccurate(manifest: Manifest, writer: StageWriter, task: int) -> N
         return
     accuracy = writer.accuracy(task, evaluation, test, chosen)
     chance = 1 / len(record.classes)
-    if accuracy <= chance + 1.5 * np.sqrt(chance * (1 - chance) / len(chosen)):
+    standard_error = np.sqrt(chance * (1 - chance) / len(chosen))
+    if accuracy <= chance + _STANDARD_ERRORS_ABOVE_CHANCE * standard_error:
         warn(
             f"{record.name} scores {accuracy:.0%} among its own classes right after its training, which is near "
             "chance or below. If your own evaluation is better, check the class order (`classes=`) and "
             "that the test inputs have the training normalisation."
         )
-    elif (train := writer.run.train(task)) is not None and train.size >= SAMPLES // 2:
+        return
+    train = writer.run.train(task)
+    if train is not None and train.size >= SAMPLES // 2:
         on_train = writer.accuracy(task, evaluation, train, balanced_sample(train.labels, SAMPLES // 2))
-        if on_train < accuracy - 0.3:
+        if on_train < accuracy - _MAX_TRAIN_SHORTFALL:
             warn(
                 f"{record.name} scores {on_train:.0%} on its training samples and {accuracy:.0%} on its test samples. "
                 "Give `train=` with the labels and the transform of `test=`: the verdict fits heads to it."

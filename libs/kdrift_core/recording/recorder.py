@@ -14,7 +14,7 @@ from kdrift_core.errors import KdriftError, UsageError, is_out_of_memory, warn
 from kdrift_core.recording.data.tasks import ClassNames, TaskData
 from kdrift_core.recording.distributed.ranks import writes_folder
 from kdrift_core.recording.distributed.sharding import unsharded
-from kdrift_core.recording.in_progress import DEFAULT_BATCH, NewStage, Options, Recording, checked_manifest
+from kdrift_core.recording.in_progress import DEFAULT_BATCH, EvaluationSettings, NewStage, Recording, checked_manifest
 from kdrift_core.recording.live_upload import LiveUpload
 from kdrift_core.recording.model.runner import Forward
 from kdrift_core.recording.model.weights import WeightWriter
@@ -27,33 +27,35 @@ from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import FORMAT_VERSION, Manifest
 from kdrift_core.run.manifest_parts import Scenario
 
-_UNSAID: Any = object()
+_NOT_GIVEN: Any = object()
+"""The default of an argument that must be stated, even if its value is None."""
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE)
 
 
 class Recorder:
     """Writes a run folder, one stage at a time. It never changes the model, the data or the random state.
 
-    Only a wrong call raises. If the disk or the memory runs out, recording stops with a warning and training goes on.
-    In a distributed training every rank may make the same calls, and under FSDP it must.
+    Only a mistake in a call raises. If the disk or the memory runs out, recording stops with a warning and training
+    goes on. In distributed training all ranks may make the same calls, and only one writes. Under FSDP all ranks must
+    make them, since gathering the weights needs every rank.
 
     Args:
         path: The run folder. One that already holds a run is an error, unless `resume` is set.
         scenario: `"task"` predicts among a task's own classes, `"class"` among all classes seen so far, and
             `"domain"` among one shared set.
         forward: `(model, x, task index) -> logits`, by default `model(x)`. It may also return a list with one
-            tensor a head, or a mapping or object with `logits`.
+            tensor for each head, or a mapping or object with `logits`.
         task_head: A submodule that training replaces for each task. Each task keeps its own copy.
         name: Shown in the dashboard; by default the folder's name.
         config: Your settings, shown beside the results.
         upload: Upload each stage as it ends, in the background, to the server that you are logged in to.
         resume: Continue the recording in `path`, if there is one. It must be the same experiment.
-        batch_size: Of your own evaluation; by default that of the first test loader. It matters only where
-            the samples of a batch affect each other.
+        batch_size: The batch size of your own evaluation; by default that of the first test loader. It matters only
+            where the samples of a batch affect each other.
         all_columns: In the class scenario, predict among all output columns, also those of classes not yet seen.
             Set it if your own evaluation does.
         masks: `(model, task index) -> {layer name: mask}`, the task's subnetwork. A mask has an entry from 0 to 1
-            for each unit or each weight. It is asked for at every stage, for every task that has ended.
+            for each unit or each weight. The function is called at every stage, for every task that has ended.
     """
 
     def __init__(
@@ -101,11 +103,11 @@ class Recorder:
             replay = Replay(folder, manifest)
         if writes:
             folder.require_writable()
-        options = Options(forward, masks, batch_size, all_columns)
-        self.recording = Recording(folder, manifest, options, WeightWriter(folder, manifest), replay)
+        settings = EvaluationSettings(forward, masks, batch_size, all_columns)
+        self.recording = Recording(folder, manifest, settings, WeightWriter(folder, manifest), replay)
         self.stopped = False
         self._has_written = False
-        self._ended_elsewhere = 0
+        self._ended_by_other_rank = 0
         self._upload = LiveUpload(self.path) if upload and writes else None
 
     @property
@@ -115,8 +117,8 @@ class Recorder:
 
     @property
     def tasks_ended(self) -> int:
-        """How many tasks the recording holds to their end: the index of the task to train next."""
-        return len(self.manifest.task_ends) + self._ended_elsewhere
+        """The number of tasks whose end is recorded. This is also the index of the task to train next."""
+        return len(self.manifest.task_ends) + self._ended_by_other_rank
 
     def declare_task(
         self,
@@ -129,21 +131,21 @@ class Recorder:
         task: int | None = None,
     ) -> None:
         """Give the next task's data ahead of time. The arguments are those of `end_task`."""
-        if self._records:
+        if self._is_recording:
             with self._stopping_on_faults():
                 recording, index = self.recording.with_task(TaskData(test, train, classes, class_names, name), task)
                 if task not in (None, index):
                     raise UsageError(
                         f"The next task to declare has the index {index}, not {task}. Declare them in order."
                     )
-                self._keep(recording)
+                self._commit(recording)
 
     def end_task(
         self,
         model: nn.Module,
         *,
-        test: Any = _UNSAID,
-        train: Any = _UNSAID,
+        test: Any = _NOT_GIVEN,
+        train: Any = _NOT_GIVEN,
         classes: Iterable[int] | None = None,
         class_names: ClassNames | None = None,
         name: str | None = None,
@@ -154,23 +156,25 @@ class Recorder:
 
         Args:
             test: The task's test set: a Dataset, a DataLoader or an `(x, y)` pair.
-            train: Its training set, of which 2,000 samples are kept; or None, said explicitly.
-            classes: The task's labels. Where the output is only as wide as the task, in column order.
-            class_names: One for each class in that order, or all names by label.
-            name: Of the task; by default T1, T2 and so on.
-            task: Its index. Only a resumed recording may need it, to tell a new task from one that is repeated.
-            impressions: `{old task index: (x, soft_labels)}`, the inputs that the method crafted during this task,
-                with a probability for each of the old task's classes. 200 of each old task are kept.
+            train: The task's training set, of which 2,000 samples are kept. If there is none, pass None explicitly.
+            classes: The task's labels. If the output has columns only for these classes, list them in column order.
+            class_names: A name for each class, in that order; or all names, indexed by label.
+            name: The task's name; by default T1, T2 and so on.
+            task: The task's index. Only a resumed recording may need it, to tell a new task from a repeated one.
+            impressions: `{old task index: (x, soft_labels)}`, the synthetic inputs that the method made during this
+                task, with a probability for each of the old task's classes. 200 of each old task are kept.
         """
         data = None
         described = classes is not None or class_names is not None or name is not None
-        if described or test is not _UNSAID or train is not _UNSAID:
-            if test is _UNSAID or test is None or train is _UNSAID:
+        if described or test is not _NOT_GIVEN or train is not _NOT_GIVEN:
+            if test is _NOT_GIVEN or test is None or train is _NOT_GIVEN:
                 raise UsageError("end_task needs both `test=` and `train=`. Say `train=None` if there is none.")
             data = TaskData(test, train, classes, class_names, name)
         with self._stopping_on_faults(), unsharded(model) as whole:
             if not writes_folder(self.path):
-                self._ended_elsewhere += task is None or task >= self.tasks_ended
+                # Another rank writes. This one only counts the tasks, so that `tasks_ended` agrees on all ranks.
+                if task is None or task >= self.tasks_ended:
+                    self._ended_by_other_rank += 1
             elif not self.stopped:
                 self._end_task(whole, data, task, impressions)
 
@@ -181,9 +185,9 @@ class Recorder:
             task: The index of the task in progress. Only a resumed recording may need it.
         """
         with self._stopping_on_faults(), unsharded(model) as whole:
-            if self._records:
+            if self._is_recording:
                 try:
-                    self._keep(self.recording.with_stage(whole, NewStage(ends=False, name=name, task=task)))
+                    self._commit(self.recording.with_stage(whole, NewStage(ends=False, name=name, task=task)))
                 except MemoryError as error:
                     warn(f"A snapshot is left out of {self.path} ({error}). Recording goes on.")
 
@@ -192,19 +196,19 @@ class Recorder:
 
         Raises what `end_task` would raise. Returns why the forward pass cannot be captured, or None if it can.
         """
-        with unsharded(model) as whole, rehearsal(self.recording, task=0) as trial:
-            trial, _ = trial.with_task(TaskData(test, None, classes))
-            trial = trial.with_stage(whole, NewStage(ends=False))
-        return trial.manifest.stages[-1].evaluations[0].problem
+        with unsharded(model) as whole, rehearsal(self.recording, task=0) as rehearsed:
+            rehearsed, _ = rehearsed.with_task(TaskData(test, None, classes))
+            rehearsed = rehearsed.with_stage(whole, NewStage(ends=False))
+        return rehearsed.manifest.stages[-1].evaluations[0].problem
 
     def stop(self, reason: BaseException) -> None:
-        """Record nothing more, and say why."""
+        """Stop the recording for good, with a warning that gives the reason."""
         self.stopped = True
         text = str(reason) if isinstance(reason, KdriftError | OSError | MemoryError) else repr(reason)
         warn(f"Recording into {self.path} has stopped, and its finished stages are intact. The reason: {text}")
 
     @property
-    def _records(self) -> bool:
+    def _is_recording(self) -> bool:
         return not self.stopped and writes_folder(self.path)
 
     def _end_task(
@@ -214,15 +218,16 @@ class Recorder:
         index = task
         if data is not None:
             recording, index = recording.with_task(data, task)
-            if index == len(self.manifest.tasks) > self.tasks_ended:
+            is_new_task = index == len(self.manifest.tasks)
+            if is_new_task and len(self.manifest.tasks) > self.tasks_ended:
                 waiting = self.manifest.tasks[self.tasks_ended].name
                 raise UsageError(f"{waiting} is declared already. End it with `end_task(model)` alone.")
         stated = task is not None
         stage = NewStage(ends=True, task=task if stated else index, task_stated=stated, impressions=impressions)
-        self._keep(recording.with_stage(model, stage))
+        self._commit(recording.with_stage(model, stage))
 
-    def _keep(self, recording: Recording) -> None:
-        """Make a change final. The manifest is written once it has a stage, and whenever it has grown."""
+    def _commit(self, recording: Recording) -> None:
+        """Make `recording` the current state, and write its manifest if that has changed and has at least one stage."""
         folder = recording.folder
         if recording.manifest.stages and recording.manifest is not self.manifest:
             if _stored_manifest(folder) != self._on_disk:
@@ -240,7 +245,7 @@ class Recorder:
 
     @contextmanager
     def _stopping_on_faults(self) -> Iterator[None]:
-        """A lack of memory, or a disk that fails, is no wrong call."""
+        """Stop the recording with a warning if memory runs out or the disk fails. Any other error is raised."""
         try:
             yield
         except Exception as error:
@@ -254,7 +259,10 @@ def _stored_manifest(folder: RunFolder) -> Manifest | None:
 
 
 def is_storage_fault(error: Exception, path: Path) -> bool:
-    """A file that the user's data set lacks is none."""
+    """Whether an error means that the disk is full or failing, or that the run folder at `path` cannot be used.
+
+    Other file errors, such as a missing image in the user's data set, are the user's to fix and do not count.
+    """
     if not isinstance(error, OSError):
         return False
     return error.errno in _STORAGE_FAULTS or str(error.filename).startswith(f"{path}{os.sep}")

@@ -1,4 +1,4 @@
-"""Tries the recording of a task before it is trained, in a folder that is thrown away."""
+"""A dry run of recording a task, in a temporary folder. It reveals mistakes before the task is trained."""
 
 import tempfile
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from kdrift_core.recording.model.weights import WeightWriter
 from kdrift_core.run.folder import ScratchFolder
 
 
-class _NoWeights(WeightWriter):
-    """Writing them would take most of the time, and cannot go wrong for a reason that the user could mend."""
+class _NullWeightWriter(WeightWriter):
+    """Writes nothing. Storing weights would take most of the time, and cannot reveal a mistake of the user's."""
 
     def __init__(self) -> None:
         pass
@@ -23,22 +23,23 @@ class _NoWeights(WeightWriter):
 
 @contextmanager
 def rehearsal(recording: Recording, task: int) -> Iterator[Recording]:
-    """The recording as it was before a task. What is added to it is gone after the block."""
+    """Yield a temporary copy of the recording as it was before `task`. Whatever is added to it is discarded."""
     manifest = recording.manifest
     ends = manifest.task_ends
     if not 0 <= task <= len(ends):
         raise UsageError(f"The next task has the index {len(ends)}, not {task}. Check the tasks in order.")
-    stages = [
-        stage.model_copy(update={"evaluations": {t: e for t, e in stage.evaluations.items() if t < task}})
-        for stage in manifest.stages[: ends[task - 1] + 1 if task else 0]
-    ]
+    stages_before = ends[task - 1] + 1 if task else 0
+    stages = []
+    for stage in manifest.stages[:stages_before]:
+        evaluations = {index: evaluation for index, evaluation in stage.evaluations.items() if index < task}
+        stages.append(stage.model_copy(update={"evaluations": evaluations}))
     with tempfile.TemporaryDirectory() as path:
         yield replace(
             recording,
             folder=ScratchFolder(path, recording.folder),
             manifest=manifest.model_copy(update={"tasks": manifest.tasks[:task], "stages": stages}),
-            options=replace(recording.options, masks=None),
-            weights=_NoWeights(),
+            settings=replace(recording.settings, masks=None),
+            weights=_NullWeightWriter(),
             replay=None,
             given={index: stored for index, stored in recording.given.items() if index < task},
         )

@@ -1,4 +1,4 @@
-"""Evaluates one stage: for each task, the graph and the live logits that prove it."""
+"""Evaluates one stage. For each task it captures the graph, and keeps the user's model's logits to check it against."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -37,12 +37,13 @@ class StageWriter:
     model: nn.Module
     forward: Forward | None
     given: Mapping[int, StoredTask]
-    """The tasks whose data this script has given."""
+    """The tasks whose data this process was given, by index."""
     all_columns: bool
     """Whether every output column is an allowed class."""
     batch_size: int
-    """How many samples to run at once. Below the manifest's only after running out of memory."""
+    """How many samples to run at once. It is below the manifest's batch size only after memory has run out."""
     logits: dict[str, Tensor] = field(default_factory=dict)
+    """The tensors of the stage's `logits` blob, which `evaluate` fills in."""
 
     def __post_init__(self) -> None:
         self.run = Run(self.manifest, self.folder.blob_path)
@@ -53,7 +54,7 @@ class StageWriter:
         self._live: dict[int, LiveModel] = {}
 
     def evaluations(self) -> dict[int, Evaluation]:
-        """One for each task so far, and for each declared one that the model can already run."""
+        """Evaluate each task so far, and each later declared task that the model can already run."""
         for given in self.given.values():
             refuse_other_inputs(self.model, given.other_parts, given.task.name, self.forward is not None)
         found = {task: self.evaluate(task) for task in range(self.current + 1)}
@@ -64,18 +65,26 @@ class StageWriter:
 
     @property
     def diverged(self) -> bool:
-        """Whether the logits of a task so far are not finite."""
+        """Whether the logits of any task so far have NaN or infinite values."""
         return any(diverged(self.logits[f"logits.{task}"]) for task in range(self.current + 1))
 
     def weights_of_first_task(self) -> dict[str, Tensor]:
-        """The model's state, with those weights outside it that the first task uses. It takes a single pass."""
+        """The model's state, including any weights outside its state dict that the first task uses.
+
+        This needs only one forward pass, so a resumed recording can cheaply recognise a repeated stage.
+        """
         with suppress(UsageError), self.runner.own_head(0):
             self.runner.prepare(0, len(self._allowed(0)), self.run.test(0).inputs(np.zeros(2, dtype=np.int64)))
         return self.runner.whole.state()
 
     def evaluate(self, task: int) -> Evaluation:
-        """Capture the forward pass on one task. Where that fails, the live logits of its test set stand in."""
+        """Capture the forward pass on one task, and record the model's logits on a few test samples.
+
+        The logits of the whole test set are recorded if the capture fails, or if the samples of a batch affect each
+        other.
+        """
         test = self.run.test(task)
+        # A few random samples are checked, and the spare ones fill a batch for tracing. A small test set is repeated.
         order = np.resize(np.random.default_rng(0).permutation(test.size), CHECK_SAMPLES + FIXED_BATCH)
         sample, spare = np.split(order, [min(CHECK_SAMPLES, self._most_checked)])
         x = test.inputs(sample)
@@ -84,22 +93,22 @@ class StageWriter:
             self._live[task] = live
             width = output.shape[1]
             columns = self._columns(task, width)
-            picked = columns or self._allowed(task)
-            logits = output[:, picked]
+            allowed_columns = columns or self._allowed(task)
+            logits = output[:, allowed_columns]
             if self.batch_size < self.manifest.batch_size and not logits_agree(live(x[:2]), output[:2]):
                 raise MemoryError("the samples of a batch affect each other, so smaller batches would change them")
 
             @cache
             def batch_logits(start: int) -> Tensor:
-                return live(test.inputs(np.arange(start, min(start + self.batch_size, test.size))))[:, picked]
+                return live(test.inputs(np.arange(start, min(start + self.batch_size, test.size))))[:, allowed_columns]
 
-            def whole() -> Iterator[tuple[Tensor, Tensor]]:
+            def test_batches() -> Iterator[tuple[Tensor, Tensor]]:
                 for index, inputs in enumerate(test.chunks(np.arange(test.size), self.batch_size)):
                     yield inputs, batch_logits(index * self.batch_size)
 
             fields: dict[str, Any] = {"graph": None, "width": width, "columns": columns, "live": "all"}
             try:
-                found = capture(live, picked, test.inputs(spare), (x, logits), whole)
+                found = capture(live, allowed_columns, test.inputs(spare), (x, logits), test_batches)
             except Exception as error:  # A model that runs but cannot be traced must not stop training.
                 if is_out_of_memory(error):
                     raise
@@ -114,13 +123,17 @@ class StageWriter:
                     fields["live"] = "check"
             if fields["live"] == "all":
                 sample = np.arange(test.size)
-                logits = torch.cat([part for _, part in whole()])
+                logits = torch.cat([part for _, part in test_batches()])
         self.logits |= {f"sample.{task}": torch.from_numpy(sample), f"logits.{task}": logits}
         return Evaluation.model_validate(fields)
 
     def accuracy(self, task: int, evaluation: Evaluation, samples: Samples, chosen: np.ndarray) -> float:
-        """The live model's accuracy among the task's own classes, on some samples of the task just evaluated."""
-        allowed, own = self._allowed(task), self.manifest.tasks[task].classes
+        """The live model's accuracy on the `chosen` samples, predicting among the task's own classes.
+
+        `evaluate` must have been called for this task.
+        """
+        allowed = self._allowed(task)
+        own = self.manifest.tasks[task].classes
         column = dict(zip(allowed, evaluation.columns or allowed, strict=True))
         logits = torch.cat([self._live[task](x) for x in samples.chunks(chosen, min(self.batch_size, 50))])
         predicted = np.array(own)[logits[:, [column[label] for label in own]].argmax(dim=1).numpy()]
@@ -128,9 +141,11 @@ class StageWriter:
 
     @property
     def _most_checked(self) -> int:
+        """The most samples to check in one batch. There are fewer after memory has run out, but at least three."""
         return CHECK_SAMPLES if self.batch_size == self.manifest.batch_size else max(self.batch_size, 3)
 
     def _columns(self, task: int, width: int) -> list[int] | None:
+        """The output column of each allowed class. With `all_columns`, the first task widens the classes to all."""
         if self.all_columns and task == 0 and width > max(self.classes):
             self.classes = list(range(width))
         related = [task] if self.manifest.scenario == "task" else range(task + 1)

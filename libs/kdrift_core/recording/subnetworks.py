@@ -1,4 +1,4 @@
-"""Stores each task's masks, and the impressions that a method has crafted of old tasks."""
+"""Stores each task's masks, and its impressions: the synthetic inputs that a method makes to replay an old task."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -19,9 +19,11 @@ from kdrift_core.run.manifest_parts import Task
 Masks = Callable[[Any, int], Mapping[str, Any]]
 Impressions = Mapping[int, tuple[Any, Any]]
 
-OPEN_ABOVE = 0.5
-"""A soft gate counts as used above this."""
+GATE_THRESHOLD = 0.5
+"""A unit or weight with a soft mask counts as used if its gate is above this value."""
 KEPT_IMPRESSIONS = 200
+_SUM_TOLERANCE = 0.02
+"""How far from 1 the probabilities of a soft label may sum."""
 
 
 def store_masks(folder: RunFolder, manifest: Manifest, model: nn.Module, masks: Masks, ended: int) -> dict[str, Any]:
@@ -30,8 +32,9 @@ def store_masks(folder: RunFolder, manifest: Manifest, model: nn.Module, masks: 
     shapes: dict[str, list[int]] = {}
     changed: dict[int, dict[str, str]] = {}
     for task in range(ended):
-        name, earlier = manifest.tasks[task].name, before.get(task, {})
-        given = _ask(model, masks, task, name)
+        name = manifest.tasks[task].name
+        earlier = before.get(task, {})
+        given = _call_masks(model, masks, task, name)
         for layer, mask in given.items():
             shape = shapes.get(layer, list(mask.shape))
             if len(shape) != mask.ndim:
@@ -41,13 +44,15 @@ def store_masks(folder: RunFolder, manifest: Manifest, model: nn.Module, masks: 
                 )
             shapes[layer] = list(map(max, shape, mask.shape))
         blobs = {layer: folder.add(dump_tensors({"mask": _trimmed(mask)})) for layer, mask in given.items()}
-        now: dict[str, Any] = dict.fromkeys(earlier) | blobs
-        if differing := {layer: blob for layer, blob in now.items() if blob != earlier.get(layer)}:
+        # A layer that had a mask before and has none now gets None, which marks its mask as removed.
+        current: dict[str, Any] = dict.fromkeys(earlier) | blobs
+        if differing := {layer: blob for layer, blob in current.items() if blob != earlier.get(layer)}:
             changed[task] = differing
     return {"mask_shapes": shapes, "masks": changed}
 
 
-def _ask(model: nn.Module, masks: Masks, task: int, name: str) -> dict[str, Tensor]:
+def _call_masks(model: nn.Module, masks: Masks, task: int, name: str) -> dict[str, Tensor]:
+    """Call the user's `masks` function for one task, without letting it change the model. Returns boolean masks."""
     with borrowed(model), torch.no_grad():
         model.eval()
         try:
@@ -62,23 +67,23 @@ def _ask(model: nn.Module, masks: Masks, task: int, name: str) -> dict[str, Tens
                 f"`masks` gave a {type(given).__name__} for {name} that does not map layer names to masks. "
                 "Return a dict such as {'fc1': mask}."
             )
-        return {layer: _used(mask, f"The mask {layer!r} of {name}") for layer, mask in given.items()}
+        return {layer: _as_boolean(mask, f"The mask {layer!r} of {name}") for layer, mask in given.items()}
 
 
-def _used(given: Any, what: str) -> Tensor:
+def _as_boolean(given: Any, what: str) -> Tensor:
     mask = _tensor(given, what)
     if not 0 < mask.ndim <= limits.MAX_RANK or not mask.numel():
         raise UsageError(f"{what} has the shape {list(mask.shape)}. Give one entry for each unit, or for each weight.")
     if mask.dtype == torch.bool:
         return mask.clone()
-    # NaN passes, as unused: training that has diverged is no wrong call.
+    # NaN is accepted and counts as unused, since a diverged training is not a mistake in the call.
     if ((mask < 0) | (mask > 1)).any():
         raise UsageError(f"{what} has values outside 0 to 1. Give the gates themselves, not their scores.")
-    return mask > OPEN_ABOVE
+    return mask > GATE_THRESHOLD
 
 
 def _trimmed(mask: Tensor) -> Tensor:
-    """Without the unused end of each axis, so that a mask stays the same blob when its layer grows."""
+    """The mask without the unused end of each axis. So its blob stays the same when the layer grows."""
     for axis in range(mask.ndim):
         used = mask.movedim(axis, 0).reshape(mask.shape[axis], -1).any(dim=1).nonzero()
         mask = mask.narrow(axis, 0, int(used[-1]) + 1 if len(used) else 1)
@@ -91,8 +96,9 @@ def store_impressions(folder: RunFolder, tasks: list[Task], impressions: Impress
         raise UsageError(f"`impressions` is a {type(impressions).__name__}. Give {{task index: (x, soft_labels)}}.")
     blobs = {}
     for key, pair in impressions.items():
-        if not hasattr(key, "__index__") or not 0 <= (index := operator.index(key)) < len(tasks):
+        if not hasattr(key, "__index__") or not 0 <= operator.index(key) < len(tasks):
             raise UsageError(f"`impressions` has the key {key!r}. Use an ended task's index, 0 to {len(tasks) - 1}.")
+        index = operator.index(key)
         x, labels = _checked_pair(pair, tasks[index])
         if len(x):
             kept = balanced_sample(labels.argmax(dim=1).numpy(), KEPT_IMPRESSIONS)
@@ -104,7 +110,8 @@ def _checked_pair(pair: Any, task: Task) -> tuple[Tensor, Tensor]:
     what = f"The impressions of {task.name}"
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise UsageError(f"{what} are not a pair. Give `(x, soft_labels)`.")
-    x, labels = _tensor(pair[0], f"`x` in the impressions of {task.name}"), _tensor(pair[1], f"A label of {task.name}")
+    x = _tensor(pair[0], f"`x` in the impressions of {task.name}")
+    labels = _tensor(pair[1], f"A label of {task.name}")
     if not x.ndim or list(x.shape[1:]) != task.test.shape:
         raise UsageError(
             f"{what} have the shape {list(x.shape)}, and one of its inputs {task.test.shape}. Give a batch of inputs."
@@ -115,7 +122,7 @@ def _checked_pair(pair: Any, task: Task) -> tuple[Tensor, Tensor]:
             "impression, a probability for each of the task's classes."
         )
     labels = labels.float()
-    if (labels < 0).any() or ((labels.sum(dim=1) - 1).abs() > 0.02).any():
+    if (labels < 0).any() or ((labels.sum(dim=1) - 1).abs() > _SUM_TOLERANCE).any():
         raise UsageError(f"{what} have labels that are negative or do not sum to 1. Give probabilities, not logits.")
     return x, labels
 

@@ -21,14 +21,14 @@ class OtherPart:
     """A numeric part of a sample that is neither its input nor its label, and is not recorded."""
 
     key: str | int
-    """Its key in a mapping, or its position in a tuple."""
+    """The part's key in a mapping, or its position in a tuple."""
     is_array: bool
-    """Whether it holds several numbers for each sample, as a mask does and an index does not."""
+    """Whether the part has several numbers for each sample, like an attention mask, and not one, like an index."""
 
 
 @dataclass(frozen=True)
 class Parts:
-    """A sample or a batch, taken apart."""
+    """A sample or a batch, split into its input `x`, its label `y` and its other numeric parts."""
 
     x: Any
     y: Any
@@ -64,7 +64,7 @@ def checked_batch(batch: Any) -> Parts:
 
 
 def class_indexes(y: Any) -> np.ndarray:
-    """Labels of any numeric type as int64."""
+    """Convert labels of any numeric type to int64. Raises unless there is one class index for each sample."""
     if isinstance(y, Tensor):
         # NumPy has no bfloat16.
         y = y.detach().cpu().double() if y.is_floating_point() else y.cpu()
@@ -84,9 +84,11 @@ def class_indexes(y: Any) -> np.ndarray:
 
 
 def _take_apart(item: Any, batch_axes: int) -> Parts:
+    """Split a mapping or a tuple into its parts. `batch_axes` is 1 for a batch, and 0 for a single sample."""
     if isinstance(item, Mapping):
-        input_key, label_key = _input_key(item), _label_key(item)
-        x, y = item[input_key], item[label_key]
+        input_key = _input_key(item)
+        x = item[input_key]
+        y = item[_label_key(item)]
         rest = {str(key): value for key, value in item.items() if key != input_key and key not in LABEL_KEYS}
         return Parts(x, y, _numeric_parts(rest, batch_axes))
     if not isinstance(item, tuple | list) or len(item) < 2:
@@ -96,7 +98,7 @@ def _take_apart(item: Any, batch_axes: int) -> Parts:
 
 def _input_key(item: Mapping[Any, Any]) -> str:
     keys = [key for key in INPUT_KEYS if key in item]
-    # Beside the tensor, a sample often keeps the picture or the path that it was made from.
+    # Prefer the keys that hold tensors. A sample often also keeps the PIL image or the path that its tensor came from.
     keys = [key for key in keys if isinstance(item[key], Tensor | np.ndarray)] or keys[:1]
     if not keys:
         raise UsageError(
@@ -135,7 +137,7 @@ def _numeric_parts(parts: Mapping[Any, Any], batch_axes: int) -> frozenset[Other
 
 
 def _axes(value: Any) -> int | None:
-    """How many axes a number, an array or a list of them has. None for anything else, such as a file name."""
+    """The number of axes of a number, an array or a list of them. It is None for anything else, such as a file name."""
     if isinstance(value, Tensor) or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"):
         return value.ndim
     if isinstance(value, list | tuple) and value:

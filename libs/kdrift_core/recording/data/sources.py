@@ -15,54 +15,61 @@ from kdrift_core.recording.capture.preserve_state import kept, within
 from kdrift_core.recording.data.samples import OtherPart, checked_batch, class_indexes, collate
 
 Batch = tuple[Tensor, np.ndarray, np.ndarray]
-"""Inputs, labels, and positions in the user's data set."""
+"""The inputs, the labels, and the samples' positions in the user's data set."""
 
 READ_BATCH = 64
 _PLAIN_LOADERS = ("torch", "torchdata", "timm")
-"""Libraries whose loaders change how samples are fetched, and not the samples."""
+"""Libraries whose `DataLoader` subclasses only change how samples are fetched.
+
+A plain loader gives the same samples.
+"""
+_MOST_DRAWS_PER_SAMPLE = 20
+"""A sampler may never end. After this many draws for each sample, it is taken to have drawn all of its samples."""
 
 
 @dataclass(frozen=True)
-class Source:
-    """A data set. One with `positions` can be read in any order; the others only from start to end."""
+class DataReader:
+    """Reads the user's data in batches."""
 
     positions: np.ndarray | None
+    """The positions of the samples, which can then be read in any order. None if the data can only be iterated."""
     _read: Callable[[Any], Iterable[Any]]
     other_parts: set[OtherPart] = field(default_factory=set)
-    """What the samples that have been read held beside input and label."""
+    """The parts other than input and label that were found in the samples read so far."""
 
     def batches(self, positions: np.ndarray | None = None) -> Iterator[Batch]:
-        """The samples at these positions, or all."""
+        """Read the samples at these positions, or all samples."""
         if positions is None:
             positions = self.positions
         start = 0
         for batch in self._read(positions):
             parts = checked_batch(batch)
             self.other_parts.update(parts.others)
-            here = np.arange(start, start + len(parts.y))
+            rows = np.arange(start, start + len(parts.y))
             start += len(parts.y)
             if positions is not None and start > len(positions):
                 raise UsageError(
                     "The loader makes more rows than it reads samples, as several crops of each image would. "
                     "Give one input for each sample, and combine its crops in `forward=`."
                 )
-            yield parts.x, parts.y, here if positions is None else positions[here]
+            yield parts.x, parts.y, rows if positions is None else positions[rows]
 
 
-def open_source(data: Any, what: str) -> Source:
-    """A Dataset, a DataLoader or an `(x, y)` pair."""
+def open_data(data: Any, what: str) -> DataReader:
+    """A reader for a Dataset, a DataLoader or an `(x, y)` pair. `what` names the data in error messages."""
     if isinstance(data, tuple | list) and len(data) == 2 and hasattr(data[0], "shape"):
-        x, y = data[0], class_indexes(data[1])
+        x = data[0]
+        y = class_indexes(data[1])
         if len(x) != len(y):
             raise UsageError(f"{what} has {len(x)} inputs and {len(y)} labels. Give one label for each input.")
-        return Source(np.arange(len(y)), lambda positions: ((x[p], y[p]) for p in _chunks(positions)))
+        return DataReader(np.arange(len(y)), lambda positions: ((x[part], y[part]) for part in _chunks(positions)))
     if isinstance(data, torch_data.DataLoader):
         # Accelerate wraps the user's loader.
-        return _loader_source(getattr(data, "base_dataloader", data))
+        return _loader_reader(getattr(data, "base_dataloader", data))
     if isinstance(data, torch_data.IterableDataset):
-        return Source(None, lambda _: torch_data.DataLoader(data, READ_BATCH, collate_fn=collate))
+        return DataReader(None, lambda _: torch_data.DataLoader(data, READ_BATCH, collate_fn=collate))
     if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, str | Mapping | Tensor):
-        return _dataset_source(data)
+        return _dataset_reader(data)
     raise UsageError(f"{what} is a {type(data).__name__}. Give a Dataset, a DataLoader or an (x, y) pair.")
 
 
@@ -72,23 +79,26 @@ def is_stream(data: Any) -> bool:
     return isinstance(dataset, torch_data.IterableDataset)
 
 
-def _loader_source(loader: Any) -> Source:
+def _loader_reader(loader: Any) -> DataReader:
     if is_stream(loader):
         dataset = _unsharded(loader.dataset, "dataset")
-        return Source(None, lambda _: _private_copy(loader, dataset=dataset))
+        return DataReader(None, lambda _: _private_copy(loader, dataset=dataset))
     if loader.batch_sampler is None:
-        # The data set, or its sampler, makes the batches.
-        return Source(None, lambda _: _private_copy(loader))
+        # Automatic batching is off: the data set or its sampler makes the batches, so they can only be iterated.
+        return DataReader(None, lambda _: _private_copy(loader))
     positions = _loader_positions(loader)
 
     def read(chosen: np.ndarray) -> Any:
         return _private_copy(loader, batch_sampler=[part.tolist() for part in _chunks(chosen)])
 
-    return Source(positions, read)
+    return DataReader(positions, read)
 
 
 def _private_copy(loader: Any, **changes: Any) -> Any:
-    """A loader that gives what the user's gives, without workers, and leaves that one's generator where it was."""
+    """A copy of the user's loader, with some attributes changed.
+
+    The copy uses no worker processes. It has its own random generator, so that reading does not advance the user's.
+    """
     if type(loader).__iter__.__module__.partition(".")[0] in _PLAIN_LOADERS:
         private = torch_data.DataLoader.__new__(torch_data.DataLoader)
         vars(private).update(vars(loader))
@@ -100,11 +110,11 @@ def _private_copy(loader: Any, **changes: Any) -> Any:
     return private
 
 
-def _dataset_source(dataset: Any) -> Source:
+def _dataset_reader(dataset: Any) -> DataReader:
     def read(chosen: np.ndarray) -> Iterator[Any]:
         return (collate([dataset[index] for index in part.tolist()]) for part in _chunks(chosen))
 
-    return Source(np.arange(len(dataset)), read)
+    return DataReader(np.arange(len(dataset)), read)
 
 
 def _chunks(positions: np.ndarray) -> Iterator[np.ndarray]:
@@ -112,12 +122,12 @@ def _chunks(positions: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _unsharded(part: Any, attribute: str) -> Any:
-    """The data set or sampler of all processes, where Accelerate has cut out the share of this one."""
+    """The complete data set or sampler, if Accelerate has wrapped it to give only this process's share."""
     return getattr(part, attribute) if hasattr(part, "process_index") and hasattr(part, attribute) else part
 
 
 def _loader_positions(loader: Any) -> np.ndarray:
-    """The samples that a loader draws from on all ranks, in the data set's order, without advancing its sampler."""
+    """The sorted positions of all samples that a loader draws, on all ranks. The sampler's state is left as it was."""
     batch_sampler = _unsharded(loader.batch_sampler, "batch_sampler")
     plain = type(batch_sampler) is torch_data.BatchSampler
     sampler = batch_sampler.sampler if plain else batch_sampler
@@ -126,14 +136,14 @@ def _loader_positions(loader: Any) -> np.ndarray:
     if isinstance(sampler, torch_data.WeightedRandomSampler):
         return np.flatnonzero(sampler.weights.numpy())
     if isinstance(sampler, torch_data.DistributedSampler):
-        # Lightning shares out the user's own sampler by presenting it as a data set.
+        # Lightning distributes a custom sampler by wrapping it as the data set of a `DistributedSampler`.
         shared: Any = sampler.dataset
         if not hasattr(shared, "_sampler"):
             return np.arange(len(shared))
         sampler = shared._sampler
     elif hasattr(sampler, "num_replicas"):
         return np.arange(len(loader.dataset))
-    # One that never ends has shown all its samples long before this many draws.
+    # The sampler is of an unknown kind, so draw from it, and restore its state afterwards.
     with kept(within([vars(sampler)] if hasattr(sampler, "__dict__") else [])):
-        drawn = islice(sampler if plain else chain.from_iterable(sampler), 20 * len(loader.dataset))
+        drawn = islice(sampler if plain else chain.from_iterable(sampler), _MOST_DRAWS_PER_SAMPLE * len(loader.dataset))
         return np.unique([int(index) for index in drawn])

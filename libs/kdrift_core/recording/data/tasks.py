@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from safetensors.torch import save
 
 from kdrift_core.errors import TrainingDataError, UsageError, first_problem, warn
+from kdrift_core.numerics.shapes import size_in_bytes
 from kdrift_core.recording.capture.preserve_state import own_randomness
 from kdrift_core.recording.data.samples import OtherPart
-from kdrift_core.recording.data.sources import Batch, Source, open_source
+from kdrift_core.recording.data.sources import Batch, DataReader, open_data
 from kdrift_core.recording.data.training_sample import draw, stray_labels
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Manifest
@@ -26,7 +27,7 @@ ClassNames = Sequence[str] | Mapping[int, str]
 
 @dataclass(frozen=True)
 class TaskData:
-    """What the user says of a task. The fields are arguments of `Recorder.end_task`."""
+    """A task's data as the user gives it. The fields are arguments of `Recorder.end_task`."""
 
     test: Any
     train: Any
@@ -37,16 +38,20 @@ class TaskData:
 
 @dataclass(frozen=True)
 class StoredTask:
-    """A task whose data has been written, and what its data showed that the manifest does not hold."""
+    """A task whose data has been written, with some facts about it that the manifest does not keep."""
 
     task: Task
     other_parts: frozenset[OtherPart]
-    """Of its test samples."""
+    """The parts of the test samples other than input and label."""
     classes_listed: bool
+    """Whether the user gave `classes=`."""
 
     @property
     def order_known(self) -> bool:
-        """Whether its classes are in the order of their output columns, should the output hold only them."""
+        """Whether the classes' column order is known, for an output that has columns only for this task.
+
+        It is known if the user listed the classes, or if their labels are consecutive.
+        """
         classes = self.task.classes
         return self.classes_listed or classes == list(range(classes[0], classes[0] + len(classes)))
 
@@ -59,16 +64,17 @@ class _StoredSplit:
 
 
 def store_task(folder: RunFolder, manifest: Manifest, data: TaskData) -> StoredTask:
-    """Write a task's data, and describe it. The manifest is left to the caller."""
+    """Write a task's data as blobs, and return the task's record. The caller adds it to the manifest."""
     name = f"T{len(manifest.tasks) + 1}" if data.name is None else data.name
     listed = None if data.classes is None else [int(label) for label in data.classes]
     with own_randomness(data.test, data.train):
-        source = open_source(data.test, f"The test data of {name}")
-        test = _store_split(folder, source.batches(), f"The test data of {name}")
-        _warn_if_random(source, name)
-        if listed is not None and (strangers := test.labels - set(listed)):
+        reader = open_data(data.test, f"The test data of {name}")
+        test = _store_split(folder, reader.batches(), f"The test data of {name}")
+        _warn_if_random(reader, name)
+        unlisted = set() if listed is None else test.labels - set(listed)
+        if unlisted:
             raise UsageError(
-                f"The test data of {name} has the labels {sorted(strangers)[:10]}, which `classes` lacks. "
+                f"The test data of {name} has the labels {sorted(unlisted)[:10]}, which `classes` lacks. "
                 "Give only this task's test samples, and list the labels as they are in the data."
             )
         train = None
@@ -88,18 +94,20 @@ def store_task(folder: RunFolder, manifest: Manifest, data: TaskData) -> StoredT
         )
     except ValidationError as error:
         raise UsageError(f"Task {name!r} cannot be recorded: {first_problem(error)}.") from None
-    return StoredTask(task, frozenset(source.other_parts), classes_listed=listed is not None)
+    return StoredTask(task, frozenset(reader.other_parts), classes_listed=listed is not None)
 
 
 def _store_training_sample(
     folder: RunFolder, manifest: Manifest, data: Any, name: str, test: _StoredSplit, listed: list[int] | None
 ) -> _StoredSplit:
     what = f"The training data of {name}"
-    source = open_source(data, what)
+    reader = open_data(data, what)
     seen = Counter[int]()
-    train = _store_split(folder, draw(source, set(listed or test.labels), seen), what)
-    if listed is None and (untested := _untested_classes(manifest, name, seen, test.labels)):
-        train = _store_split(folder, draw(source, test.labels | untested, Counter()), what)
+    train = _store_split(folder, draw(reader, set(listed or test.labels), seen), what)
+    untested = _untested_classes(manifest, name, seen, test.labels) if listed is None else set()
+    if untested:
+        # The first draw found classes that the test set lacks. Draw again, to include them.
+        train = _store_split(folder, draw(reader, test.labels | untested, Counter()), what)
     if train.split.shape != test.split.shape:
         raise UsageError(
             f"{what} has the shape {train.split.shape}, and the test data {test.split.shape}. "
@@ -114,7 +122,10 @@ def _store_training_sample(
 
 
 def _untested_classes(manifest: Manifest, name: str, seen: Counter[int], tested: set[int]) -> set[int]:
-    """The task's classes that only its training data has. Replayed and stray samples are of other tasks."""
+    """The task's classes that occur in its training data but not in its test set.
+
+    Labels of earlier tasks come from replay, and rare labels from blurry task boundaries. Neither kind counts.
+    """
     untested = seen.keys() - tested
     if manifest.scenario == "domain":
         return untested
@@ -142,9 +153,12 @@ def _names(classes: list[int], names: ClassNames | None) -> list[str]:
 
 
 def _store_split(folder: RunFolder, batches: Iterable[Batch], what: str) -> _StoredSplit:
+    """Write the inputs in chunks of about `CHUNK_BYTES`, and the labels in one blob."""
     blobs: list[str] = []
     pending: list[torch.Tensor] = []
-    labels, positions, kinds = [], [], set()
+    labels = []
+    positions = []
+    kinds = set()
 
     def flush() -> None:
         if pending:
@@ -159,22 +173,24 @@ def _store_split(folder: RunFolder, batches: Iterable[Batch], what: str) -> _Sto
             pending.append(x)
             labels.append(y)
             positions.append(index)
-        if sum(part.numel() * part.element_size() for part in pending) >= CHUNK_BYTES:
+        if sum(map(size_in_bytes, pending)) >= CHUNK_BYTES:
             flush()
     flush()
     if not labels:
         raise UsageError(f"{what} has no samples of the task's classes. Check the data and `classes`.")
-    y, index = np.concatenate(labels), np.concatenate(positions).astype(np.int64)
+    y = np.concatenate(labels)
+    index = np.concatenate(positions).astype(np.int64)
     blob = folder.add(save({"y": torch.from_numpy(y), "index": torch.from_numpy(index)}))
     shape, dtype = kinds.pop()
     split = Split(size=len(y), shape=list(shape), inputs=blobs, labels=blob)
     return _StoredSplit(split, set(y.tolist()), dtype)
 
 
-def _warn_if_random(source: Source, name: str) -> None:
-    if source.positions is None:
+def _warn_if_random(reader: DataReader, name: str) -> None:
+    """Read the first test samples twice, and warn if they differ."""
+    if reader.positions is None:
         return
-    first, second = (next(source.batches(source.positions[:16]))[0] for _ in range(2))
+    first, second = (next(reader.batches(reader.positions[:16]))[0] for _ in range(2))
     if not torch.equal(first.nan_to_num(), second.nan_to_num()):
         warn(
             f"The test inputs of {name} differ each time they are read: is an augmentation left in the test "

@@ -1,5 +1,6 @@
 """Draws a class-balanced sample of a task's training data, and tells the task's classes from stray ones."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -7,23 +8,23 @@ import numpy as np
 import torch
 
 from kdrift_core.numerics.sampling import balanced_sample
-from kdrift_core.recording.data.sources import Batch, Source
+from kdrift_core.recording.data.sources import Batch, DataReader
 
 TRAIN_SAMPLE = 2000
 MAX_STREAMED = 500_000
-"""A stream may never end, and may never show one of the classes."""
+"""The most samples to read from a stream. A stream may be endless, and one of the classes may never appear in it."""
 
 
-def draw(source: Source, classes: set[int], seen: Counter[int]) -> Iterator[Batch]:
+def draw(reader: DataReader, classes: set[int], seen: Counter[int]) -> Iterator[Batch]:
     """A balanced sample of these classes, read in a seeded order and only as far as needed.
 
     `seen` counts the labels of all samples that are read, also those of other classes.
     """
-    order = None if source.positions is None else np.random.default_rng(0).permutation(source.positions)
-    quota = -(-TRAIN_SAMPLE // len(classes))
+    order = None if reader.positions is None else np.random.default_rng(0).permutation(reader.positions)
+    quota = math.ceil(TRAIN_SAMPLE / len(classes))
     taken = Counter[int]()
-    passed: list[tuple[int, int]] = []
-    for x, y, positions in source.batches(order):
+    over_quota: list[tuple[int, int]] = []
+    for x, y, positions in reader.batches(order):
         seen.update(y.tolist())
         keep = np.zeros(len(y), dtype=bool)
         for row, label in enumerate(y.tolist()):
@@ -33,21 +34,21 @@ def draw(source: Source, classes: set[int], seen: Counter[int]) -> Iterator[Batc
                 keep[row] = True
                 taken[label] += 1
             elif order is not None:
-                passed.append((positions[row], label))
+                over_quota.append((positions[row], label))
         yield x[torch.from_numpy(keep)], y[keep], positions[keep]
         if taken.total() == TRAIN_SAMPLE or (order is None and seen.total() >= MAX_STREAMED):
             return
-    if passed:
-        # Some classes ran out, so the others make up the number.
-        positions, labels = np.array(passed).T
-        yield from source.batches(positions[balanced_sample(labels, TRAIN_SAMPLE - taken.total())])
+    if over_quota:
+        # Some classes have fewer samples than their quota, so fill up with the skipped samples of the others.
+        positions, labels = np.array(over_quota).T
+        yield from reader.batches(positions[balanced_sample(labels, TRAIN_SAMPLE - taken.total())])
 
 
 def stray_labels(seen: Counter[int], tested: set[int]) -> set[int]:
-    """Labels that the test set lacks, and that are under half as frequent in training as the rarest that it has.
+    """The training labels that probably belong to other tasks, as happens with blurry task boundaries.
 
-    Tasks with blurry borders have such samples of other tasks. A class that a small test set has merely missed is
-    about as frequent as the rarest that it holds.
+    Such a label is absent from the test set, and less than half as frequent in training as the rarest tested label. A
+    class that a small test set has merely missed would be about as frequent as that label.
     """
     rarest = min((seen[label] for label in tested if seen[label]), default=0)
     return {label for label, count in seen.items() if label not in tested and 2 * count < rarest}

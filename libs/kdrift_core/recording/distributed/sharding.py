@@ -15,7 +15,7 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_pre_hooks")
 
 @contextmanager
 def unsharded(model: Any) -> Iterator[Any]:
-    """The model with its whole weights, for the block. If it is sharded, every rank must enter."""
+    """Yield the model with its full weights. If the model is sharded, every rank must enter this block."""
     modules = list(model.modules()) if isinstance(model, nn.Module) else []
     with ExitStack() as stack:
         if any(map(is_fsdp_wrapper, modules)):
@@ -26,7 +26,7 @@ def unsharded(model: Any) -> Iterator[Any]:
 
 
 def is_fsdp_wrapper(module: Any) -> bool:
-    """Whether this is a `FullyShardedDataParallel`, which is not imported unless the user has done so."""
+    """Whether a module is a `FullyShardedDataParallel`. This does not import FSDP if the user has not done so."""
     fsdp = sys.modules.get("torch.distributed.fsdp")
     return fsdp is not None and isinstance(module, fsdp.FullyShardedDataParallel)
 
@@ -36,7 +36,7 @@ def _is_dtensor(tensor: Any) -> bool:
 
 
 def _unwrap(model: Any, modules: list[Any], stack: ExitStack) -> nn.Module:
-    """For `FullyShardedDataParallel`: summon the weights, and put each wrapped module in its wrapper's place."""
+    """For `FullyShardedDataParallel`: gather the weights, and replace each wrapper by the module that it wraps."""
     wrapper = next(filter(is_fsdp_wrapper, modules))
     stack.enter_context(type(wrapper).summon_full_params(model, writeback=False))
     stack.enter_context(kept(module._modules for module in modules))
@@ -48,7 +48,7 @@ def _unwrap(model: Any, modules: list[Any], stack: ExitStack) -> nn.Module:
 
 
 def _gather(modules: list[Any], stack: ExitStack) -> None:
-    """For `fully_shard`: put whole tensors in place of the shards, and take off the hooks that would gather them."""
+    """For `fully_shard`: replace the shards by full tensors, and remove the hooks that would wait for all ranks."""
     for module in modules:
         if hasattr(module, "reshard"):
             module.reshard()

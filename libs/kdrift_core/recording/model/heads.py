@@ -1,4 +1,8 @@
-"""Makes sure that a list of outputs has one head for each task, and is no list of exits, features or votes."""
+"""Checks that a model which returns a list gives one head for each task.
+
+A list could also hold early exits, features, or the votes of an ensemble. Taken as heads, those would give wrong
+results without any error.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -19,7 +23,7 @@ _REMEDY = (
 
 @contextmanager
 def watch_head_inputs(model: nn.Module, count: int) -> Iterator[list[list[Tensor]]]:
-    """Collects, for each container of `count` modules, what its modules receive during the block."""
+    """Collect the inputs of the modules in each `ModuleList` or `ModuleDict` of length `count`, during the block."""
     inputs: list[list[Tensor]] = []
     with ExitStack() as hooks:
         for container in model.modules():
@@ -35,7 +39,10 @@ def _note_input(inputs: list[Tensor], head: nn.Module, arguments: tuple[Any, ...
 
 
 def require_heads_for_later_tasks(head_inputs: list[list[Tensor]], count: int, tasks: int) -> None:
-    """More outputs than tasks are heads only if a container has as many modules, which all read the same features."""
+    """For a model with more outputs than tasks so far: raise unless the outputs look like heads made in advance.
+
+    They do if the model has a container with one module for each output, and all of those receive the same features.
+    """
     for inputs in head_inputs:
         if len(inputs) == count and all(torch.equal(inputs[0].nan_to_num(), other.nan_to_num()) for other in inputs):
             return
@@ -46,7 +53,10 @@ def require_heads_for_later_tasks(head_inputs: list[list[Tensor]], count: int, t
 
 
 def require_heads_to_fit(heads: Sequence[Tensor], scenario: Scenario, tasks: Sequence[Task]) -> None:
-    """In the class scenario the heads are joined, so each must hold the columns of its own task's new classes."""
+    """In the class scenario, raise unless each head has the columns of its own task's new classes.
+
+    The heads' outputs are concatenated in that scenario, so a head of another width would shift the later columns.
+    """
     if scenario != "class" or len(heads) < max(len(tasks), 2):
         return
     if any(head.ndim != 2 for head in heads):

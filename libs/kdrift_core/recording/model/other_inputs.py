@@ -1,4 +1,4 @@
-"""Refuses data of which the model takes more than the one input that is recorded."""
+"""Refuses samples with a further input, such as an attention mask, since only one input tensor is recorded."""
 
 import inspect
 from collections.abc import Collection
@@ -35,7 +35,7 @@ def refuse_other_inputs(model: nn.Module, parts: Collection[OtherPart], task: st
 
 
 def _further_parameters(model: nn.Module) -> list[Parameter]:
-    """The parameters of `forward` after the first, seen through wrappers that pass `*args` on to their one child."""
+    """The parameters of `forward` after the first. For a wrapper that takes `*args`, those of its only child."""
     try:
         parameters = list(inspect.signature(model.forward).parameters.values())
     except ValueError:  # A traced module has no signature, and no optional inputs.
@@ -47,9 +47,12 @@ def _further_parameters(model: nn.Module) -> list[Parameter]:
 
 
 def _may_take_an_array(part: OtherPart, parameters: list[Parameter]) -> bool:
-    """Under its own name or another. A parameter with a default such as False or "out" is a switch, not an input."""
+    """Whether `forward` has a parameter with the part's name, or any other that could take an array.
+
+    A parameter with a default such as False or "out" is a switch, and could not.
+    """
     return any(
-        parameter.name == part.key or (_is_open(parameter) and parameter.name not in LABEL_KEYS)
+        parameter.name == part.key or (_is_required_or_none(parameter) and parameter.name not in LABEL_KEYS)
         for parameter in parameters
     )
 
@@ -64,7 +67,7 @@ def _may_take_a_number(part: OtherPart, parameters: list[Parameter]) -> bool:
     )
 
 
-def _is_open(parameter: Parameter) -> bool:
+def _is_required_or_none(parameter: Parameter) -> bool:
     return parameter.default is None or parameter.default is Parameter.empty
 
 

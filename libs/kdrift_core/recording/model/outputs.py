@@ -12,7 +12,7 @@ from kdrift_core.run.manifest_parts import Scenario
 
 
 def scores_in(output: Any) -> Tensor | list[Tensor]:
-    """A tensor or a list of tensors, given as it is or under the name `logits`."""
+    """The tensor or list of tensors in a model's output: the output itself, or its `logits` key or attribute."""
     if isinstance(output, Mapping) and "logits" in output:
         output = output["logits"]
     output = getattr(output, "logits", output)
@@ -26,7 +26,7 @@ def scores_in(output: Any) -> Tensor | list[Tensor]:
 
 
 def task_logits(scores: Tensor | list[Tensor], scenario: Scenario, task: int, samples: int, classes: int) -> Tensor:
-    """`[sample, column]` from a tensor, or from a list with one tensor a head."""
+    """A task's `logits[sample, column]`, from one tensor or from a list with a tensor for each head."""
     if isinstance(scores, Tensor):
         output = scores
     elif scenario == "class":
@@ -36,7 +36,7 @@ def task_logits(scores: Tensor | list[Tensor], scenario: Scenario, task: int, sa
     else:
         raise UsageError(f"The model returns {len(scores)} heads, and task index {task} needs its own.")
     if classes == 2 and output.shape in ((samples,), (samples, 1)):
-        # One logit for two classes is that of the second against zero.
+        # A binary classifier's single logit is that of the second class. The first class gets the logit 0.
         output = output.reshape(-1, 1)
         output = torch.cat([torch.zeros_like(output), output], dim=1)
     if output.ndim != 2 or len(output) != samples or not output.is_floating_point():
@@ -50,17 +50,18 @@ def task_logits(scores: Tensor | list[Tensor], scenario: Scenario, task: int, sa
 def class_columns(
     manifest: Manifest, task: int, allowed: Sequence[int], width: int, order_known: bool
 ) -> list[int] | None:
-    """The column of each allowed class, or None where a label is its column.
+    """The output column of each allowed class, or None if each label is the index of its own column.
 
-    An output that is exactly as wide as the allowed classes holds them in their order. A head that all tasks
-    share is the exception once it has been seen wider than that: it merely fills up.
+    An output with exactly one column for each allowed class is taken to hold those classes in their order. The
+    exception is a shared head that was wider than the classes at an earlier stage. Its columns were indexed by label
+    then, and stay so when the classes come to fill it.
     """
     name = manifest.tasks[task].name
-    earlier = [(s, stage.evaluations[0]) for s, stage in enumerate(manifest.stages) if 0 in stage.evaluations]
-    filling_up = manifest.scenario != "task" and any(
+    earlier = [(index, stage.evaluations[0]) for index, stage in enumerate(manifest.stages) if 0 in stage.evaluations]
+    was_wider = manifest.scenario != "task" and any(
         evaluation.width > len(manifest.allowed_classes(0, stage)) for stage, evaluation in earlier
     )
-    if width == len(allowed) and not filling_up:
+    if width == len(allowed) and not was_wider:
         if list(allowed) == list(range(width)):
             return None
         if not order_known:

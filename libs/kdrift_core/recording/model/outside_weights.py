@@ -1,7 +1,7 @@
 """Finds weights that a forward pass uses and the model's state dict lacks.
 
-PyTorch does not see a module in a plain list or object, nor one that `forward=` takes from its surroundings. Left
-alone, such a module would run in training mode, and its weights would seem never to change.
+PyTorch does not register a module that is kept in a plain list or object, or that `forward=` takes from a closure or a
+global. If the recorder missed such a module, it would run in training mode, and its weights would seem never to change.
 """
 
 import inspect
@@ -29,9 +29,12 @@ class WholeModel(nn.Module):
         self.model = model
         self.outside = nn.ModuleList()
         self.stored: dict[str, nn.Module | nn.Parameter] = {}
-        """What is recorded beside the model's state dict, by its path from the model. The rest are constants."""
-        self.beyond_reach: dict[int, tuple[str, int]] = {}
-        """The name and size of each trainable parameter that only `forward=` leads to."""
+        """The outside parts that are recorded as weights, by attribute path from the model.
+
+        The rest become constants.
+        """
+        self.only_in_forward: dict[int, tuple[str, int]] = {}
+        """The name and size of each trainable parameter that `forward=` can reach and the model cannot, by its `id`."""
 
     def state(self) -> dict[str, Tensor]:
         """The tensors to record as the stage's weights."""
@@ -44,39 +47,45 @@ class WholeModel(nn.Module):
         return state
 
     def eval(self) -> "WholeModel":
-        """Through each part's own `eval`, which it may have overridden."""
+        """Call each part's own `eval`, since a part may have overridden it."""
         for module in (self.model, *self.outside):
             module.eval()
         return self
 
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Module]]:
-        """Each module under the name that its weights have."""
+        """Each module, under the name that its recorded weights start with. A module with none has an empty name."""
         yield from self.model.named_modules()
         paths = {id(part): path for path, part in self.stored.items()}
         for module in self.outside:
             path = paths.get(id(module))
             yield from ((name if path else "", inner) for name, inner in module.named_modules(prefix=path or ""))
 
-    def take_in(
+    def find_outside_weights(
         self, run: Callable[[TorchFunctionMode], object], forward: Callable[..., Any], recorded: Collection[str]
     ) -> None:
-        """Run passes until one meets no unknown parameter. `recorded` has the keys of the stage before."""
-        passed: list[Tensor] = []
+        """Repeat the forward pass, adding each unknown parameter's module, until a pass meets no unknown parameter.
+
+        `run` makes one pass under the given mode. `recorded` has the keys of the previous stage's weights.
+        """
+        handled: list[Tensor] = []
         while True:
-            known = [*self.state().values(), *self.outside.parameters(), *passed]
+            known = [*self.state().values(), *self.outside.parameters(), *handled]
             try:
                 run(_UnknownParameterWatch({id(tensor) for tensor in known}))
             except _UnknownParameterError as found:
-                passed.append(found.parameter)
+                handled.append(found.parameter)
                 if self._adopt(found.parameter, forward, recorded):
                     continue
             return self._require_most_weights()
 
     def _adopt(self, parameter: nn.Parameter, forward: Callable[..., Any], recorded: Collection[str]) -> bool:
-        """Returns False for a parameter that nothing leads to, such as one that the pass makes anew each time."""
+        """Find the module that owns a parameter, and add it.
+
+        Returns False if the parameter cannot be found, as when the forward pass creates it anew each time.
+        """
         known = {id(module) for module in self.modules()}
         from_model = _find(parameter, {"": self.model}, known)
-        found = from_model or _find(parameter, _surroundings(forward), known)
+        found = from_model or _find(parameter, _reachable_objects(forward), known)
         if found is None:
             return False
         path, part = found
@@ -85,16 +94,20 @@ class WholeModel(nn.Module):
         if isinstance(part, nn.Module):
             self.outside.append(part)
         if not from_model:
-            self.beyond_reach |= {id(each): (path, each.numel()) for each in trainable}
+            self.only_in_forward |= {id(each): (path, each.numel()) for each in trainable}
+        # A frozen part stays a constant, unless the model has no other weights or an earlier stage recorded the part.
         elif trainable or not model_state(self.model) or any(f"{key}.".startswith(f"{path}.") for key in recorded):
             self.stored[path] = part
         return True
 
     def _require_most_weights(self) -> None:
-        """A head or a bias layer beside the model is kept as a constant. The network itself must not be."""
-        outside = sum(size for _, size in self.beyond_reach.values())
+        """Raise if only `forward=` can reach most of the weights.
+
+        Such weights are recorded as constants. That is acceptable for a head or a bias layer, but not for the network.
+        """
+        outside = sum(size for _, size in self.only_in_forward.values())
         if outside > sum(tensor.numel() for tensor in self.state().values()):
-            name, _ = max(self.beyond_reach.values(), key=lambda entry: entry[1])
+            name, _ = max(self.only_in_forward.values(), key=lambda entry: entry[1])
             raise UsageError(
                 f"Most of the weights that `forward=` uses are in `{name}`, which is no part of the model, so their "
                 "drift could not be followed. Give a module that holds them all, such as an `nn.ModuleDict`; or, if "
@@ -103,13 +116,18 @@ class WholeModel(nn.Module):
 
 
 class _UnknownParameterError(BaseException):
-    """Ends a pass before it can change the module that owns the parameter. The user's `except` must not catch it."""
+    """Aborts a forward pass at an unknown parameter, before the pass can change its module in training mode.
+
+    It is a `BaseException`, so that an `except Exception` in the user's code does not catch it.
+    """
 
     def __init__(self, parameter: nn.Parameter) -> None:
         self.parameter = parameter
 
 
 class _UnknownParameterWatch(TorchFunctionMode):
+    """Raises `_UnknownParameterError` when a torch function receives a parameter whose `id` is not in `known`."""
+
     def __init__(self, known: set[int]) -> None:
         super().__init__()
         self.known = known
@@ -121,11 +139,11 @@ class _UnknownParameterWatch(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _surroundings(forward: Any) -> dict[str, Any]:
+def _reachable_objects(forward: Any) -> dict[str, Any]:
     """The objects that a function can reach by name."""
     if isinstance(forward, partial):
         given = {f"args[{index}]": value for index, value in enumerate(forward.args)}
-        return given | forward.keywords | _surroundings(forward.func)
+        return given | forward.keywords | _reachable_objects(forward.func)
     if not inspect.isfunction(forward):
         return {"forward": getattr(forward, "__self__", forward)}
     variables = inspect.getclosurevars(forward)
@@ -134,7 +152,10 @@ def _surroundings(forward: Any) -> dict[str, Any]:
 
 
 def _find(parameter: nn.Parameter, roots: dict[str, Any], known: set[int]) -> tuple[str, Any] | None:
-    """The nearest unknown module that holds a parameter, or else the parameter itself, with its path."""
+    """Search breadth first from `roots` for a parameter.
+
+    Returns the nearest unknown module that holds it, or else the parameter itself, with the attribute path to it.
+    """
     queue = deque(roots.items())
     visited: set[int] = set()
     while queue:
@@ -151,11 +172,13 @@ def _find(parameter: nn.Parameter, roots: dict[str, Any], known: set[int]) -> tu
 
 def _named_parts(item: Any) -> list[tuple[Any, Any]]:
     if isinstance(item, dict | list | tuple):
-        return [] if len(item) > MAX_ITEMS else list(item.items() if isinstance(item, dict) else enumerate(item))
+        if len(item) > MAX_ITEMS:
+            return []
+        return list(item.items() if isinstance(item, dict) else enumerate(item))
     if isinstance(item, nn.Module):
         plain = [(name, part) for name, part in vars(item).items() if name not in ("_modules", "_parameters")]
         return [*item._modules.items(), *item._parameters.items(), *plain]
-    # An optimiser leads to the parameters, and not to their module.
+    # Optimisers are skipped: a search through one would find the bare parameter, and miss the module that owns it.
     if isinstance(item, type | ModuleType | Optimizer) or not hasattr(item, "__dict__"):
         return []
     return list(vars(item).items())

@@ -1,7 +1,8 @@
-"""Turns a model's probabilities back into logits.
+"""Recovers the logits of a model that returns probabilities.
 
-Taken as logits, probabilities give wrong losses and gradients. Their logarithm is not enough either: a softmax rounds
-small probabilities to zero, which is just what happens to the classes of an old task.
+Probabilities that are treated as logits give wrong losses and gradients. Taking their logarithm is not enough: a
+softmax rounds small probabilities to zero, and the classes of a forgotten task have just such probabilities. So the
+logits are taken from the input of the softmax wherever that is possible.
 """
 
 from collections.abc import Callable
@@ -26,7 +27,7 @@ _SHAPING_NODES = {"reshape", "squeeze", "unsqueeze", "flatten", "select", "slice
 
 
 class LogitFinder(TorchFunctionMode):
-    """Watches a forward pass, and keeps the logits beside each `[sample, class]` result of a softmax or sigmoid."""
+    """Watches a forward pass, and remembers the logits behind each `[sample, class]` output of a softmax or sigmoid."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,9 +35,12 @@ class LogitFinder(TorchFunctionMode):
         """Probabilities and their logits, by the `id` of the probabilities."""
 
     def logits_of(self, output: Tensor) -> Tensor:
-        """The logits, if this output of the pass holds probabilities; else the output itself."""
+        """The logits behind `output` if it holds probabilities from the watched pass, and otherwise `output` itself."""
         has_columns = output.ndim == 2 and output.shape[1] > 1
-        return self._pairs[id(output)][1] if has_columns and id(output) in self._pairs else output
+        if not has_columns or id(output) not in self._pairs:
+            return output
+        _, logits = self._pairs[id(output)]
+        return logits
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -44,6 +48,7 @@ class LogitFinder(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         first = args[0] if args else kwargs.get("input")
         if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
+            # The tensor was changed in place, so the remembered logits no longer match it.
             self._pairs.pop(id(first), None)
         elif not isinstance(result, Tensor) or result.ndim != 2:
             pass
@@ -52,12 +57,13 @@ class LogitFinder(TorchFunctionMode):
         elif func in _SIGMOID and isinstance(first, Tensor):
             self._pairs[id(result)] = result, first.clone()
         elif name in _REARRANGING and args and id(first) in self._pairs:
-            self._pairs[id(result)] = result, func(self._pairs[id(first)][1], *args[1:], **kwargs)
+            _, logits = self._pairs[id(first)]
+            self._pairs[id(result)] = result, func(logits, *args[1:], **kwargs)
         return result
 
 
 def sums_to_one(output: Tensor) -> bool:
-    """Whether each row is a distribution, as the mean of several softmaxes is."""
+    """Whether each row is a probability distribution. This also detects an average of several softmaxes."""
     return bool((output >= 0).all() and ((output.sum(dim=1) - 1).abs() < 1e-4).all())
 
 
@@ -70,7 +76,7 @@ def refuse_probabilities(graph: Graph, task: str) -> None:
     """Raise for a graph that still ends in a softmax or a sigmoid."""
     node = graph.nodes[-1]
     while node.name in _SHAPING_NODES:
-        # One logit for two classes is joined to a column of zeros, which comes first.
+        # For a binary classifier, `task_logits` puts a column of zeros first. The model's output is the last input.
         node = graph.nodes[node.inputs()[-1 if node.name == "cat" else 0]]
     if node.name in ("softmax", "_softmax", "sigmoid"):
         raise UsageError(

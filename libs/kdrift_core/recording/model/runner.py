@@ -1,4 +1,4 @@
-"""Runs the user's model on one task, and finds out on the way what its forward pass is like."""
+"""Runs the user's model on one task, and detects its outside weights, its heads and any final softmax."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,7 +19,7 @@ Forward = Callable[[Any, Tensor, int], Any]
 
 
 class ModelRunner:
-    """The model as it is at one stage. `tasks` are those that it has been trained on so far."""
+    """Runs the model as it is at one stage. `tasks` are the tasks that it has been trained on so far."""
 
     def __init__(self, run: Run, model: nn.Module, forward: Forward | None, tasks: list[Task]) -> None:
         self._run = run
@@ -33,20 +33,23 @@ class ModelRunner:
         self._has_checked_heads = False
 
     def prepare(self, task: int, classes: int, x: Tensor) -> tuple[LiveModel, Tensor]:
-        """Try the model on a few inputs. Returns it as a function from inputs to logits, and those of `x`."""
+        """Try the model on the inputs `x`.
+
+        Returns the model as a function from inputs to logits, and the logits of `x`.
+        """
         outputs = []
         recorded = self.manifest.weight_blobs(None, -1) if self.manifest.stages else {}
 
         def first_pass(watch: AbstractContextManager[Any]) -> None:
             outputs.append(self._live(task, classes, watch=watch, find_logits=True)(x))
 
-        self.whole.take_in(first_pass, self._forward, recorded)
+        self.whole.find_outside_weights(first_pass, self._forward, recorded)
         live = self._live(task, classes, find_logits=self.gives_probabilities)
         self._check_heads(live, x)
         output = outputs[0] if outputs else live(x)
         if not sums_to_one(output):
             return live, output
-        # One-hot rows are a choice, not a softmax.
+        # One-hot rows also sum to one, but they come from a hard decision. So they do not count as a softmax.
         self.gives_probabilities |= bool((output.amax(dim=1) < 1).any())
         return LiveModel(live.model, lambda x: logarithm(live.forward(x)), live.state), logarithm(output)
 
@@ -61,6 +64,11 @@ class ModelRunner:
     def _live(
         self, task: int, classes: int, find_logits: bool, watch: AbstractContextManager[Any] | None = None
     ) -> LiveModel:
+        """The model as a function from inputs to one task's logits.
+
+        With `find_logits`, probabilities are replaced by their logits. `watch` is entered around each forward pass.
+        """
+
         def forward(x: Tensor) -> Tensor:
             samples = len(x)
             finder = LogitFinder()
@@ -95,7 +103,7 @@ class ModelRunner:
 
     @contextmanager
     def own_head(self, task: int) -> Iterator[None]:
-        """With `task_head`, put the tensors that an earlier task ended with into the head for a while."""
+        """In a run with a `task_head`, swap in the head that an earlier task ended with, for the block."""
         head = self.manifest.task_head
         ends = self.manifest.task_ends
         replaced = []
@@ -110,7 +118,8 @@ class ModelRunner:
                         raise UsageError(f"The head no longer has {key}. `task_head` needs heads of one kind.")
                     replaced.append((slots, name, present))
                     tensor = tensor.to(present.device, copy=True)
-                    slots[name] = nn.Parameter(tensor, False) if slots is module._parameters else tensor
+                    is_parameter = slots is module._parameters
+                    slots[name] = nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor
             yield
         finally:
             for slots, name, present in replaced:

@@ -1,4 +1,4 @@
-"""Decides whether a resumed folder is the same experiment, and whether it is the same run."""
+"""Checks that a resumed recording has the same settings, and gives a copied run folder an id of its own."""
 
 import re
 from collections.abc import Iterator
@@ -16,9 +16,10 @@ _ABSENT = "not set"
 
 
 def resumed_manifest(folder: RunFolder, stored: Manifest, fresh: Manifest, named: bool, all_columns: bool) -> Manifest:
-    """The manifest to go on with. `fresh` is what this script would have started, and `named` if it gave the name.
+    """The manifest with which a resumed recording continues.
 
-    A copy of a folder takes the fresh id and name, so that it and its original can each go their own way.
+    `fresh` is the manifest that this script would have started with, and `named` says whether the script set `name=`. A
+    copied folder takes the fresh id and name, so that it and its original can continue as separate runs.
     """
     _require_same_settings(folder, stored, fresh, all_columns)
     if _is_copy(folder, stored, fresh):
@@ -27,7 +28,7 @@ def resumed_manifest(folder: RunFolder, stored: Manifest, fresh: Manifest, named
 
 
 def mark_as_original(folder: RunFolder) -> None:
-    """Note the folder's inode, which moving it keeps and copying it does not."""
+    """Write the folder's inode number into it. A move keeps the inode and a copy does not, which reveals a copy."""
     write_atomically(folder.path / _ORIGIN, _inode(folder).encode())
 
 
@@ -37,7 +38,7 @@ def _inode(folder: RunFolder) -> str:
 
 def _is_copy(folder: RunFolder, stored: Manifest, fresh: Manifest) -> bool:
     origin = folder.path / _ORIGIN
-    # A folder that was downloaded has no mark.
+    # A downloaded folder has no mark. It counts as a copy if the script gives the run another name.
     return origin.read_text() != _inode(folder) if origin.exists() else stored.name != fresh.name
 
 
@@ -49,7 +50,9 @@ def _require_same_settings(folder: RunFolder, stored: Manifest, fresh: Manifest,
         )
     if _used_all_columns(stored) not in (None, all_columns):
         raise UsageError(f"{folder.path} was recorded with all_columns={not all_columns}. Resume it with the same.")
-    if stored.config and fresh.config and (changes := list(_differences(plain_config(stored.config), fresh.config))):
+    if not stored.config or not fresh.config:
+        return
+    if changes := list(_differences(plain_config(stored.config), fresh.config)):
         raise UsageError(
             f"{folder.path} holds another experiment: {'; '.join(changes[:5])}. Record this one into a new folder. "
             "If such a setting changes with every start, as a job number does, resume without `config=`, or keep "
@@ -58,7 +61,7 @@ def _require_same_settings(folder: RunFolder, stored: Manifest, fresh: Manifest,
 
 
 def _used_all_columns(manifest: Manifest) -> bool | None:
-    """None where it has made no difference so far."""
+    """Whether the run was recorded with `all_columns`. None if the setting has made no difference so far."""
     first = manifest.stages[0] if manifest.stages else None
     if manifest.scenario != "class" or first is None or 0 not in first.evaluations:
         return None
@@ -70,6 +73,6 @@ def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{name}.{key}".lstrip("."))
-    # The text of a function or an object holds its address, which is another in each process.
+    # The text of a function or an object includes its memory address, which differs in each process.
     elif old != new and _ADDRESS.sub("", repr(old)) != _ADDRESS.sub("", repr(new)):
         yield f"{name} was {old!s:.80} and is now {new!s:.80}"

@@ -1,6 +1,6 @@
-"""Tells from the weights whether a model goes on from a recorded stage.
+"""Judges from its weights whether a model continues from a recorded stage.
 
-Training moves weights, and leaves them correlated with where it started. A new initialisation is not.
+Trained weights stay correlated with the weights that training started from. Newly initialised weights do not.
 """
 
 from collections.abc import Mapping
@@ -14,29 +14,41 @@ from kdrift_core.run.reader import Run
 State = Mapping[str, Tensor]
 Pairs = list[tuple[Tensor, Tensor]]
 
+_CONTINUED_COSINE = 0.5
+"""A model continues from a stage only if each weight matrix has at least this cosine similarity to the stage's."""
+_UNRELATED_COSINE = 0.2
+"""A model is unrelated to a stage if its weights, taken together, have a lower cosine similarity than this."""
+_FEWEST_WEIGHTS = 200
+
 
 def goes_on_from_last_stage(run: Run, state: State) -> bool:
-    """Whether each weight matrix resembles the last stage's, and no earlier task end is nearer."""
+    """Whether the model was trained further from the last stage.
+
+    Each weight matrix must resemble the last stage's. The model must also differ from that stage, and be nearer to it
+    than to the first stage or to the end of any earlier task.
+    """
     last = len(run.manifest.stages) - 1
     pairs = _matrices(run, state, last)
-    if not pairs or any(cosine_similarity(new, old, dim=0) < 0.5 for new, old in pairs if old.any()):
+    if not pairs or any(cosine_similarity(new, old, dim=0) < _CONTINUED_COSINE for new, old in pairs if old.any()):
         return False
     earlier = {0, *run.manifest.task_ends} - {last}
-    return all(_distance(pairs) < _distance(_matrices(run, state, stage)) for stage in earlier) and _distance(pairs) > 0
+    distance = _distance(pairs)
+    return distance > 0 and all(distance < _distance(_matrices(run, state, stage)) for stage in earlier)
 
 
 def is_unrelated(run: Run, state: State, stage: int) -> bool:
-    """Whether the weight matrices are uncorrelated with a stage's. False where too few can be compared."""
+    """Whether the weight matrices are uncorrelated with a stage's. False if too few weights can be compared."""
     pairs = _matrices(run, state, stage)
-    if sum(len(new) for new, _ in pairs) < 200:
+    if sum(len(new) for new, _ in pairs) < _FEWEST_WEIGHTS:
         return False
     product = sum(float(new @ old) for new, old in pairs)
-    new_norm, old_norm = (sum(float(side @ side) for side in sides) ** 0.5 for sides in zip(*pairs, strict=True))
-    return product < 0.2 * new_norm * old_norm
+    new_norm = sum(float(new @ new) for new, _ in pairs) ** 0.5
+    old_norm = sum(float(old @ old) for _, old in pairs) ** 0.5
+    return product < _UNRELATED_COSINE * new_norm * old_norm
 
 
 def ended_task_with(run: Run, parameters: State) -> int | None:
-    """The last task that ended with exactly these parameters, new layers and a `task_head` aside."""
+    """The last task that ended with exactly these weight matrices, if any. New layers and a `task_head` are ignored."""
     for task, stage in reversed(list(enumerate(run.manifest.task_ends))):
         pairs = _matrices(run, parameters, stage)
         if pairs and all(torch.equal(new, old) for new, old in pairs):
@@ -60,6 +72,9 @@ def _matrices(run: Run, state: State, stage: int) -> Pairs:
 
 
 def _distance(pairs: Pairs) -> float:
-    """The mean squared difference. Stages of a growing network share different numbers of weights."""
+    """The mean squared difference.
+
+    A sum would be unfair, since a growing network shares fewer weights with early stages.
+    """
     size = sum(len(new) for new, _ in pairs)
     return sum(float((new - old).square().sum()) for new, old in pairs) / size if size else float("inf")

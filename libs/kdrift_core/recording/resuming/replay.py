@@ -1,6 +1,7 @@
-"""Follows a restarted script through what is recorded already, until it reaches something new.
+"""Matches a restarted script's calls against the recorded tasks and stages, until the script reaches a new one.
 
-The script may start from the top, or skip to the next task. Whatever it appends must belong to the same experiment.
+The script may repeat everything from the start, or skip to the next task. Either way, what it then appends must belong
+to the same experiment. This has nothing to do with the replay of old samples in training.
 """
 
 from dataclasses import dataclass
@@ -18,12 +19,14 @@ Weights = dict[str, list[str]]
 
 @dataclass(frozen=True)
 class Replay:
-    """A stored recording, and how far into its tasks and stages the script has come."""
+    """A stored recording, and how far a restarted script has come in repeating it."""
 
     folder: RunFolder
     stored: Manifest
     task: int = 0
+    """The index of the first recorded task that the script has not yet repeated or skipped."""
     stage: int = 0
+    """The index of the first recorded stage that the script has not yet repeated or skipped."""
 
     @property
     def run(self) -> Run:
@@ -31,7 +34,10 @@ class Replay:
         return Run(self.stored, self.folder.blob_path)
 
     def find_task(self, task: Task, index: int | None) -> int | None:
-        """The index of a task that is recorded already, or None for a new one. `index` is what the user says."""
+        """The index of a task that is recorded already, or None for a new task.
+
+        `index` is the user's `task=`, if any.
+        """
         stored = self.stored
         if index is None:
             index = self._find_by_data(task)
@@ -43,7 +49,10 @@ class Replay:
         return index
 
     def _find_by_data(self, task: Task) -> int | None:
-        """Domains may share their test set, so that alone is no sign."""
+        """The recorded task with the same training sample or test set, if any.
+
+        In the domain scenario tasks may share one test set, so it decides only where there is no training data.
+        """
         stored = self.stored
         ahead = list(enumerate(stored.tasks))[self.task :]
         for index, old in ahead:
@@ -57,17 +66,21 @@ class Replay:
         return None
 
     def find_stage(self, weights: Weights, ends: bool, task: int | None) -> int | None:
-        """The index of a recorded stage with these weights. `task` is the one that it ends, or lies within."""
+        """The index of a recorded stage with these weights. `task` is the task that the stage ends or lies within."""
         ended = 0
         for index, old in enumerate(self.stored.stages):
             fits = index >= self.stage and (old.ends_task is not None) == ends and task in (None, ended)
-            if fits and _among(weights, old.weights):
+            if fits and _is_subset(weights, old.weights):
                 return index
-            ended += old.ends_task is not None
+            if old.ends_task is not None:
+                ended += 1
         return None
 
     def require_new_end(self, state: lineage.State, task: int | None, stated: bool) -> None:
-        """Raise unless this is the end of the next task. `stated` says that the user gave `task`."""
+        """Raise unless a model with this `state` can be the end of the next task.
+
+        `stated` says whether the user gave `task` explicitly. If so, the weights need not resemble the last stage's.
+        """
         stored = self.stored
         ends = stored.task_ends
         self._require_next(task)
@@ -85,7 +98,7 @@ class Replay:
             f"starts each task anew, say `end_task(model, task={len(ends)})`."
         )
         if len(ends) < 2:
-            # Nothing shows yet whether the method keeps its weights.
+            # With fewer than two tasks recorded, the method may be one that starts each task anew, so only warn.
             warn(problem)
         elif not lineage.is_unrelated(self.run, self.run.state_dict(ends[-1]), ends[-2]):
             raise UsageError(problem)
@@ -97,7 +110,8 @@ class Replay:
         snapshots_ahead = [stage for stage in stored.stages[self.stage :] if stage.ends_task is None]
         if task is not None or not snapshots_ahead:
             return
-        # After a snapshot the script may go on within the task, or train the task again from its start.
+        # If the last stage is a snapshot, the script may be continuing the task or training it again from its start.
+        # The weights cannot tell those apart.
         after_task_end = stored.stages[-1].ends_task is not None
         if not after_task_end or not lineage.goes_on_from_last_stage(self.run, state):
             raise UsageError(
@@ -125,6 +139,9 @@ class Replay:
         )
 
 
-def _among(weights: Weights, recorded: Weights) -> bool:
-    """Some weights outside the model show only when a later task is evaluated, so a stage may have more."""
+def _is_subset(weights: Weights, recorded: Weights) -> bool:
+    """Whether a recorded stage has all of these weights.
+
+    It may have more, since some weights outside the model are found only when a later task is evaluated.
+    """
     return all(set(keys) <= set(recorded.get(blob, ())) for blob, keys in weights.items())
