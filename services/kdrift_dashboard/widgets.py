@@ -8,7 +8,7 @@ from dash import dcc, html
 from dash.development.base_component import Component
 
 from kdrift_core.protocol.schemas import JobCounts
-from kdrift_core.results.filters import FilterAxis
+from kdrift_core.results.filters import FilterAxis, filter_at
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.wording import shorten, time_left
@@ -109,8 +109,7 @@ def class_chips(scene: Scene) -> Component:
 
 def filter_tag(scene: Scene, result: FilterAxis, index: int) -> Component:
     """A button that names the filter at `index` of a result's filter axis as `layer:channel`, and selects it."""
-    layer = result["layers"][result["filter_layer"][index]]
-    channel = int(result["filter_channel"][index])
+    layer, channel = filter_at(result, index)
     chosen = (layer, channel) == (scene.selection.layer, scene.selection.filter)
     title = f"Filter {channel} of {layer}"
     return toggle(f"{shorten(layer, 24)}:{channel}", {"layer": layer, "filter": channel}, "tag", chosen, title=title)

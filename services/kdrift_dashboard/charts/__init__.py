@@ -1,1 +1,1 @@
-"""Parts that several views share."""
+"""Parts of figures and panels that several views share."""

@@ -1,4 +1,6 @@
-"""Sorts predicted labels into few enough rows to read: by class, and by task where classes are many."""
+"""Groups predicted labels into few enough rows to read: a row for each class, or for each task if classes are many."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,45 +8,68 @@ from kdrift_core.run.manifest import Manifest
 
 MAX_CLASS_ROWS = 10
 MAX_ROWS = 14
-TASK_ROWS = 2
-"""Other tasks get at least so many rows."""
+MIN_TASK_ROWS = 2
+"""The other tasks may take this many rows, even if the total then exceeds `MAX_ROWS`."""
+NO_PREDICTION = -1
+"""The predicted label at a stage that diverged, or that was not evaluated on the task."""
 
-Row = tuple[str, list[int]]
-"""A name, and the labels under it."""
+
+class ClassRow(NamedTuple):
+    """One row of a figure, and the labels that are counted in it."""
+
+    name: str
+    labels: list[int]
 
 
 def class_rows(
-    manifest: Manifest, task: int, predicted: np.ndarray, classes: int = MAX_CLASS_ROWS, room: int = MAX_ROWS
-) -> list[Row]:
-    """Rows for all labels in `predicted`: up to `classes` for the task's own, then those of other tasks, then -1."""
+    manifest: Manifest, task: int, predicted: np.ndarray, max_class_rows: int = MAX_CLASS_ROWS, max_rows: int = MAX_ROWS
+) -> list[ClassRow]:
+    """Rows that cover all labels in `predicted`: the task's own classes, then other tasks', then "no prediction".
+
+    Where there are too many, the rows whose labels are rarest in `predicted` are merged into one.
+    """
     labels, counts = np.unique(predicted, return_counts=True)
-    weight, names = dict(zip(labels.tolist(), counts.tolist(), strict=True)), manifest.class_names(task)
+    frequency = dict(zip(labels.tolist(), counts.tolist(), strict=True))
+    names = manifest.class_names(task)
     record = manifest.tasks[task]
-    own = [(names[label], [label]) for label in record.classes if label in weight]
-    rows = _merge_the_lightest(own, weight, classes, f"other classes of {record.name}")
+    own_rows = [ClassRow(names[label], [label]) for label in record.classes if label in frequency]
+    rows = _merge_rarest(own_rows, frequency, max_class_rows, f"other classes of {record.name}")
 
-    homes = {label: home.name for home in reversed(manifest.tasks) for label in home.classes}
-    foreign = [label for label in weight if label >= 0 and label not in record.classes]
-    by_task: dict[str, list[int]] = {home.name: [] for home in manifest.tasks}
-    for label in foreign:
-        by_task.setdefault(homes.get(label, "no task"), []).append(label)
-    if len(own) + len(foreign) <= classes:
-        rows += [(f"{names[label]} ({home})", [label]) for home, group in by_task.items() for label in group]
+    other_labels = [label for label in frequency if label >= 0 and label not in record.classes]
+    by_task = _group_by_task(manifest, other_labels)
+    if len(own_rows) + len(other_labels) <= max_class_rows:
+        for task_name, group in by_task.items():
+            rows += [ClassRow(f"{names[label]} ({task_name})", [label]) for label in group]
     else:
-        groups = [(f"classes of {home}", group) for home, group in by_task.items() if group]
-        rows += _merge_the_lightest(groups, weight, max(TASK_ROWS, room - len(rows)), "other tasks")
-    return [*rows, ("no prediction", [-1])] if -1 in weight else rows
+        task_rows = [ClassRow(f"classes of {task_name}", group) for task_name, group in by_task.items() if group]
+        rows += _merge_rarest(task_rows, frequency, max(MIN_TASK_ROWS, max_rows - len(rows)), "other tasks")
+
+    if NO_PREDICTION in frequency:
+        rows.append(ClassRow("no prediction", [NO_PREDICTION]))
+    return rows
 
 
-def row_of(rows: list[Row], labels: np.ndarray) -> np.ndarray:
-    """The place among `rows` of each of `labels`."""
-    known, place = np.array(sorted((label, place) for place, (_, group) in enumerate(rows) for label in group)).T
-    return place[np.searchsorted(known, labels)]
+def row_indexes(rows: list[ClassRow], labels: np.ndarray) -> np.ndarray:
+    """For each of `labels`, the index of the row that holds it."""
+    pairs = sorted((label, index) for index, row in enumerate(rows) for label in row.labels)
+    sorted_labels, indexes = np.array(pairs).T
+    return indexes[np.searchsorted(sorted_labels, labels)]
 
 
-def _merge_the_lightest(rows: list[Row], weight: dict[int, int], most: int, rest: str) -> list[Row]:
-    if len(rows) <= most:
+def _group_by_task(manifest: Manifest, labels: list[int]) -> dict[str, list[int]]:
+    """Put each label under the name of the first task that has it. The tasks keep their order."""
+    first_task = {label: task.name for task in reversed(manifest.tasks) for label in task.classes}
+    by_task: dict[str, list[int]] = {task.name: [] for task in manifest.tasks}
+    for label in labels:
+        by_task.setdefault(first_task.get(label, "no task"), []).append(label)
+    return by_task
+
+
+def _merge_rarest(rows: list[ClassRow], frequency: dict[int, int], max_rows: int, merged_name: str) -> list[ClassRow]:
+    """Reduce the rows to `max_rows` by merging the rarest into a last row."""
+    if len(rows) <= max_rows:
         return rows
-    lightest = sorted(rows, key=lambda row: -sum(weight[label] for label in row[1]))[most - 1 :]
-    kept = [row for row in rows if row not in lightest]
-    return [*kept, (rest, [label for _, labels in lightest for label in labels])]
+    commonest_first = sorted(rows, key=lambda row: -sum(frequency[label] for label in row.labels))
+    rarest = commonest_first[max_rows - 1 :]
+    kept = [row for row in rows if row not in rarest]
+    return [*kept, ClassRow(merged_name, [label for row in rarest for label in row.labels])]

@@ -8,45 +8,58 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
 CLIP_PERCENTILE = 99
-BLUR = 1 / 32
-"""The Gaussian's standard deviation, as a share of the longer side."""
+"""A map is clipped at this percentile, so that a few extreme pixels do not make all others dark."""
 MAP_SIDE = 96
-LOSSY: dict[str, Any] = {"format": "jpeg", "quality": 85}
-"""For maps, which are smooth anyway. It takes a fifth of the bytes."""
-_RAMP = Image.frombytes("L", (256, 1), bytes(range(256)))
-HEAT = ImageOps.colorize(_RAMP, black="#1b0c41", mid="#e8562a", white="#fcf6a4").tobytes()
-"""A palette. It is the same in both themes, since it lies on the picture."""
-DIMMED, COVER = ([round(share * level) for level in range(256)] for share in (0.6, 0.9))
+"""The length in pixels of a map's longer side."""
+BLUR = 1 / 32
+"""The standard deviation of the Gaussian blur, as a share of `MAP_SIDE`."""
+MAP_ENCODING: dict[str, Any] = {"format": "jpeg", "quality": 85}
+"""Maps are smooth, so JPEG does them little harm. It takes a fifth of the bytes of PNG."""
+
+_GREY_RAMP = Image.frombytes("L", (256, 1), bytes(range(256)))
+HEAT_PALETTE = ImageOps.colorize(_GREY_RAMP, black="#1b0c41", mid="#e8562a", white="#fcf6a4").tobytes()
+"""The colours of a map. Both themes use them, since the map's background is the picture and not the page."""
+DIMMED = [round(0.6 * level) for level in range(256)]
+"""A look-up table that darkens the picture under a map."""
+OPACITY = [round(0.9 * level) for level in range(256)]
+"""A look-up table from a map's strength to its opacity."""
 
 
 def picture_url(picture: np.ndarray) -> str:
-    """`picture[height, width, channel]` as it is."""
-    return _url(_image(picture), format="png", compress_level=1)
+    """Encode `picture[height, width, channel]` without loss."""
+    return _data_url(_to_image(picture), format="png", compress_level=1)
 
 
 def map_url(attribution: np.ndarray, picture: np.ndarray | None) -> str:
-    """`attribution[height, width]`, clipped, smoothed and scaled to its own peak, over the dimmed picture."""
+    """Draw `attribution[height, width]` as a heat map, over a dimmed grey copy of the picture if there is one."""
+    strength = _smoothed_strength(attribution)
+    indexed = strength.copy()
+    indexed.putpalette(HEAT_PALETTE)
+    heat = indexed.convert("RGB")
+    if picture is None:
+        return _data_url(heat, **MAP_ENCODING)
+    background = _to_image(picture).convert("L").point(DIMMED).resize(strength.size, Image.Resampling.NEAREST)
+    return _data_url(Image.composite(heat, background.convert("RGB"), strength.point(OPACITY)), **MAP_ENCODING)
+
+
+def _smoothed_strength(attribution: np.ndarray) -> Image.Image:
+    """Clip, resize and blur a map, then scale it so that its peak is 255."""
     values = np.nan_to_num(attribution.astype(float), posinf=0)
     limit = np.percentile(values, CLIP_PERCENTILE) or values.max() or 1
-    strength = Image.fromarray((255 * np.clip(values / limit, 0, 1)).astype(np.uint8))
-    scale = MAP_SIDE / max(strength.size)
-    size = max(1, round(strength.width * scale)), max(1, round(strength.height * scale))
-    strength = strength.resize(size, Image.Resampling.BOX).filter(ImageFilter.GaussianBlur(BLUR * MAP_SIDE))
-    smooth = np.asarray(strength, float)
-    strength = Image.fromarray((255 * smooth / max(smooth.max(), 1)).astype(np.uint8))
-    heat = strength.copy()
-    heat.putpalette(HEAT)
-    if picture is None:
-        return _url(heat.convert("RGB"), **LOSSY)
-    ground = _image(picture).convert("L").point(DIMMED).resize(size, Image.Resampling.NEAREST)
-    return _url(Image.composite(heat.convert("RGB"), ground.convert("RGB"), strength.point(COVER)), **LOSSY)
+    clipped = Image.fromarray((255 * np.clip(values / limit, 0, 1)).astype(np.uint8))
+    zoom = MAP_SIDE / max(clipped.size)
+    size = max(1, round(clipped.width * zoom)), max(1, round(clipped.height * zoom))
+    blurred = clipped.resize(size, Image.Resampling.BOX).filter(ImageFilter.GaussianBlur(BLUR * MAP_SIDE))
+    smooth = np.asarray(blurred, float)
+    return Image.fromarray((255 * smooth / max(smooth.max(), 1)).astype(np.uint8))
 
 
-def _image(picture: np.ndarray) -> Image.Image:
-    return Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
+def _to_image(picture: np.ndarray) -> Image.Image:
+    is_grey = picture.shape[-1] == 1
+    return Image.fromarray(picture[..., 0] if is_grey else picture)
 
 
-def _url(image: Image.Image, format: str, **options: int) -> str:
+def _data_url(image: Image.Image, format: str, **options: int) -> str:
     buffer = BytesIO()
     image.save(buffer, format, **options)
     return f"data:image/{format};base64,{b64encode(buffer.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""The cards and tables of the pages that are not a run."""
+"""Tables and cards for the list of runs, the queue, the account page and the comparison page."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,28 +12,28 @@ Row = TypeVar("Row")
 
 @dataclass(frozen=True)
 class TableColumn(Generic[Row]):
-    """A heading, and what it shows of a row."""
+    """A column's heading, and the function that gives its cell for each row."""
 
     title: str | Component
     cell: Callable[[Row], Any]
     style: str = ""
-    """`number` aligns it, `clipped` bounds its width, and `rest` gives it the width that is left."""
+    """A CSS class: `number` aligns the column right, `clipped` limits its width, `rest` gives it all spare width."""
 
 
 def table(columns: Sequence[TableColumn[Row]], rows: Iterable[Row]) -> Component:
-    """One line for each row."""
+    """An HTML table with one line for each row."""
     head = html.Tr([html.Th(column.title, className=column.style) for column in columns])
     body = [html.Tr([html.Td(column.cell(row), className=column.style) for column in columns]) for row in rows]
     return html.Table([html.Thead(head), html.Tbody(body)])
 
 
 def sheet(title: str, note: str, *content: Component | None) -> Component:
-    """A white card under a heading."""
+    """A card with a title and a short note above its content."""
     attributes: dict[str, Any] = {"aria-label": title}
     head = html.Header([html.H2(title), html.Span(note, className="muted")])
     return html.Section([head, *content], className="sheet", **attributes)
 
 
 def with_tooltip(text: str) -> Component:
-    """Text that may be cut off, and is then read by pointing at it."""
+    """Text that is repeated in a tooltip, so that it can be read even if its cell cuts it off."""
     return html.Span(text, title=text)

@@ -1,4 +1,4 @@
-"""What a panel of the comparison declares. It stands in the same frame as a view of one run."""
+"""The declaration of one panel on the comparison page."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,46 +7,57 @@ from typing import Literal
 from dash.development.base_component import Component
 
 from kdrift_core.protocol.schemas import Job
-from kdrift_dashboard.compare.compared_runs import ComparedRun, ComparedRuns
+from kdrift_dashboard.compare.compared_runs import ComparedRuns
+from kdrift_dashboard.compare.seed_groups import ComparedRun
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.wording import time_left
 
+MIN_HEIGHT = 132
+"""In pixels. A panel of the comparison grows with its content."""
+KEYS_IN_TITLE = {"run": (), "task": ("task",), "stage": ("task", "stage")}
+"""The keys of the selection that a panel's title names, for each value of `about`."""
+
 
 @dataclass(frozen=True)
 class ComparisonView:
-    """The fields are as those of `View`, but it draws a `ComparedRuns`, and is as high as what it holds."""
+    """Like a `View`, whose fields of the same names it shares, but it draws several runs."""
 
     key: str
     title: str
     hint: str
     draw: Callable[[ComparedRuns], list[Component | None]]
     analyses: tuple[str, ...] = ()
+    """The analyses whose results the panel shows."""
     follows: tuple[str, ...] = ()
     about: Literal["run", "task", "stage"] = "run"
     columns: int = 12
+    """The panel's width in twelfths of the page."""
 
-    def view(self, lineup: ComparedRuns | None = None) -> View:
-        """For `panel`. Without a lineup it only holds the place."""
+    def view(self, compared: ComparedRuns | None = None) -> View:
+        """Wrap this panel as a `View`, so that it gets the usual frame. Without runs, it only reserves its place."""
 
         def draw(_: object) -> list[Component | None]:
-            return self.draw(lineup) if lineup else [notice("empty", "No runs")]
+            return self.draw(compared) if compared else [notice("empty", "No runs")]
 
-        return View(f"compare-{self.key}", "", self.title, self.hint, draw, (self.columns, 132), about=self.about)
+        return View(
+            f"compare-{self.key}", "", self.title, self.hint, draw, (self.columns, MIN_HEIGHT), about=self.about
+        )
 
-    def jobs(self, lineup: ComparedRuns) -> list[tuple[ComparedRun, Job]]:
-        """Those that it shows or waits for."""
-        return [(entry, job) for entry in lineup.runs for job in map(entry.scene.job, self.analyses) if job]
+    def jobs(self, compared: ComparedRuns) -> list[tuple[ComparedRun, Job]]:
+        """The jobs whose results the panel shows or waits for, each with its run."""
+        pairs = [(run, run.scene.job(analysis)) for run in compared.runs for analysis in self.analyses]
+        return [(run, job) for run, job in pairs if job is not None]
 
-    def inputs(self, lineup: ComparedRuns) -> object:
-        """Changes whenever the panel's content would."""
-        keys = (*{"run": (), "task": ("task",), "stage": ("task", "stage")}[self.about], "runs", "panel", *self.follows)
+    def inputs(self, compared: ComparedRuns) -> object:
+        """Everything that the panel's content depends on. The panel is drawn again only when this value changes."""
+        keys = (*KEYS_IN_TITLE[self.about], "runs", "panel", *self.follows)
         return (
-            lineup.theme,
-            [(entry.source.version, entry.source.user, entry.source.info.owner) for entry in lineup.runs],
-            [getattr(lineup.selection, key) for key in keys],
+            compared.theme,
+            [(run.source.version, run.source.user, run.source.info.owner) for run in compared.runs],
+            [getattr(compared.selection, key) for key in keys],
             [
-                (job.id, job.key, job.state, round(entry.source.progress(job), 2), time_left(job.seconds_left))
-                for entry, job in self.jobs(lineup)
+                (job.id, job.key, job.state, round(run.source.progress(job), 2), time_left(job.seconds_left))
+                for run, job in self.jobs(compared)
             ],
         )

@@ -7,11 +7,11 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results.predictions import LABEL_DRIFT, PICTURES
-from kdrift_dashboard.charts.images import picture_url
-from kdrift_dashboard.charts.samples import has_diverged, mistake
-from kdrift_dashboard.compare.columns import awaited
-from kdrift_dashboard.compare.compared_runs import ComparedRun, ComparedRuns
+from kdrift_dashboard.charts.samples import has_diverged, prediction_caption, prediction_text, sample_image
+from kdrift_dashboard.compare.columns import missing_results
+from kdrift_dashboard.compare.compared_runs import ComparedRuns
 from kdrift_dashboard.compare.comparison_view import ComparisonView
+from kdrift_dashboard.compare.seed_groups import ComparedRun
 from kdrift_dashboard.states import job_notice, nothing_to_compare, notice
 from kdrift_dashboard.widgets import caption, choice, link, pager, swatch, toggle
 from kdrift_dashboard.wording import count
@@ -19,114 +19,133 @@ from kdrift_dashboard.wording import count
 PAGE_SIZE = 24
 
 
-def _forgotten(entry: ComparedRun) -> np.ndarray:
-    return entry.scene.result(LABEL_DRIFT)["forgotten"][entry.scene.stage]
+def draw(compared: ComparedRuns) -> list[Component | None]:
+    """Buttons that choose the two runs, above a page of the samples that only the first one forgets."""
+    task = compared.selection.task
+    with_stage = [run for run in compared.runs if run.scene.selection.stage]
+    if len(with_stage) < 2:
+        detail = f"Only {with_stage[0].label} has {task} at {compared.selection.stage}."
+        return [notice("inapplicable", "Needs two runs", detail)]
+    if all(run.scene.stage == run.scene.stages[0] for run in with_stage):
+        return [nothing_to_compare(with_stage[0].scene)]
+
+    notices = missing_results(compared, LABEL_DRIFT, with_stage)
+    computed = [run for run in with_stage if run.scene.optional(LABEL_DRIFT)]
+    diverged = [run for run in computed if has_diverged(run.scene)]
+    if diverged:
+        notices.append(notice("inapplicable", "Diverged, and so left out", "; ".join(run.label for run in diverged)))
+    candidates = [run for run in computed if run not in diverged]
+    if len(candidates) < 2:
+        return notices
+
+    forgets, keeps = _chosen_pair(compared, candidates)
+    choosers = _choosers(candidates, forgets, keeps)
+    if not _same_test_set(forgets, keeps):
+        why = f"The test samples of {task} differ in their inputs, labels or order, so they cannot be matched."
+        return [choosers, notice("inapplicable", "The test sets differ", why), *notices]
+    return [choosers, *_gallery(compared, forgets, keeps), *notices]
 
 
-def _learned(entry: ComparedRun) -> np.ndarray:
-    drift = entry.scene.result(LABEL_DRIFT)
-    return drift["predicted"][entry.scene.stages[0]] == drift["label"]
+def _forgotten(run: ComparedRun) -> np.ndarray:
+    """`[sample]`: whether the run has forgotten each sample at the chosen stage."""
+    return run.scene.result(LABEL_DRIFT)["forgotten"][run.scene.stage]
 
 
-def _same_samples(one: ComparedRun, other: ComparedRun) -> bool:
+def _learned(run: ComparedRun) -> np.ndarray:
+    """`[sample]`: whether the run predicted each sample correctly at the task's own stage."""
+    drift = run.scene.result(LABEL_DRIFT)
+    return drift["predicted"][run.scene.stages[0]] == drift["label"]
+
+
+def _same_test_set(one: ComparedRun, other: ComparedRun) -> bool:
     return one.scene.manifest.tasks[one.scene.task].test == other.scene.manifest.tasks[other.scene.task].test
 
 
-def _pair(lineup: ComparedRuns, ready: list[ComparedRun]) -> tuple[ComparedRun, ComparedRun]:
-    """By default the run that forgets the most, and the one on the same samples that forgets the least."""
-    by_id, ranked = {entry.id: entry for entry in ready}, sorted(ready, key=lambda entry: _forgotten(entry).mean())
-    keeps = by_id.get(lineup.selection.keeps or "")
-    matched = [one for one in ranked if any(other is not one and _same_samples(one, other) for other in ranked)]
-    forgets = by_id.get(lineup.selection.forgets or "") or next(
-        entry for entry in reversed(matched or ranked) if entry is not keeps
-    )
+def _chosen_pair(compared: ComparedRuns, candidates: list[ComparedRun]) -> tuple[ComparedRun, ComparedRun]:
+    """The run that forgets and the run that keeps.
+
+    By default these are the runs that forget the most and the least, among runs that share a test set if there are any.
+    """
+    by_id = {run.id: run for run in candidates}
+    forgets = by_id.get(compared.selection.forgets or "")
+    keeps = by_id.get(compared.selection.keeps or "")
+    least_first = sorted(candidates, key=lambda run: _forgotten(run).mean())
+    if forgets is None:
+        matchable = [
+            run for run in least_first if any(other is not run and _same_test_set(run, other) for other in least_first)
+        ]
+        forgets = next(run for run in reversed(matchable or least_first) if run is not keeps)
     if keeps is None or keeps is forgets:
-        keeps = max((e for e in ranked if e is not forgets), key=lambda entry: _same_samples(entry, forgets))
+        others = [run for run in least_first if run is not forgets]
+        keeps = next((run for run in others if _same_test_set(run, forgets)), others[0])
     return forgets, keeps
 
 
-def draw(lineup: ComparedRuns) -> list[Component | None]:
-    """The choice of the two runs, how their losses overlap, and a page of pictures."""
-    task, stage = lineup.selection.task, lineup.selection.stage
-    able = [entry for entry in lineup.runs if entry.scene.selection.stage]
-    if len(able) < 2:
-        return [notice("inapplicable", "Needs two runs", f"Only {able[0].label} has {task} at {stage}.")]
-    if all(entry.scene.stage == entry.scene.stages[0] for entry in able):
-        return [nothing_to_compare(able[0].scene)]
-    lines = awaited(lineup, "label_drift", able)
-    computed = [entry for entry in able if entry.scene.optional(LABEL_DRIFT)]
-    ready = [entry for entry in computed if not has_diverged(entry.scene)]
-    if diverged := "; ".join(entry.label for entry in computed if entry not in ready):
-        lines.append(notice("inapplicable", "Diverged, and so left out", diverged))
-    if len(ready) < 2:
-        return lines
-    forgets, keeps = _pair(lineup, ready)
-    pair = {"forgets": forgets, "keeps": keeps}
-    choosers = html.Div([part for key in pair for part in _chooser(ready, pair, key)], className="pair")
-    if not _same_samples(forgets, keeps):
-        why = f"The two runs recorded other inputs or labels for {task}, or another order, so no sample can be matched."
-        return [choosers, notice("inapplicable", "The test sets differ", why), *lines]
-    return [choosers, *_gallery(lineup, forgets, keeps), *lines]
-
-
-def _chooser(ready: list[ComparedRun], pair: dict[str, ComparedRun], key: str) -> list[Component]:
-    (other,) = pair.keys() - {key}
-    chips = [
-        toggle(
-            [swatch(entry.colour), entry.label],
-            {key: entry.id, other: pair[key if entry is pair[other] else other].id},
-            "chip",
-            entry is pair[key],
-            title=entry.label,
-        )
-        for entry in ready
+def _choosers(candidates: list[ComparedRun], forgets: ComparedRun, keeps: ComparedRun) -> Component:
+    """A row of buttons for each of the two roles. Choosing the run that has the other role swaps the two."""
+    forgets_buttons = []
+    keeps_buttons = []
+    for run in candidates:
+        as_forgets = {"forgets": run.id, "keeps": forgets.id if run is keeps else keeps.id}
+        as_keeps = {"keeps": run.id, "forgets": keeps.id if run is forgets else forgets.id}
+        text = [swatch(run.colour), run.label]
+        forgets_buttons.append(toggle(text, as_forgets, "chip", run is forgets, title=run.label))
+        keeps_buttons.append(toggle(text, as_keeps, "chip", run is keeps, title=run.label))
+    rows = [
+        html.Span("Forgotten by", className="muted"),
+        html.Div(forgets_buttons, className="chips forgets"),
+        html.Span("Kept by", className="muted"),
+        html.Div(keeps_buttons, className="chips keeps"),
     ]
-    title = {"forgets": "Forgotten by", "keeps": "Kept by"}[key]
-    return [html.Span(title, className="muted"), html.Div(chips, className=f"chips {key}")]
+    return html.Div(rows, className="pair")
 
 
-def _gallery(lineup: ComparedRuns, forgets: ComparedRun, keeps: ComparedRun) -> list[Component | None]:
-    # What one run never learned, it neither forgets nor keeps.
+def _gallery(compared: ComparedRuns, forgets: ComparedRun, keeps: ComparedRun) -> list[Component | None]:
+    # Only samples that both runs learned are compared: a run neither forgets nor keeps what it never learned.
     learned = _learned(forgets) & _learned(keeps)
-    lost, also = _forgotten(forgets) & learned, _forgotten(keeps) & learned
-    samples, reverse = np.flatnonzero(lost & ~also), int((also & ~lost).sum())
-    swap = choice(f"The other way round: {reverse:,}", {"forgets": keeps.id, "keeps": forgets.id})
+    lost_by_first = _forgotten(forgets) & learned
+    lost_by_second = _forgotten(keeps) & learned
+    samples = np.flatnonzero(lost_by_first & ~lost_by_second)
+    reverse_count = int((lost_by_second & ~lost_by_first).sum())
+    swap = choice(f"The other way round: {reverse_count:,}", {"forgets": keeps.id, "keeps": forgets.id})
+    learned_count = count(learned.sum(), "test sample")
     overlap = caption(
-        f"Of {count(learned.sum(), 'test sample')} that both had learned, {forgets.label} forgets {lost.sum():,}",
-        f"{keeps.label} forgets {also.sum():,}",
-        f"Both forget {(lost & also).sum():,}",
+        f"Of {learned_count} that both had learned, {forgets.label} forgets {lost_by_first.sum():,}",
+        f"{keeps.label} forgets {lost_by_second.sum():,}",
+        f"Both forget {(lost_by_first & lost_by_second).sum():,}",
     )
     if not len(samples):
         return [html.Div([html.Strong("No such sample", className="tally"), swap], className="tools"), overlap]
+
     pages = math.ceil(len(samples) / PAGE_SIZE)
-    page = min(lineup.selection.page or 1, pages)
-    follow = link("Select them in the run that forgets them", forgets.page(samples=samples), className="button")
-    tools = [html.Strong(count(len(samples), "sample"), className="tally"), follow, swap, pager(page, pages)]
-    cards = [_card(forgets, keeps, int(sample)) for sample in samples[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
-    pictured = any(entry.scene.optional(PICTURES) for entry in (forgets, keeps))
+    page = min(compared.selection.page or 1, pages)
+    open_run = link("Select them in the run that forgets them", forgets.page(samples=samples), className="button")
+    tools = [html.Strong(count(len(samples), "sample"), className="tally"), open_run, swap, pager(page, pages)]
+    # The two runs have the same test set, so the pictures of either will do.
+    pictured = forgets if forgets.scene.optional(PICTURES) else keeps
+    on_page = samples[(page - 1) * PAGE_SIZE : page * PAGE_SIZE].tolist()
+    cards = [_card(forgets, sample, sample_image(pictured.scene, sample)) for sample in on_page]
     return [
         html.Div(tools, className="tools"),
         html.Div(cards, className="lost"),
         overlap,
-        None if pictured else job_notice(forgets.scene, "pictures", "Pictures"),
+        None if pictured.scene.optional(PICTURES) else job_notice(forgets.scene, PICTURES, "Pictures"),
     ]
 
 
-def _card(forgets: ComparedRun, keeps: ComparedRun, sample: int) -> Component:
-    scene = forgets.scene
-    pictures = scene.optional(PICTURES) or keeps.scene.optional(PICTURES)
-    image = html.Img(src=picture_url(pictures["picture"][sample]), alt=f"Sample {sample}") if pictures else None
-    legend, words = mistake(scene, sample)
-    card = html.Figure([image, legend], className="card")
-    return link(card, forgets.page(samples=[sample], sample=sample), title=f"{words} in {forgets.label}")
+def _card(run: ComparedRun, sample: int, image: Component | None) -> Component:
+    """A sample with this run's prediction. The card links to the run's page, and follows the sample there."""
+    card = html.Figure([image, prediction_caption(run.scene, sample)], className="card")
+    title = f"{prediction_text(run.scene, sample)} in {run.label}"
+    return link(card, run.page(samples=[sample], sample=sample), title=title)
 
 
 SAMPLES = ComparisonView(
-    "samples",
-    "Forgotten by one, kept by another",
-    "Both runs had learned these. Beside each: true class → wrong prediction. Click one to follow it.",
-    draw,
-    ("label_drift", "pictures"),
+    key="samples",
+    title="Forgotten by one, kept by another",
+    hint="Both runs had learned these samples. Each shows true class → wrong prediction. Click one to follow it.",
+    draw=draw,
+    analyses=(LABEL_DRIFT, PICTURES),
     follows=("forgets", "keeps", "page", "layer"),
     about="stage",
 )

@@ -6,53 +6,63 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.findings.verdict import verdict
+from kdrift_core.results.blame import BLAME
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
-from kdrift_dashboard.compare.columns import awaited, hidden_seeds, mismatch, side_by_side
-from kdrift_dashboard.compare.compared_runs import ComparedRuns, SeedGroup
+from kdrift_dashboard.compare.columns import missing_results, missing_stage, side_by_side
+from kdrift_dashboard.compare.compared_runs import ComparedRuns
 from kdrift_dashboard.compare.comparison_view import ComparisonView
 from kdrift_dashboard.compare.curves import plus_minus
+from kdrift_dashboard.compare.seed_groups import SeedGroup
 from kdrift_dashboard.states import accuracy_kept, job_notice, nothing_to_compare
-from kdrift_dashboard.views import verdict as one_run
+from kdrift_dashboard.views import verdict as verdict_view
 
 
-def draw(lineup: ComparedRuns) -> list[Component | None]:
-    """The words are those of the run's own page."""
-
-    def column(group: SeedGroup) -> list[Component | None]:
-        scene = group.shown.scene
-        if (state := mismatch(lineup, group.shown, stage=True)) is None:
-            state = job_notice(scene, "performance") if not scene.optional(PERFORMANCE) else nothing_to_compare(scene)
-        return [_agreement(group), *one_run.draw(scene)] if state is None else [state]
-
-    losing = [
-        entry
-        for entry in hidden_seeds(lineup)
-        if entry.scene.selection.stage and entry.scene.optional(PERFORMANCE) and not accuracy_kept(entry.scene)
+def draw(compared: ComparedRuns) -> list[Component | None]:
+    """A column for each experiment, above notices for the hidden seeds that lost accuracy and have no cause yet."""
+    hidden_with_loss = [
+        run
+        for run in compared.hidden_runs
+        if run.scene.selection.stage and run.scene.optional(PERFORMANCE) and not accuracy_kept(run.scene)
     ]
-    return [side_by_side(lineup, column), *awaited(lineup, "recovery", losing)]
+    columns = side_by_side(compared, lambda group: _column(compared, group))
+    return [columns, *missing_results(compared, RECOVERY, hidden_with_loss)]
+
+
+def _column(compared: ComparedRuns, group: SeedGroup) -> list[Component | None]:
+    """The verdict as the shown run's own page has it, or the reason why there is none."""
+    scene = group.shown.scene
+    state = missing_stage(compared, group.shown)
+    if state is None:
+        state = nothing_to_compare(scene) if scene.optional(PERFORMANCE) else job_notice(scene, PERFORMANCE)
+    if state is not None:
+        return [state]
+    return [_agreement(group), *verdict_view.draw(scene)]
 
 
 def _agreement(group: SeedGroup) -> Component | None:
-    found = [
-        verdict(scene.manifest, performance, scene.task, scene.stage, scene.optional(RECOVERY), None)
-        for scene in (entry.scene for entry in group.runs)
-        if scene.stage is not None and (performance := scene.optional(PERFORMANCE))
-    ]
-    if len(found) < 2:
+    """If the experiment has several seeds: how much they lose on average, and how many have each cause."""
+    findings = []
+    for run in group.runs:
+        scene = run.scene
+        performance = scene.optional(PERFORMANCE)
+        if scene.stage is not None and performance is not None:
+            recovery = scene.optional(RECOVERY)
+            findings.append(verdict(scene.manifest, performance, scene.task, scene.stage, recovery, None))
+    if len(findings) < 2:
         return None
-    causes = Counter(each.title or "Cause not computed" for each in found).most_common()
-    lost = plus_minus([100 * (each.before - each.after) for each in found])
+    causes = Counter(finding.title or "Cause not computed" for finding in findings).most_common()
+    lost = plus_minus([100 * (finding.before - finding.after) for finding in findings])
     tally = "; ".join(f"{title} ({seeds})" for title, seeds in causes)
-    return html.P(f"Over {len(found)} seeds, {lost} points are lost. {tally}.", className="agreement")
+    return html.P(f"Over {len(findings)} seeds, {lost} points are lost. {tally}.", className="agreement")
 
 
 VERDICTS = ComparisonView(
-    "verdict",
-    "Verdict",
-    "What each run lost, and why.",
-    draw,
-    ("performance", "recovery", "blame"),
+    key="verdict",
+    title="Verdict",
+    hint="What each run lost, and why.",
+    draw=draw,
+    analyses=(PERFORMANCE, RECOVERY, BLAME),
     follows=("seeds",),
     about="stage",
 )

@@ -1,18 +1,18 @@
-"""(F) The part of the rise in the task's loss that each layer and each filter is to blame for."""
+"""(F) How much of the rise in the task's loss is due to each layer and each filter."""
 
-from typing import Any
+import math
 
 import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.findings.location import admitted
-from kdrift_core.results import Result
-from kdrift_core.results.blame import BLAME
+from kdrift_core.results.blame import BLAME, Blame
 from kdrift_core.results.drift import MODEL_DRIFT
 from kdrift_core.results.filters import layer_sizes
+from kdrift_dashboard.charts.clusters import highlight_key, highlight_marks, highlighted_filters
 from kdrift_dashboard.charts.filter_columns import FilterColumns
-from kdrift_dashboard.charts.samples import lit_filters, lit_marks, lit_tags
+from kdrift_dashboard.charts.layout import Layout, rectangle_path, top_down_range
 from kdrift_dashboard.figures import Trace, axis, colour_bar, graph, hover, named_ticks
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import ROUNDING, nothing_to_compare, unchanged, weights_kept
@@ -21,86 +21,108 @@ from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, filter_tag, swatches
 from kdrift_dashboard.wording import number
 
-SMALLEST_LIMIT = 0.005
-"""Loss at the ends of the colour scale, so that where nothing changed, nothing looks alarming."""
-FILTERS_NAMED = 6
-KEYS_NAMED = 3
+MIN_COLOUR_LIMIT = 0.005
+"""The colour scale reaches at least this much loss, so that tiny changes do not get strong colours."""
+NAMED_FILTERS = 6
+NAMED_PARAMETERS = 3
+"""This many of the parameters outside the filters get a bar each. The rest share one."""
 
 
 def instead(scene: Scene) -> Component | None:
-    """Where nothing has moved, no job is needed to tell."""
-    if (state := nothing_to_compare(scene)) is not None or not weights_kept(scene):
-        return state
-    return _blameless(scene)
+    """If the task's weights have not moved, say so without waiting for a blame job."""
+    state = nothing_to_compare(scene)
+    if state is None and weights_kept(scene):
+        return _nothing_to_blame(scene)
+    return state
 
 
-def _blameless(scene: Scene) -> Component:
-    return unchanged("Nothing to blame", f"The loss of {scene.selection.task} has not moved, through any filter.")
+def _nothing_to_blame(scene: Scene) -> Component:
+    return unchanged("Nothing to blame", f"No filter has changed the loss of {scene.selection.task}.")
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """A row for each layer: its sum as a bar, beside its filters as a heat map."""
-    blame, theme = scene.result(BLAME), scene.theme
-    rows, sizes = _rows(scene, blame), layer_sizes(blame)
+    """A row for each layer: a bar for its total blame, beside a heat map of its filters."""
+    blame = scene.result(BLAME)
+    theme = scene.theme
+    rows = _rows(scene, blame)
     if np.nanmax(np.abs([*blame["blame"], *(value for _, value in rows), blame["loss_rise"]])) < ROUNDING:
-        return [_blameless(scene)]
-    layer, channel = scene.selection.layer, scene.selection.filter
-    channel = channel if channel is not None and channel < sizes.get(layer or "", 0) else None
+        return [_nothing_to_blame(scene)]
+    sizes = layer_sizes(blame)
     columns = FilterColumns(scene, max(sizes.values()))
+    ticks = named_ticks([name for name, _ in rows], 28, 26)
     figure = graph(
         "blame",
         theme,
-        [_bars(scene, rows), *_cells(scene, blame, columns), *_lit(scene, sizes, columns)],
+        [_bars(scene, rows), *_heat_maps(scene, blame, columns), *_highlights(scene, blame, columns)],
         (scene.selection.run, scene.task, columns.span),
         xaxis=axis(theme, "Blame of the layer (loss)", domain=[0, 0.24], zeroline=True, fixedrange=True, nticks=5),
         xaxis2=columns.axis() | {"domain": [0.27, 1]},
-        yaxis=axis(theme, heading="Layer", range=[len(rows) - 0.5, -0.5], showgrid=False, fixedrange=True)
-        | named_ticks([name for name, _ in rows], 28, 26),
-        shapes=[*_extents(scene, sizes), *_outlines(scene, blame, columns, channel)],
+        yaxis=axis(theme, heading="Layer", range=top_down_range(len(rows)), showgrid=False, fixedrange=True) | ticks,
+        shapes=[_layer_frames(scene, sizes), *_selection_shapes(scene, sizes, columns)],
     )
-    worst = [index for index in np.argsort(-blame["blame"])[:FILTERS_NAMED] if blame["blame"][index] > 0]
-    tags = [html.Span("Most blamed", className="muted"), *(filter_tag(scene, blame, index) for index in worst)]
-    colours = {"harm": theme.change[-1], "help": theme.change[0], "unused": theme.missing}
     key = caption(
         f"The training loss changed by {number(blame['loss_rise'], '+.3f')}, "
         f"of which {number(blame['remainder'], '.3f')} is not accounted for",
-        *swatches(colours),
+        *swatches({"harm": theme.change[-1], "help": theme.change[0], "unused": theme.missing}),
     )
-    tools = [columns.controls(), html.Div(tags, className="chips blamed") if worst else None]
-    return [html.Div(tools, className="tools"), lit_tags(scene), figure, key]
+    tools = html.Div([columns.controls(), _most_blamed(scene, blame)], className="tools")
+    return [tools, highlight_key(scene), figure, key]
 
 
-def _rows(scene: Scene, blame: Result) -> list[tuple[str, float]]:
-    """The layers, then what has no filters. With the remainder they add up to the rise in loss."""
-    order = np.argsort(-np.abs(blame["other_blame"]), kind="stable")
+def _most_blamed(scene: Scene, blame: Blame) -> Component | None:
+    """A button for each of the filters that did the most harm."""
+    worst = [index for index in np.argsort(-blame["blame"])[:NAMED_FILTERS] if blame["blame"][index] > 0]
+    if not worst:
+        return None
+    tags = [filter_tag(scene, blame, index) for index in worst]
+    return html.Div([html.Span("Most blamed", className="muted"), *tags], className="chips blamed")
+
+
+def _rows(scene: Scene, blame: Blame) -> list[tuple[str, float]]:
+    """The name and blame of each layer, then of the other parameters, then of new classes or units.
+
+    Together with the result's `remainder`, the values add up to the rise in loss.
+    """
     rows = list(zip(blame["layers"], blame["layer_blame"], strict=True))
-    rows += [(blame["other_names"][index], blame["other_blame"][index]) for index in order[:KEYS_NAMED]]
-    if len(order) > KEYS_NAMED:
-        rows.append(("other parameters", blame["other_blame"][order[KEYS_NAMED:]].sum()))
-    return [*rows, (admitted(scene.manifest), blame["new_classes"])] if abs(blame["new_classes"]) > 1e-6 else rows
+    largest_first = np.argsort(-np.abs(blame["other_blame"]), kind="stable")
+    rows += [(blame["other_names"][index], blame["other_blame"][index]) for index in largest_first[:NAMED_PARAMETERS]]
+    if len(largest_first) > NAMED_PARAMETERS:
+        rows.append(("other parameters", blame["other_blame"][largest_first[NAMED_PARAMETERS:]].sum()))
+    if abs(blame["new_classes"]) > 1e-6:
+        rows.append((admitted(scene.manifest), blame["new_classes"]))
+    return rows
 
 
 def _bars(scene: Scene, rows: list[tuple[str, float]]) -> Trace:
-    values, places = np.array([value for _, value in rows]), np.arange(len(rows))
-    bars = {"type": "bar", "name": "layers", "orientation": "h", "x": values, "y": places, "customdata": places}
-    marker = {"color": [scene.theme.harm if value > 0 else scene.theme.gain for value in values]}
-    texts = (f"{name}\nBlame {number(value)}" for name, value in rows)
-    return bars | {"marker": marker, "width": min(0.7, 0.07 * len(rows))} | hover(*texts)
+    values = np.array([value for _, value in rows])
+    indexes = np.arange(len(rows))
+    return {
+        "type": "bar",
+        "name": "layers",
+        "orientation": "h",
+        "x": values,
+        "y": indexes,
+        "customdata": indexes,
+        "marker": {"color": [scene.theme.harm if value > 0 else scene.theme.gain for value in values]},
+        "width": min(0.7, 0.07 * len(rows)),
+    } | hover(*(f"{name}\nBlame {number(value)}" for name, value in rows))
 
 
-def _table(blame: Result) -> np.ndarray:
-    """`[layer, channel]`, NaN where a filter is unused or beyond the end of its layer."""
+def _blame_matrix(blame: Blame) -> np.ndarray:
+    """`[layer, channel]`: each filter's blame. It is NaN for an unused filter, and beyond the end of a layer."""
     values = np.full((len(blame["layers"]), blame["filter_channel"].max() + 1), np.nan)
     values[blame["filter_layer"], blame["filter_channel"]] = blame["blame"]
     return values
 
 
-def _cells(scene: Scene, blame: Result, columns: FilterColumns) -> list[Trace]:
-    theme, table = scene.theme, _table(blame)
-    channel, sizes = columns.leaders(table), np.bincount(blame["filter_layer"])
-    values = np.take_along_axis(table, channel, axis=1)
-    unused = np.where(np.isnan(values) & (channel < sizes[:, None]), 1, np.nan)
-    limit = max(float(np.abs(np.nan_to_num(blame["blame"])).max()), SMALLEST_LIMIT)
+def _heat_maps(scene: Scene, blame: Blame, columns: FilterColumns) -> list[Trace]:
+    """The heat map of blame, on top of a grey one that marks the unused filters if there are any."""
+    theme = scene.theme
+    matrix = _blame_matrix(blame)
+    sizes = np.bincount(blame["filter_layer"])
+    channel = columns.largest_channels(matrix)
+    values = np.take_along_axis(matrix, channel, axis=1)
+    limit = max(float(np.abs(np.nan_to_num(blame["blame"])).max()), MIN_COLOUR_LIMIT)
     grid = {"type": "heatmap", "x": columns.centres, "xaxis": "x2", "hoverongaps": False}
     cells = {
         "name": "filters",
@@ -111,44 +133,61 @@ def _cells(scene: Scene, blame: Result, columns: FilterColumns) -> list[Trace]:
         "colorbar": colour_bar("Blame of the filter (loss)", nticks=5),
         "hovertemplate": "Filter %{x}<br>Blame %{z:.4f}<extra></extra>",
     }
-    if columns.group > 1:
-        cells["customdata"] = [row[: -(-size // columns.group)] for row, size in zip(channel, sizes, strict=True)]
+    if columns.group_size > 1:
+        column_counts = [math.ceil(size / columns.group_size) for size in sizes]
+        cells["customdata"] = [row[:length] for row, length in zip(channel, column_counts, strict=True)]
         cells["hovertemplate"] = "Filter %{customdata}<br>Blame %{z:.4f}<extra></extra>"
-    grey = {"z": unused, "colorscale": scale((theme.missing,) * 2), "showscale": False, "hoverinfo": "skip"}
-    return [grid | grey, grid | cells] if (unused == 1).any() else [grid | cells]
+    is_unused = np.isnan(values) & (channel < sizes[:, None])
+    if not is_unused.any():
+        return [grid | cells]
+    grey = scale((theme.missing, theme.missing))
+    unused = {"z": np.where(is_unused, 1, np.nan), "colorscale": grey, "showscale": False, "hoverinfo": "skip"}
+    return [grid | unused, grid | cells]
 
 
-def _lit(scene: Scene, sizes: dict[str, int], columns: FilterColumns) -> list[Trace]:
-    lit = [(layer, channel) for layer, channel in lit_filters(scene) if layer in sizes and channel in columns.channels]
-    x, y = [channel for _, channel in lit], [list(sizes).index(layer) - 0.5 for layer, _ in lit]
-    return [lit_marks(scene, x, y, xaxis="x2")] if lit else []
+def _highlights(scene: Scene, blame: Blame, columns: FilterColumns) -> list[Trace]:
+    """Triangles above the top filters of the chosen cluster."""
+    x = []
+    y = []
+    for layer, channel in highlighted_filters(scene):
+        if layer in blame["layers"] and channel in columns.channels:
+            x.append(channel)
+            y.append(blame["layers"].index(layer) - 0.5)
+    return [highlight_marks(scene, x, y, xaxis="x2")] if x else []
 
 
-def _extents(scene: Scene, sizes: dict[str, int]) -> list[dict[str, Any]]:
-    """A frame round each layer's filters, which tells a filter with no blame from the end of the layer."""
-    path = "".join(f"M-0.5,{row - 0.5}H{size - 0.5}V{row + 0.5}H-0.5Z" for row, size in enumerate(sizes.values()))
-    return [{"type": "path", "xref": "x2", "path": path, "line": {"color": scene.theme.line, "width": 1}}]
+def _layer_frames(scene: Scene, sizes: dict[str, int]) -> Layout:
+    """A frame around each layer's filters. Without it, a filter with no blame would look like the end of the layer."""
+    path = "".join(rectangle_path(-0.5, row - 0.5, size - 0.5, row + 0.5) for row, size in enumerate(sizes.values()))
+    return {"type": "path", "xref": "x2", "path": path, "line": {"color": scene.theme.line, "width": 1}}
 
 
-def _outlines(scene: Scene, blame: Result, columns: FilterColumns, channel: int | None) -> list[dict[str, Any]]:
-    if scene.selection.layer not in blame["layers"]:
+def _selection_shapes(scene: Scene, sizes: dict[str, int], columns: FilterColumns) -> list[Layout]:
+    """A band behind the chosen layer's bar, and a frame around the chosen filter."""
+    theme = scene.theme
+    layer = scene.selection.layer
+    if layer is None or layer not in sizes:
         return []
-    row, theme = blame["layers"].index(scene.selection.layer), scene.theme
+    row = list(sizes).index(layer)
     box = {"type": "rect", "y0": row - 0.5, "y1": row + 0.5}
     band = box | {"xref": "x domain", "x0": 0, "x1": 1, "layer": "below", "line": {"width": 0}, "fillcolor": theme.tint}
-    if channel is None:
+    channel = scene.selection.filter
+    if channel is None or channel >= sizes[layer]:
         return [band]
-    return [band, box | columns.extent(channel) | {"xref": "x2", "line": {"color": theme.accent}}]
+    return [band, box | columns.edges(channel) | {"xref": "x2", "line": {"color": theme.accent}}]
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """A cell is a filter, and a layer's bar that layer."""
-    layers, mark = scene.result(BLAME)["layers"], marks[0]
-    if mark.cell is not None:
-        table = _table(scene.result(BLAME))
-        columns = FilterColumns(scene, table.shape[1])
-        return columns.choose(layers[mark.cell[0]], columns.leaders(table)[mark.cell])
-    return {"layer": layers[mark.custom]} if mark.custom < len(layers) else {}
+    """A click on a cell selects its filter, and a click on a layer's bar selects that layer."""
+    blame = scene.result(BLAME)
+    layers = blame["layers"]
+    mark = marks[0]
+    if mark.cell is None:
+        return {"layer": layers[mark.custom]} if mark.custom < len(layers) else {}
+    row, column = mark.cell
+    matrix = _blame_matrix(blame)
+    columns = FilterColumns(scene, matrix.shape[1])
+    return columns.choose(layers[row], columns.largest_channels(matrix)[row, column])
 
 
 VIEW = View(

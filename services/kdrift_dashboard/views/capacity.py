@@ -1,46 +1,39 @@
-"""How much of each layer the tasks so far have taken."""
+"""How much of each layer the tasks so far use, stage by stage."""
 
 import numpy as np
 from dash.development.base_component import Component
 
 from kdrift_core.results.subnetworks import SUBNETWORKS
-from kdrift_dashboard.charts.subnetworks import entries, has_masks
-from kdrift_dashboard.figures import (
-    MANY,
-    Trace,
-    axis,
-    colour_bar,
-    graph,
-    hover,
-    level,
-    named_cells,
-    named_ticks,
-    plain,
-    stage_band,
-)
+from kdrift_dashboard.charts.layout import LEGEND_ABOVE, stage_axis
+from kdrift_dashboard.charts.subnetworks import has_masks, masked_noun
+from kdrift_dashboard.figures import MANY, Trace, axis, colour_bar, graph, hover, level, named_cells, plain, stage_band
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import scale
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
 from kdrift_dashboard.wording import count, percent, shorten
 
-MAX_NAMED = 8
+MAX_LEGEND_ENTRIES = 8
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """A line or a row for each layer. Where layers grow, the share is of their final size, or it would be all."""
-    result = scene.result(SUBNETWORKS)
-    largest = np.nanmax(result["size"], axis=0)
-    grows = (result["size"] < largest).any()
-    figure = _lines(scene, largest) if len(largest) <= MANY else _heat_map(scene, largest)
+    """A line for each layer, or a heat map if layers are many.
+
+    Shares are of a layer's largest size. A layer that grows on demand would otherwise always be 100% in use.
+    """
+    sizes = scene.result(SUBNETWORKS)["size"]
+    largest_sizes = np.nanmax(sizes, axis=0)
+    grows = (sizes < largest_sizes).any()
+    figure = _lines(scene, largest_sizes) if len(largest_sizes) <= MANY else _heat_map(scene, largest_sizes)
     return [figure, caption("The network grows: shares are of each layer's largest size.") if grows else None]
 
 
-def _heat_map(scene: Scene, largest: np.ndarray) -> Component:
-    result, theme = scene.result(SUBNETWORKS), scene.theme
+def _heat_map(scene: Scene, largest_sizes: np.ndarray) -> Component:
+    result = scene.result(SUBNETWORKS)
+    theme = scene.theme
     cells = {
         "type": "heatmap",
-        "z": (100 * (result["size"] - result["free"]) / largest).T.round(1),
+        "z": (100 * (result["size"] - result["free"]) / largest_sizes).T.round(1),
         "zmin": 0,
         "zmax": 100,
         "colorscale": scale(theme.loss),
@@ -60,46 +53,51 @@ def _heat_map(scene: Scene, largest: np.ndarray) -> Component:
     )
 
 
-def _lines(scene: Scene, largest: np.ndarray) -> Component:
+def _lines(scene: Scene, largest_sizes: np.ndarray) -> Component:
     theme = scene.theme
     return graph(
         "capacity",
         theme,
-        [_line(scene, layer, size) for layer, size in enumerate(largest)],
+        [_line(scene, layer, size) for layer, size in enumerate(largest_sizes)],
         scene.selection.run,
-        xaxis=axis(theme, heading="Stage", range=[-0.4, len(scene.stage_names) - 0.6], showgrid=False, fixedrange=True)
-        | named_ticks(scene.stage_names, 8, 8),
+        xaxis=stage_axis(theme, scene.stage_names, max_ticks=8, name_length=8),
         yaxis=axis(theme, "In use (%)", range=[0, 104], fixedrange=True),
         shapes=stage_band(theme, scene.stage),
-        showlegend=len(largest) <= MAX_NAMED,
-        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        showlegend=len(largest_sizes) <= MAX_LEGEND_ENTRIES,
+        legend=LEGEND_ABOVE,
     )
 
 
-def _line(scene: Scene, layer: int, largest: float) -> Trace:
-    result, theme = scene.result(SUBNETWORKS), scene.theme
-    name, stages = result["layers"][layer], np.flatnonzero(np.isfinite(result["size"][:, layer]))
+def _line(scene: Scene, layer: int, largest_size: float) -> Trace:
+    result = scene.result(SUBNETWORKS)
+    colours = scene.theme.classes
+    name = result["layers"][layer]
+    stages = np.flatnonzero(np.isfinite(result["size"][:, layer]))
     sizes = result["size"][stages, layer]
-    taken = sizes - result["free"][stages, layer]
-    texts = (
-        f"{name} at {scene.stage_names[stage]}\n{amount:,.0f} of {count(int(size), entries(result, layer))}, "
+    in_use = sizes - result["free"][stages, layer]
+    tooltips = (
+        f"{name} at {scene.stage_names[stage]}\n{amount:,.0f} of {count(int(size), masked_noun(result, layer))}, "
         f"{percent(amount / size)}"
-        for stage, amount, size in zip(stages, taken, sizes, strict=True)
+        for stage, amount, size in zip(stages, in_use, sizes, strict=True)
     )
     return {
         "name": plain(shorten(name, 14)),
         "x": stages,
-        "y": 100 * taken / largest,
+        "y": 100 * in_use / largest_size,
         "customdata": stages,
         "mode": "lines+markers",
-        "line": {"color": theme.classes[layer % len(theme.classes)], "width": 1.5},
+        "line": {"color": colours[layer % len(colours)], "width": 1.5},
         "marker": {"size": 6 if len(stages) <= MANY else 3},
-    } | hover(*texts)
+    } | hover(*tooltips)
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """A point is a stage, unless the task was not yet learned there."""
-    return scene.choice_of_stage(marks[0].cell[1] if marks[0].cell else marks[0].custom)
+    """A click on a point or a cell selects its stage, unless the chosen task was not yet learned there."""
+    mark = marks[0]
+    if mark.cell is None:
+        return scene.choice_of_stage(mark.custom)
+    _, stage = mark.cell
+    return scene.choice_of_stage(stage)
 
 
 VIEW = View(

@@ -1,4 +1,4 @@
-"""Every task's loss and cause at its worst stage, the most forgotten first."""
+"""A table of all tasks, the most forgotten first: what each has lost at its worst stage, and the cause."""
 
 from dash import html
 from dash.development.base_component import Component
@@ -14,29 +14,35 @@ from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import sends, swatch
 from kdrift_dashboard.wording import points
 
-DEFAULTS = RecoveryOptions().model_dump()
+DEFAULT_PARAMETERS = RecoveryOptions().model_dump()
+"""The table always uses these, even if the user has chosen other parameters for the recovery panel."""
 
 
-def _worst(scene: Scene) -> dict[tuple[int, int], Job | None]:
-    """Each task and its worst stage, with the job of its `recovery`."""
+def _recovery_jobs(scene: Scene) -> dict[tuple[int, int], Job | None]:
+    """The recovery job of each task at its worst stage, by task and stage."""
     performance = scene.optional(PERFORMANCE)
+    if performance is None:
+        return {}
     return {
         (task, stage): scene.source.job(RECOVERY, scene.ended[task], scene.stage_names[stage])
-        for task, stage in (worst_stages(scene.manifest, performance) if performance else [])
+        for task, stage in worst_stages(scene.manifest, performance)
     }
 
 
 def watches(scene: Scene) -> list[Job | None]:
-    """Each task's `recovery`."""
-    return list(_worst(scene).values())
+    """The table is drawn again whenever the recovery job of any task changes."""
+    return list(_recovery_jobs(scene).values())
 
 
 def draw(scene: Scene) -> list[Component | None]:
     """One row for each task that has a later stage."""
-    performance, found, rows = scene.result(PERFORMANCE), [], []
-    for (task, stage), job in _worst(scene).items():
-        found.append(verdict(scene.manifest, performance, task, stage, scene.result_of(RECOVERY, job), None))
-        rows.append(_row(scene, task, found[-1], job))
+    performance = scene.result(PERFORMANCE)
+    verdicts = []
+    rows = []
+    for (task, stage), job in _recovery_jobs(scene).items():
+        finding = verdict(scene.manifest, performance, task, stage, scene.result_of(RECOVERY, job), None)
+        verdicts.append(finding)
+        rows.append(_row(scene, task, finding, job))
     head = [
         html.Th("Task"),
         html.Th("Worst at"),
@@ -45,32 +51,39 @@ def draw(scene: Scene) -> list[Component | None]:
     ]
     table = html.Div(html.Table([html.Thead(html.Tr(head)), html.Tbody(rows)]), className="scroll listing")
     if performance["diverged"].any():
-        return [notice("inapplicable", "Training diverged", "What was lost there cannot be measured."), table]
-    if all(one.is_good_news or one.after >= one.before for one in found):
-        noise = any(one.after < one.before for one in found)
-        detail = "No loss beyond sampling noise." if noise else "No task lost accuracy."
+        return [notice("inapplicable", "Training diverged", "Forgetting cannot be measured at those stages."), table]
+    if all(finding.has_nothing_to_mend for finding in verdicts):
+        all_kept = all(finding.has_kept_accuracy for finding in verdicts)
+        detail = "No task lost accuracy." if all_kept else "No loss beyond sampling noise."
         return [notice("good", "Nothing forgotten", detail), table]
     return [table]
 
 
-def _row(scene: Scene, task: int, found: Verdict, job: Job | None) -> Component:
-    cause, changes = found.title or _pending(job), {"task": found.task, "stage": found.stage}
-    style = "muted" if found.cause is None else "fine" * found.is_good_news
-    chosen = found.task == scene.selection.task
+def _row(scene: Scene, task: int, finding: Verdict, job: Job | None) -> Component:
+    """A click on the row selects the task and its worst stage."""
+    changes = {"task": finding.task, "stage": finding.stage}
+    is_chosen = finding.task == scene.selection.task
+    cause = finding.title or _why_no_cause(job)
     content: Component | str = cause
-    if job is None and not found.title and scene.source.may_request:
-        event = sends(kind="compute", target="recovery", changes=changes, params=DEFAULTS)
-        content = html.Button("Find the cause", className="inline", tabIndex=0 if chosen else -1, **event)
+    if job is None and not finding.title and scene.source.may_request:
+        event = sends(kind="compute", target=RECOVERY, changes=changes, params=DEFAULT_PARAMETERS)
+        content = html.Button("Find the cause", className="inline", tabIndex=0 if is_chosen else -1, **event)
     cells = [
-        html.Td([swatch(scene.task_colour(task)), found.task], className="name", title=found.task),
-        html.Td(found.stage, className="name", title=found.stage),
-        html.Td(points(found.before - found.after), className="number"),
-        html.Td(content, className=f"cause {style}", title=cause),
+        html.Td([swatch(scene.task_colour(task)), finding.task], className="name", title=finding.task),
+        html.Td(finding.stage, className="name", title=finding.stage),
+        html.Td(points(finding.before - finding.after), className="number"),
+        html.Td(content, className=f"cause {_cause_style(finding)}", title=cause),
     ]
-    return html.Tr(cells, className="chosen" if chosen else "", **sends(kind="choose", changes=changes))
+    return html.Tr(cells, className="chosen" if is_chosen else "", **sends(kind="choose", changes=changes))
 
 
-def _pending(job: Job | None) -> str:
+def _cause_style(finding: Verdict) -> str:
+    if finding.cause is None:
+        return "muted"
+    return "fine" if finding.is_good_news else ""
+
+
+def _why_no_cause(job: Job | None) -> str:
     if job is None:
         return "Not computed"
     return "Not applicable" if job.state == "succeeded" else job.state.capitalize()
@@ -80,7 +93,7 @@ VIEW = View(
     key="causes",
     letter="",
     title="All tasks",
-    hint="Each at its worst stage, the most forgotten first.",
+    hint="Each task at its worst stage, most forgotten first.",
     usage="Click one.",
     draw=draw,
     size=(5, 260),

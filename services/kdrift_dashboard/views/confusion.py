@@ -1,151 +1,194 @@
-"""(D) What each class of the task is taken for: at its own stage, at the chosen one, and the change between them."""
+"""(D) The task's confusion matrix at its own stage and at the chosen one, and the change between the two."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results.predictions import LABEL_DRIFT
-from kdrift_dashboard.charts.class_rows import MAX_CLASS_ROWS, Row, class_rows, row_of
-from kdrift_dashboard.charts.samples import UNSEEN, of_chosen_classes
+from kdrift_dashboard.charts.class_rows import MAX_CLASS_ROWS, ClassRow, class_rows, row_indexes
+from kdrift_dashboard.charts.layout import (
+    INVISIBLE_MARKER,
+    Layout,
+    axis_suffix,
+    cell_range,
+    rectangle_path,
+    top_down_range,
+)
+from kdrift_dashboard.charts.samples import compared_stages, narrow_to_chosen_classes
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks, plain
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.theme import scale
+from kdrift_dashboard.theme import Theme, scale
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, stepper, swatches
 from kdrift_dashboard.wording import number, percent, points, shorten
 
 MAX_CLASSES = 20
 MAX_WRITTEN = 8
-"""The most columns that leave room for a number in each cell, unless the panel is maximised."""
+"""With more columns, the cells have room for their numbers only while the panel is maximised."""
 OWN, CHOSEN, CHANGE = range(3)
+"""The three matrices from left to right: at the task's own stage, at the chosen stage, and their difference."""
 GAP = 0.025
+"""The space between two matrices, as a share of the figure's width."""
 
 
 @dataclass(frozen=True)
-class Tables:
-    """The samples of the selected classes, each with its row and its column at the two stages."""
+class Confusion:
+    """The samples of the selected classes, and the cell that each falls into at the two stages."""
 
     sample: np.ndarray
-    rows: list[Row]
-    columns: list[Row]
+    rows: list[ClassRow]
+    columns: list[ClassRow]
     row: np.ndarray
+    """`[sample]`: the index in `rows` of the true class."""
     column: np.ndarray
-    """`[own or chosen stage, sample]`"""
+    """`[OWN or CHOSEN, sample]`: the index in `columns` of the predicted class."""
 
     def counts(self, among: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """`[own or chosen stage, row, column]`"""
-        shape = len(self.rows), len(self.columns)
-        cells = (self.row * shape[1] + self.column)[:, among]
-        return np.array([np.bincount(part, minlength=shape[0] * shape[1]).reshape(shape) for part in cells])
+        """`[OWN or CHOSEN, row, column]`: the number of samples in each cell, of all or of those in a mask."""
+        height, width = len(self.rows), len(self.columns)
+        cells_by_stage = (self.row * width + self.column)[:, among]
+        return np.array(
+            [np.bincount(cells, minlength=height * width).reshape(height, width) for cells in cells_by_stage]
+        )
 
 
-def _tables(scene: Scene) -> Tables:
+def _confusion(scene: Scene) -> Confusion:
     drift = scene.result(LABEL_DRIFT)
-    sample = np.flatnonzero(of_chosen_classes(scene, np.ones(len(drift["label"]), bool)))
-    label, predicted = drift["label"][sample], drift["predicted"][[scene.stages[0], scene.stage]][:, sample]
-    # Where classes must be merged, those with the most mistakes keep their own row.
-    wrong = predicted != label
-    weights = np.concatenate([np.unique(label), label[wrong[CHOSEN]], predicted[wrong]])
-    classes = min(MAX_CLASSES, max(MAX_CLASS_ROWS, len(scene.manifest.tasks[scene.task].classes)))
-    columns = class_rows(scene.manifest, scene.task, weights, classes, classes + 2)
-    present, row = np.unique(row_of(columns, label), return_inverse=True)
-    return Tables(sample, [columns[place] for place in present], columns, row, row_of(columns, predicted))
+    sample = np.flatnonzero(narrow_to_chosen_classes(scene, np.ones(len(drift["label"]), bool)))
+    label = drift["label"][sample]
+    predicted = drift["predicted"][compared_stages(scene)][:, sample]
+    # `class_rows` merges the rarest labels. Listing a class once for each mistake keeps the most confused ones apart.
+    is_wrong = predicted != label
+    listed_labels = np.concatenate([np.unique(label), label[is_wrong[CHOSEN]], predicted[is_wrong]])
+    max_classes = min(MAX_CLASSES, max(MAX_CLASS_ROWS, len(scene.manifest.tasks[scene.task].classes)))
+    columns = class_rows(scene.manifest, scene.task, listed_labels, max_classes, max_rows=max_classes + 2)
+    true_columns, row = np.unique(row_indexes(columns, label), return_inverse=True)
+    rows = [columns[index] for index in true_columns]
+    return Confusion(sample, rows, columns, row, row_indexes(columns, predicted))
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """Three matrices that share their rows; only one at the task's own stage."""
-    tables, theme = _tables(scene), scene.theme
-    titles = [f"At {shorten(scene.stage_names[stage], 16)}" for stage in (scene.stages[0], scene.stage or 0)]
-    titles = titles[:1] if scene.stage == scene.stages[0] else [*titles, "Change"]
-    fixed, width = {"fixedrange": True, "showgrid": False}, (1 + GAP) / len(titles)
-    names = [[name for name, _ in part] for part in (tables.columns, tables.rows)]
-    across = axis(theme, "Predicted as", range=[-0.5, len(names[0]) - 0.5], autotickangles=[0, -90], **fixed)
-    across |= named_ticks(names[0], 14, 16)
-    layout: dict[str, Any] = {
-        f"xaxis{place + 1 if place else ''}": across
-        | {"domain": [place * width, min(1, (place + 1) * width - GAP)]}
-        | ({} if place == len(titles) // 2 else {"title": None, "matches": "x2"})
-        for place in range(len(titles))
-    }
-    heading = {"xref": "paper", "yref": "paper", "y": 1, "yanchor": "bottom", "xanchor": "center", "showarrow": False}
+    """Three matrices that share their rows. If the chosen stage is the task's own, there is only one."""
+    confusion = _confusion(scene)
+    theme = scene.theme
+    own_stage, chosen_stage = compared_stages(scene)
+    titles = [f"At {shorten(scene.stage_names[own_stage], 16)}"]
+    if chosen_stage != own_stage:
+        titles += [f"At {shorten(scene.stage_names[chosen_stage], 16)}", "Change"]
     key = {"0%": theme.loss[0], "100% of a class": theme.loss[-1], "worse": theme.change[-1], "better": theme.change[0]}
     figure = graph(
         "confusion",
         theme,
-        [trace for place in range(len(titles)) for trace in _matrix(scene, tables, place, titles[place])],
+        [trace for matrix, title in enumerate(titles) for trace in _traces(scene, confusion, matrix, title)],
         (scene.selection.run, scene.task),
-        yaxis=axis(theme, "True class", range=[len(names[1]) - 0.5, -0.5], **fixed) | named_ticks(names[1], 14, 16),
-        annotations=[
-            heading | {"x": (place + 0.5) * width - GAP / 2, "text": plain(title), "font": {"color": theme.text}}
-            for place, title in enumerate(titles)
-        ],
-        shapes=_outlines(scene, tables, min(CHOSEN, len(titles) - 1)),
+        shapes=_outlines(scene, confusion, OWN if chosen_stage == own_stage else CHOSEN),
         key=key,
         hoverdistance=-1,
-        **layout,
+        **_axes_and_headings(theme, confusion, titles),
     )
-    steps = stepper("stage", scene.stages_on_offer, scene.stages.index(scene.stage or 0))
+    steps = stepper("stage", scene.stages_on_offer, scene.stages.index(chosen_stage))
     return [figure, html.Div([caption(*swatches(key), "Change is in percentage points"), steps], className="tools")]
 
 
-def _matrix(scene: Scene, tables: Tables, place: int, title: str) -> list[Trace]:
-    theme, counts = scene.theme, tables.counts()
+def _axes_and_headings(theme: Theme, confusion: Confusion, titles: list[str]) -> Layout:
+    """One y axis for all matrices, and an x axis and a heading for each. Only the middle x axis has a title."""
+    row_names = [row.name for row in confusion.rows]
+    column_names = [column.name for column in confusion.columns]
+    fixed = {"fixedrange": True, "showgrid": False}
+    x_axis = axis(theme, "Predicted as", range=cell_range(len(column_names)), autotickangles=[0, -90], **fixed)
+    x_axis |= named_ticks(column_names, 14, 16)
+    y_axis = axis(theme, "True class", range=top_down_range(len(row_names)), **fixed) | named_ticks(row_names, 14, 16)
+    heading = {"xref": "paper", "yref": "paper", "y": 1, "yanchor": "bottom", "xanchor": "center", "showarrow": False}
+    layout: Layout = {"yaxis": y_axis, "annotations": []}
+    width = (1 + GAP) / len(titles)
+    for matrix, title in enumerate(titles):
+        own_axis = x_axis | {"domain": [matrix * width, min(1, (matrix + 1) * width - GAP)]}
+        if matrix != len(titles) // 2:
+            own_axis |= {"title": None, "matches": f"x{axis_suffix(CHOSEN)}"}
+        layout[f"xaxis{axis_suffix(matrix)}"] = own_axis
+        centre = (matrix + 0.5) * width - GAP / 2
+        layout["annotations"].append(heading | {"x": centre, "text": plain(title), "font": {"color": theme.text}})
+    return layout
+
+
+def _traces(scene: Scene, confusion: Confusion, matrix: int, title: str) -> list[Trace]:
+    """One matrix as a heat map, and an invisible point in each cell that receives hovers and clicks.
+
+    The points are needed because a click on a heat map does not report which of the three matrices was hit.
+    """
+    counts = confusion.counts()
     totals = counts[OWN].sum(axis=1)
-    amount = counts[CHOSEN] - counts[OWN] if place == CHANGE else counts[place]
-    share, grid = amount / totals[:, None], {"xaxis": f"x{place + 1 if place else ''}"}
-    cells = {"type": "heatmap", "name": title, "xgap": 1, "ygap": 1, "showscale": False, "hoverinfo": "skip"}
-    if place == CHANGE:
-        # Losing samples from the diagonal is as bad as gaining them beside it.
-        harm = np.where([[row == column for column in tables.columns] for row in tables.rows], -share, share)
-        limit = max(100 * np.abs(share).max(), 10)
+    amounts = counts[CHOSEN] - counts[OWN] if matrix == CHANGE else counts[matrix]
+    shares = amounts / totals[:, None]
+    rows, columns = np.indices(shares.shape).reshape(2, -1)
+    tooltips = []
+    for row, column in zip(rows, columns, strict=True):
+        amount, share = amounts[row, column], shares[row, column]
+        if matrix == CHANGE:
+            detail = f"{number(amount, '+,')} of {totals[row]:,}, {points(share)}"
+        else:
+            detail = f"{amount:,} of {totals[row]:,}, {percent(share)}"
+        tooltips.append(f"{title}: {confusion.rows[row].name} → {confusion.columns[column].name}\n{detail}")
+    hover_points = {
+        "name": "cell tips",
+        "x": columns,
+        "y": rows,
+        "mode": "markers",
+        "marker": INVISIBLE_MARKER,
+        "customdata": np.column_stack([np.full(len(rows), matrix), rows, columns]),
+    } | hover(*tooltips)
+    subplot = {"xaxis": f"x{axis_suffix(matrix)}"}
+    return [_heat_map(scene, confusion, matrix, shares) | {"name": title} | subplot, hover_points | subplot]
+
+
+def _heat_map(scene: Scene, confusion: Confusion, matrix: int, shares: np.ndarray) -> Trace:
+    theme = scene.theme
+    cells: Trace = {"type": "heatmap", "xgap": 1, "ygap": 1, "showscale": False, "hoverinfo": "skip"}
+    if matrix == CHANGE:
+        # Red means harm: a cell on the diagonal that loses samples, or any other cell that gains them.
+        is_diagonal = [[row == column for column in confusion.columns] for row in confusion.rows]
+        harm = np.where(is_diagonal, -shares, shares)
+        limit = max(100 * np.abs(shares).max(), 10)
         cells |= {"z": (100 * harm).round(2), "zmin": -limit, "zmax": limit, "colorscale": scale(theme.change)}
         cells["meta"] = {"z": "Change for the worse (pp)"}
     else:
-        cells |= {"z": (100 * share).round(2), "zmin": 0, "zmax": 100, "colorscale": scale(theme.loss)}
+        cells |= {"z": (100 * shares).round(2), "zmin": 0, "zmax": 100, "colorscale": scale(theme.loss)}
         cells["meta"] = {"z": "Share of the true class (%)"}
-    if len(tables.columns) <= MAX_WRITTEN or scene.selection.panel == VIEW.key:
-        form = "+.0f" if place == CHANGE else ".0f"
-        written = [[number(100 * value, form) if abs(value) > 0.005 else "0" for value in row] for row in share]
-        cells |= {"text": written, "texttemplate": "%{text}", "textfont": {"size": 10}}
-    # Unseen marks take the pointer, since a click on a heat map does not tell which of the three it was.
-    rows, columns = np.indices(share.shape).reshape(2, -1)
-    texts = (
-        f"{title}: {tables.rows[row][0]} → {tables.columns[column][0]}\n"
-        + (
-            f"{number(amount[row, column], '+,')} of {totals[row]:,}, {points(share[row, column])}"
-            if place == CHANGE
-            else f"{amount[row, column]:,} of {totals[row]:,}, {percent(share[row, column])}"
-        )
-        for row, column in zip(rows, columns, strict=True)
-    )
-    tips = {"name": "cell tips", "x": columns, "y": rows, "mode": "markers", "marker": UNSEEN}
-    tips["customdata"] = np.column_stack([np.full(len(rows), place), rows, columns])
-    return [cells | grid, tips | grid | hover(*texts)]
+    is_maximised = scene.selection.panel == VIEW.key
+    if len(confusion.columns) <= MAX_WRITTEN or is_maximised:
+        form = "+.0f" if matrix == CHANGE else ".0f"
+        texts = [[number(100 * share, form) if abs(share) > 0.005 else "0" for share in row] for row in shares]
+        cells |= {"text": texts, "texttemplate": "%{text}", "textfont": {"size": 10}}
+    return cells
 
 
-def _outlines(scene: Scene, tables: Tables, place: int) -> list[dict[str, Any]]:
-    """Around the cells that hold selected samples at the chosen stage."""
-    held = tables.counts(np.isin(tables.sample, scene.selection.samples))[place]
-    path = "".join(f"M{x - 0.5},{y - 0.5}H{x + 0.5}V{y + 0.5}H{x - 0.5}Z" for y, x in np.argwhere(held).tolist())
+def _outlines(scene: Scene, confusion: Confusion, matrix: int) -> list[Layout]:
+    """Frames around the cells of one matrix that hold selected samples."""
+    selected_counts = confusion.counts(np.isin(confusion.sample, scene.selection.samples))[matrix]
+    cells = np.argwhere(selected_counts).tolist()
+    if not cells:
+        return []
+    path = "".join(rectangle_path(column - 0.5, row - 0.5, column + 0.5, row + 0.5) for row, column in cells)
     line = {"color": scene.theme.accent, "width": 1.5}
-    return [{"type": "path", "xref": "x2" if place else "x", "path": path, "line": line}] if path else []
+    return [{"type": "path", "xref": f"x{axis_suffix(matrix)}", "path": path, "line": line}]
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """A cell is its samples; a cell of the change, those that have entered or left it."""
-    tables, (place, row, column) = _tables(scene), marks[0].custom
-    inside = (tables.row == row) & (tables.column == column)
-    return {"samples": tables.sample[inside[OWN] ^ inside[CHOSEN] if place == CHANGE else inside[place]].tolist()}
+    """A click on a cell selects its samples. In the matrix of changes, it selects those that entered or left it."""
+    confusion = _confusion(scene)
+    matrix, row, column = marks[0].custom
+    in_cell = (confusion.row == row) & (confusion.column == column)
+    is_picked = in_cell[OWN] != in_cell[CHOSEN] if matrix == CHANGE else in_cell[matrix]
+    return {"samples": confusion.sample[is_picked].tolist()}
 
 
 VIEW = View(
     key="confusion",
     letter="D",
     title="Confusion",
-    hint="What each class is taken for, before and after.",
+    hint="What each class is predicted as, before and after.",
     usage="Click a cell for its samples.",
     draw=draw,
     size=(6, 380),

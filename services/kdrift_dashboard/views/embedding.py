@@ -1,14 +1,13 @@
-"""(E) The forgotten samples, placed by the filters that misfire on them, and their clusters."""
-
-from typing import Any
+"""(E) The forgotten samples as a scatter plot of their embedded saliency profiles, beside a list of their clusters."""
 
 import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.results import Result
-from kdrift_core.results.saliency import SALIENCY
-from kdrift_dashboard.charts.samples import cluster_name, top_filters
+from kdrift_core.results.filters import filter_at
+from kdrift_core.results.saliency import SALIENCY, Saliency
+from kdrift_dashboard.charts.clusters import cluster_name, top_filters
+from kdrift_dashboard.charts.layout import ZOOM_TOOLS, Layout
 from kdrift_dashboard.figures import FADED, Trace, csv_column, graph, hover, plain
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import no_forgotten_samples
@@ -17,120 +16,136 @@ from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption, class_chips, class_key, filter_tag, toggle
 from kdrift_dashboard.wording import count, number
 
-FILTERS_NAMED = 3
-"""Of a cluster that is not chosen."""
-MAX_TOOLTIPS = 1500
-"""More dots get shorter ones."""
+NAMED_FILTERS = 3
+"""The list names this many top filters of each cluster, and all top filters of the chosen cluster."""
+MAX_FULL_TOOLTIPS = 1500
+"""With more dots, tooltips are shorter and positions are rounded, to keep the figure small."""
+DOT_OPACITY = 0.9
 
 
 def draw(scene: Scene) -> list[Component | None]:
     """The scatter plot beside the list of clusters."""
-    saliency, theme = scene.result(SALIENCY), scene.theme
+    saliency = scene.result(SALIENCY)
+    theme = scene.theme
     clusters = range(len(saliency["cluster_filters"]))
+    cluster_labels = [_cluster_label(scene, saliency, cluster) for cluster in clusters]
     figure = graph(
         "embedding",
         theme,
         [_dots(scene, saliency)],
         (scene.selection.run, scene.task, scene.stage),
-        ("lasso2d", "zoom2d", "pan2d", "resetScale2d"),
+        ("lasso2d", *ZOOM_TOOLS),
         key=class_key(scene),
         xaxis={"visible": False},
         yaxis={"visible": False},
         dragmode="lasso",
         newselection={"line": {"color": theme.accent}},
-        annotations=[*(_cluster_label(scene, saliency, cluster) for cluster in clusters), *_followed(scene, saliency)],
+        annotations=[*cluster_labels, *_arrow_to_followed_sample(scene, saliency)],
     )
-    listing = html.Div([_cluster(scene, saliency, cluster) for cluster in clusters], className="scroll clusters")
+    listing = html.Div([_cluster_entry(scene, saliency, cluster) for cluster in clusters], className="scroll clusters")
     samples = count(len(saliency["sample"]), "sample")
     method = f"{saliency['embedding_method'].upper()} of the saliency profiles of {samples}"
     return [class_chips(scene), html.Div([figure, listing], className="columns"), caption(method)]
 
 
-def _dots(scene: Scene, saliency: Result) -> Trace:
-    sample, label, names = saliency["sample"], saliency["label"], scene.class_names
-    labels, colour = np.unique(label, return_inverse=True)
-    # A scale needs two ends, even for one class.
-    colours = (*map(scene.class_colour, labels), scene.theme.missing)
-    chosen = scene.chosen(sample, label)
-    marker = {
-        "color": colour,
-        "colorscale": scale(colours),
-        "cmin": 0,
-        "cmax": len(labels),
-        "opacity": 0.9 if chosen.all() else np.where(chosen, 0.9, FADED),
-        "size": float(np.clip(110 / np.sqrt(len(sample)), 3, 9)),
+def _dots(scene: Scene, saliency: Saliency) -> Trace:
+    """A dot for each sample, whose `customdata` is the sample's number. assets/dots.js paints them on a canvas."""
+    names = scene.class_names
+    true_labels, true_index = np.unique(saliency["label"], return_inverse=True)
+    predicted_labels, predicted_index = np.unique(saliency["predicted"], return_inverse=True)
+    cluster_names = [cluster_name(cluster) for cluster in range(len(saliency["cluster_filters"]))]
+    csv_columns = {
+        "Cluster": csv_column(cluster_names, saliency["cluster"]),
+        "True class": csv_column([names[label] for label in true_labels], true_index),
+        "Predicted as": csv_column([names[label] for label in predicted_labels], predicted_index),
     }
     x, y = saliency["embedding"].astype(float).T
-    taken, which = np.unique(saliency["predicted"], return_inverse=True)
-    columns = {
-        "Cluster": csv_column(map(cluster_name, range(len(saliency["cluster_filters"]))), saliency["cluster"]),
-        "True class": csv_column(map(names.__getitem__, labels), colour),
-        "Predicted as": csv_column(map(names.__getitem__, taken), which),
-    }
-    meta = {"canvas": True, "customdata": "Sample", "columns": columns}
     dots = {
         "name": "samples",
-        "meta": meta,
+        "meta": {"canvas": True, "customdata": "Sample", "columns": csv_columns},
         "x": x,
         "y": y,
-        "customdata": sample,
+        "customdata": saliency["sample"],
         "mode": "markers",
-        "marker": marker,
+        "marker": _marker(scene, saliency, true_labels, true_index),
     }
-    if len(sample) <= MAX_TOOLTIPS:
-        facts = zip(sample, saliency["cluster"], label, saliency["predicted"], strict=True)
-        texts = (f"Sample {n}, cluster {cluster_name(c)}\n{names[true]} → {names[now]}" for n, c, true, now in facts)
-        return dots | hover(*texts)
+    if len(saliency["sample"]) <= MAX_FULL_TOOLTIPS:
+        facts = zip(saliency["sample"], saliency["cluster"], saliency["label"], saliency["predicted"], strict=True)
+        tooltips = (
+            f"Sample {sample}, cluster {cluster_name(cluster)}\n{names[true]} → {names[predicted]}"
+            for sample, cluster, true, predicted in facts
+        )
+        return dots | hover(*tooltips)
+    predicted_names = np.array([plain(names[label]) for label in predicted_labels], object)
     return dots | {
         "x": x.round(2),
         "y": y.round(2),
-        "hovertext": np.array([plain(names[now]) for now in taken], object)[which].tolist(),
-        "hovertemplate": "Sample %{customdata}<br>Taken for %{hovertext}<extra></extra>",
+        "hovertext": predicted_names[predicted_index].tolist(),
+        "hovertemplate": "Sample %{customdata}<br>Predicted as %{hovertext}<extra></extra>",
     }
 
 
-def _followed(scene: Scene, saliency: Result) -> list[dict[str, Any]]:
-    """An arrow, which unlike a trace lies above the canvas."""
+def _marker(scene: Scene, saliency: Saliency, labels: np.ndarray, label_index: np.ndarray) -> Trace:
+    """Colour each dot by its true class, `labels[label_index]`, and fade it unless it is selected."""
+    # No dot uses the last colour. It is there because a colour scale needs two ends, even if there is one class.
+    colours = (*map(scene.class_colour, labels), scene.theme.missing)
+    is_selected = scene.chosen(saliency["sample"], saliency["label"])
+    return {
+        "color": label_index,
+        "colorscale": scale(colours),
+        "cmin": 0,
+        "cmax": len(labels),
+        "opacity": DOT_OPACITY if is_selected.all() else np.where(is_selected, DOT_OPACITY, FADED),
+        "size": float(np.clip(110 / np.sqrt(len(label_index)), 3, 9)),
+    }
+
+
+def _arrow_to_followed_sample(scene: Scene, saliency: Saliency) -> list[Layout]:
+    """The arrow is an annotation, because the canvas with the dots would cover a trace."""
     arrow = {"text": f"#{scene.selection.sample}", "ax": 26, "ay": 24, "standoff": 3, "arrowhead": 2}
     style = _label_style(scene) | {"arrowcolor": scene.theme.text, "arrowwidth": 1.5}
-    return [
-        arrow | style | {"x": x, "y": y} for x, y in saliency["embedding"][saliency["sample"] == scene.selection.sample]
-    ]
+    positions = saliency["embedding"][saliency["sample"] == scene.selection.sample]
+    return [arrow | style | {"x": x, "y": y} for x, y in positions]
 
 
-def _label_style(scene: Scene) -> dict[str, Any]:
+def _label_style(scene: Scene) -> Layout:
     theme = scene.theme
     box = {"bgcolor": translucent(theme.panel, 0.85), "bordercolor": theme.line, "borderpad": 2}
     return box | {"font": {"color": theme.text}}
 
 
-def _cluster_label(scene: Scene, saliency: Result, cluster: int) -> dict[str, Any]:
+def _cluster_label(scene: Scene, saliency: Saliency, cluster: int) -> Layout:
     x, y = np.median(saliency["embedding"][saliency["cluster"] == cluster], axis=0)
     label = {"x": x, "y": y, "yshift": 14, "text": f"<b>{cluster_name(cluster)}</b>", "showarrow": False}
     return label | _label_style(scene)
 
 
-def _cluster(scene: Scene, saliency: Result, cluster: int) -> Component:
+def _cluster_entry(scene: Scene, saliency: Saliency, cluster: int) -> Component:
+    """A button that names the cluster's commonest mistake and selects its samples, above its top filters."""
     members = np.sort(saliency["sample"][saliency["cluster"] == cluster]).tolist()
-    chosen, filters = tuple(members) == scene.selection.samples, top_filters(saliency, cluster)
+    is_chosen = tuple(members) == scene.selection.samples
+    filters = top_filters(saliency, cluster)
     mistake = " → ".join(scene.class_names[label] for label in saliency["cluster_mistake"][cluster])
     share = number(saliency["cluster_mistake_share"][cluster], ".0%")
-    name = [
+    text = [
         html.Span(cluster_name(cluster), className="badge"),
         html.Strong(mistake),
         html.Span(f"{share} of {len(members):,}", className="muted"),
     ]
-    # The heat map turns to the layer of the top filter, so that something lights up in it.
-    layer = next((layer for layer, _ in filters.values()), scene.selection.layer)
-    changes = {"samples": []} if chosen else {"samples": members, "cluster": cluster + 1, "layer": layer}
+    # The button also selects the layer of the cluster's top filter, so that the heat map has a filter to highlight.
+    layer = scene.selection.layer
+    if filters:
+        layer, _ = filter_at(saliency, filters[0])
+    changes = {"samples": []} if is_chosen else {"samples": members, "cluster": cluster + 1, "layer": layer}
     title = f"{share} of its {count(len(members), 'sample')} are {mistake}"
-    heading = toggle(name, changes, "cluster-name", chosen, title=title)
-    tags = [filter_tag(scene, saliency, index) for index in list(filters)[: None if chosen else FILTERS_NAMED]]
-    return html.Div([heading, html.Div(tags, className="chips")], className="cluster")
+    button = toggle(text, changes, "cluster-name", is_chosen, title=title)
+    named_filters = filters if is_chosen else filters[:NAMED_FILTERS]
+    tags = [filter_tag(scene, saliency, index) for index in named_filters]
+    return html.Div([button, html.Div(tags, className="chips")], className="cluster")
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """One dot is followed, and several are selected. An empty lasso releases them."""
+    """A click on one dot follows that sample. A lasso selects the samples in it, so an empty lasso clears them."""
     return {"sample": marks[0].custom} if len(marks) == 1 else {"samples": [mark.custom for mark in marks]}
 
 
@@ -138,7 +153,7 @@ VIEW = View(
     key="embedding",
     letter="E",
     title="Forgotten samples",
-    hint="Neighbours upset the same filters. Draw a lasso, or click a dot or a cluster.",
+    hint="Nearby samples share salient filters. Draw a lasso, or click a dot or a cluster.",
     draw=draw,
     size=(6, 420),
     needs=(SALIENCY,),

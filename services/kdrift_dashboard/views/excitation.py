@@ -5,11 +5,11 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results.drift import INFORMATION
-from kdrift_core.results.filters import layer_sizes
+from kdrift_core.results.filters import FilterAxis, filter_at, layer_sizes
 from kdrift_core.results.predictions import LABEL_DRIFT, PICTURES
 from kdrift_core.results.saliency import EXCITATION
 from kdrift_dashboard.charts.filter_columns import FilterColumns
-from kdrift_dashboard.charts.images import picture_url
+from kdrift_dashboard.charts.samples import sample_image
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import information_kept, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View
@@ -17,90 +17,99 @@ from kdrift_dashboard.widgets import choice, stepper, swatch
 from kdrift_dashboard.wording import number
 
 
-def _chosen(scene: Scene) -> bool:
-    return None not in (scene.selection.layer, scene.selection.filter)
+def _is_filter_chosen(scene: Scene) -> bool:
+    return scene.selection.layer is not None and scene.selection.filter is not None
 
 
 def instead(scene: Scene) -> Component | None:
-    """Nothing is computed until a filter is chosen."""
-    if (state := nothing_to_compare(scene)) is not None or _chosen(scene):
+    """Until a filter is chosen, nothing is computed and the panel says how to choose one."""
+    state = nothing_to_compare(scene)
+    if state is not None or _is_filter_chosen(scene):
         return state
     if information_kept(scene):
-        return notice("good", "No filter to inspect", f"Each tells as much about {scene.selection.task} as it did.")
-    return notice("empty", "No filter chosen", "Click a cell of the heat map.", _worst(scene))
+        return notice("good", "No filter to inspect", f"No filter has lost information about {scene.selection.task}.")
+    return notice("empty", "No filter chosen", "Click a cell of the heat map.", _worst_filter_button(scene))
 
 
-def _worst(scene: Scene) -> Component | None:
-    """The way to the filter that has lost the most, in the chosen layer if there is one."""
-    if (result := scene.optional(INFORMATION)) is None:
+def _worst_filter_button(scene: Scene) -> Component | None:
+    """A button that selects the filter that lost the most information, within the chosen layer if there is one."""
+    information = scene.optional(INFORMATION)
+    if information is None:
         return None
-    lost = np.nan_to_num(result["delta"][scene.stage], nan=-np.inf)
-    if scene.selection.layer in result["layers"]:
-        lost[result["filter_layer"] != result["layers"].index(scene.selection.layer)] = -np.inf
-    if not lost[index := lost.argmax()] > 0:
+    lost = np.nan_to_num(information["delta"][scene.stage], nan=-np.inf)
+    if scene.selection.layer in information["layers"]:
+        lost[information["filter_layer"] != information["layers"].index(scene.selection.layer)] = -np.inf
+    if lost.max() <= 0:
         return None
-    changes = {"layer": result["layers"][result["filter_layer"][index]], "filter": int(result["filter_channel"][index])}
-    return choice("Take the one that lost the most", changes)
+    layer, channel = filter_at(information, int(lost.argmax()))
+    return choice("Show the filter that lost the most", {"layer": layer, "filter": channel})
 
 
-def _moments(scene: Scene) -> dict[str, Scene]:
+def _before_and_after(scene: Scene) -> dict[str, Scene]:
+    """The scene at the task's own stage and at the chosen one, by heading."""
     return {"Before": scene.at(scene.task, scene.stages[0]), "After": scene}
 
 
 def asks(scene: Scene) -> list[tuple[str, Scene]]:
-    """One job a stage serves all filters."""
-    if not _chosen(scene) or nothing_to_compare(scene) is not None:
+    """Once a filter is chosen, request the pictures and one job for each stage. Each job covers all filters."""
+    if not _is_filter_chosen(scene) or nothing_to_compare(scene) is not None:
         return []
-    return [("pictures", scene), *(("excitation", moment) for moment in _moments(scene).values())]
+    return [(PICTURES, scene), *((EXCITATION, at_stage) for at_stage in _before_and_after(scene).values())]
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """The two sets of samples, the strongest first."""
-    layer, channel = scene.selection.layer or "", scene.selection.filter or 0
-    name, sized = f"Filter {channel} of {layer}", scene.optional(EXCITATION) or scene.optional(INFORMATION)
-    channels = range(layer_sizes(sized).get(layer, 0) if sized else 0)
-    columns = FilterColumns(scene, len(channels))
-    # At the edge of the span in sight, a step shows the whole layer again.
-    span = columns.span if channel in columns.channels[1:-1] else None
-    parts: list[Component | None] = []
-    for title, moment in _moments(scene).items():
-        parts += [html.H3(f"{title}, at {moment.selection.stage}", className="moment"), _samples(moment)]
+    """The filter's name and arrows to its neighbours, above its top samples at each of the two stages."""
+    layer = scene.selection.layer or ""
+    channel = scene.selection.filter or 0
+    name = f"Filter {channel} of {layer}"
     heading = html.Div(name, className="filter-name", title=name)
+    sections: list[Component | None] = []
+    for title, at_stage in _before_and_after(scene).items():
+        sections.append(html.H3(f"{title}, at {at_stage.selection.stage}", className="moment"))
+        sections.append(_top_samples(at_stage, layer, channel))
     return [
-        html.Div([heading, stepper("filter", channels, channel, span=span)], className="tools"),
-        html.Div(parts, className="scroll"),
-        job_notice(scene, "pictures", "Pictures"),
+        html.Div([heading, _filter_stepper(scene, layer, channel)], className="tools"),
+        html.Div(sections, className="scroll"),
+        job_notice(scene, PICTURES, "Pictures"),
     ]
 
 
-def _samples(scene: Scene) -> Component | None:
-    result, layer, channel = scene.optional(EXCITATION), scene.selection.layer or "", scene.selection.filter or 0
+def _filter_stepper(scene: Scene, layer: str, channel: int) -> Component:
+    filter_axis: FilterAxis | None = scene.optional(EXCITATION) or scene.optional(INFORMATION)
+    width = 0 if filter_axis is None else layer_sizes(filter_axis).get(layer, 0)
+    columns = FilterColumns(scene, width)
+    # A step from the first or last filter of a span may leave the span, so the heat map returns to the whole layer.
+    span = columns.span if channel in columns.channels[1:-1] else None
+    return stepper("filter", range(width), channel, span=span)
+
+
+def _top_samples(scene: Scene, layer: str, channel: int) -> Component | None:
+    """The samples with the filter's largest outputs at the scene's stage, the largest first."""
+    result = scene.optional(EXCITATION)
     if result is None:
-        return job_notice(scene, "excitation")
+        return job_notice(scene, EXCITATION)
     if channel >= layer_sizes(result).get(layer, 0):
         return notice("inapplicable", "No such filter at this stage")
     index = np.flatnonzero(result["filter_layer"] == result["layers"].index(layer))[channel]
-    cards = [_card(scene, *pair) for pair in zip(result["sample"][index], result["excitation"][index], strict=True)]
-    return html.Div(cards, className="exciting")
+    outputs = zip(result["sample"][index], result["excitation"][index], strict=True)
+    return html.Div([_card(scene, sample, output) for sample, output in outputs], className="exciting")
 
 
-def _card(scene: Scene, sample: int, excitation: float) -> Component:
-    pictures, label = scene.optional(PICTURES), scene.result(LABEL_DRIFT)["label"][sample]
-    picture = (
-        html.Img(src=picture_url(pictures["picture"][sample]), alt=f"Sample {sample}")
-        if pictures
-        else html.Div(f"#{sample}", className="muted")
-    )
+def _card(scene: Scene, sample: int, output: float) -> Component:
+    picture = sample_image(scene, sample)
+    if picture is None:
+        picture = html.Div(f"#{sample}", className="muted")
+    label = scene.result(LABEL_DRIFT)["label"][sample]
     name = scene.class_names[label]
     legend = html.Figcaption([swatch(scene.class_colour(label)), name])
-    return html.Figure([picture, legend], title=f"Sample {sample}, {name}: output {number(excitation, '.2f')}")
+    return html.Figure([picture, legend], title=f"Sample {sample}, {name}: output {number(output, '.2f')}")
 
 
 VIEW = View(
     key="excitation",
     letter="F",
-    title="What excites it",
-    hint="Test samples with the filter's largest output.",
+    title="Top activations",
+    hint="Test samples that excite the chosen filter most.",
     draw=draw,
     size=(3, 580),
     needs=(LABEL_DRIFT,),

@@ -1,9 +1,10 @@
-"""(A) The dot plot of each task's forgetting by stage."""
+"""(A) The accuracy that each task has lost at each stage."""
 
 import numpy as np
 from dash.development.base_component import Component
 
-from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.predictions import PERFORMANCE, Performance
+from kdrift_dashboard.charts.layout import cell_range
 from kdrift_dashboard.figures import (
     MANY,
     Trace,
@@ -24,28 +25,27 @@ from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
 from kdrift_dashboard.wording import percent, points
 
-OTHER_TASKS = 0.75
-"""Their opacity: this is the overview, so they must stay readable."""
+OTHER_TASKS_OPACITY = 0.75
+"""The tasks that are not chosen fade only a little, because this figure is the overview of all tasks."""
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """One column of dots for each task that has ended. Many tasks get a column of cells each."""
+    """A column of dots for each task that has ended, or a heat map if tasks are many."""
     performance = scene.result(PERFORMANCE)
     lost = 100 * performance["drop"][:, : len(scene.ended)]
-    if not np.nan_to_num(lost).any() and not performance["diverged"].any():
+    diverged = [scene.stage_names[stage] for stage in np.flatnonzero(performance["diverged"])]
+    if not np.nan_to_num(lost).any() and not diverged:
         return [notice("good", "Nothing forgotten", "Every task keeps exactly its accuracy, at every later stage.")]
     figure = _dot_plot(scene, lost) if len(scene.ended) <= MANY else _heat_map(scene, lost)
-    diverged = [name for name, flag in zip(scene.stage_names, performance["diverged"], strict=True) if flag]
     if diverged:
         return [figure, caption(f"Diverged, so without dots: {', '.join(diverged)}")]
-    return [
-        figure,
-        None if (lost > 0).any() else notice("good", "Nothing forgotten", "No task lost accuracy."),
-    ]
+    return [figure, None if (lost > 0).any() else notice("good", "Nothing forgotten", "No task lost accuracy.")]
 
 
 def _heat_map(scene: Scene, lost: np.ndarray) -> Component:
-    theme, limit = scene.theme, max(1, np.nanmax(np.abs(lost), initial=0))
+    """`lost[stage, task]` in percentage points, with two lines that cross at the chosen task and stage."""
+    theme = scene.theme
+    limit = max(1, np.nanmax(np.abs(lost), initial=0))
     cells = {
         "type": "heatmap",
         "name": "cells",
@@ -57,71 +57,93 @@ def _heat_map(scene: Scene, lost: np.ndarray) -> Component:
         "hovertemplate": "%{x} at %{y}<br>Lost %{z} pp<extra></extra>",
         "hoverongaps": False,
     }
-    chosen = {} if scene.stage is None else {"x": scene.stage, "y": scene.task}
+    crosshair = []
+    if scene.stage is not None:
+        crosshair = [level(scene.stage, theme.text, "x"), level(scene.task, theme.text, "y")]
     return graph(
         "forgetting",
         theme,
         [cells],
         scene.selection.run,
         ("zoom2d", "resetScale2d"),
-        xaxis=named_cells(theme, scene.ended, "Task") | {"range": [-0.5, lost.shape[1] - 0.5]},
-        yaxis=named_cells(theme, scene.stage_names, "Stage") | {"range": [-0.5, len(lost) - 0.5]},
-        shapes=[level(place, theme.text, across) | {"layer": "above"} for across, place in chosen.items()],
+        xaxis=named_cells(theme, scene.ended, "Task") | {"range": cell_range(len(scene.ended))},
+        yaxis=named_cells(theme, scene.stage_names, "Stage") | {"range": cell_range(len(lost))},
+        shapes=[line | {"layer": "above"} for line in crosshair],
         plot_bgcolor=theme.line,
     )
 
 
 def _dot_plot(scene: Scene, lost: np.ndarray) -> Component:
+    """`lost[stage, task]` in percentage points, with a dashed line through the dots of the last stage."""
     theme = scene.theme
-    final = {
+    last_stage = {
         "name": "last stage",
         "x": np.arange(len(scene.ended)),
         "y": lost[-1],
         "mode": "lines",
+        "line": {"dash": "4px,4px", "width": 1.2, "color": theme.muted},
         "hoverinfo": "skip",
     }
-    traces = [final | {"line": {"dash": "4px,4px", "width": 1.2, "color": theme.muted}}, _dots(scene, lost)]
+    traces = [last_stage, _dots(scene, lost)]
     if scene.stage is not None and np.isfinite(lost[scene.stage, scene.task]):
         traces.append(ring(theme, scene.task, lost[scene.stage, scene.task]))
-    extent = {"include": [0, 1]}
     return graph(
         "forgetting",
         theme,
         traces,
         scene.selection.run,
-        xaxis=axis(theme, heading="Task", range=[-0.5, len(scene.ended) - 0.5], **named_ticks(scene.ended, 10)),
-        yaxis=axis(theme, "Accuracy lost (pp)", zeroline=True, fixedrange=True, autorangeoptions=extent),
+        xaxis=axis(theme, heading="Task", range=cell_range(len(scene.ended)), **named_ticks(scene.ended, 10)),
+        yaxis=axis(theme, "Accuracy lost (pp)", zeroline=True, fixedrange=True, autorangeoptions={"include": [0, 1]}),
     )
 
 
 def _dots(scene: Scene, lost: np.ndarray) -> Trace:
-    performance, names = scene.result(PERFORMANCE), scene.stage_names
+    """The dots, coloured by stage. A dot's `customdata` is `[task, stage]`."""
+    performance = scene.result(PERFORMANCE)
     stages, tasks = np.nonzero(np.isfinite(lost))
-    texts = []
-    for stage, task in zip(stages, tasks, strict=True):
-        text = f"{scene.ended[task]} at {names[stage]}\nLost {points(performance['drop'][stage, task])}"
-        text += f"\nAccuracy {percent(performance['accuracy'][stage, task])}"
-        if scene.manifest.scenario == "class":
-            text += f"\nGiven the task {percent(performance['accuracy_given_task'][stage, task])}"
-        texts.append(text)
+    tooltips = (
+        _tooltip(scene, performance, task, stage) for task, stage in zip(tasks.tolist(), stages.tolist(), strict=True)
+    )
     marker = {
         "size": 11,
         "color": stages,
         "cmin": 0,
-        "cmax": len(names) - 1,
+        "cmax": len(scene.stage_names) - 1,
         "colorscale": scale(scene.theme.stages),
-        "colorbar": colour_bar("Stage", **named_ticks(names, 6, 10)),
-        "opacity": np.where(tasks == scene.task, 1, OTHER_TASKS),
+        "colorbar": colour_bar("Stage", **named_ticks(scene.stage_names, 6, 10)),
+        "opacity": np.where(tasks == scene.task, 1, OTHER_TASKS_OPACITY),
         "line": {"width": 0.5, "color": scene.theme.panel},
     }
-    dots = {"name": "dots", "x": tasks, "y": lost[stages, tasks], "mode": "markers", "marker": marker}
-    dots["meta"] = {"columns": {"Stage": csv_column(names, stages)}}
-    return dots | {"customdata": np.column_stack([tasks, stages]), "cliponaxis": False} | hover(*texts)
+    return {
+        "name": "dots",
+        "meta": {"columns": {"Stage": csv_column(scene.stage_names, stages)}},
+        "x": tasks,
+        "y": lost[stages, tasks],
+        "customdata": np.column_stack([tasks, stages]),
+        "mode": "markers",
+        "marker": marker,
+        "cliponaxis": False,
+    } | hover(*tooltips)
+
+
+def _tooltip(scene: Scene, performance: Performance, task: int, stage: int) -> str:
+    lines = [
+        f"{scene.ended[task]} at {scene.stage_names[stage]}",
+        f"Lost {points(performance['drop'][stage, task])}",
+        f"Accuracy {percent(performance['accuracy'][stage, task])}",
+    ]
+    if scene.manifest.scenario == "class":
+        lines.append(f"Given the task {percent(performance['accuracy_given_task'][stage, task])}")
+    return "\n".join(lines)
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """A dot or a cell is a task and a stage."""
-    task, stage = marks[0].cell[::-1] if marks[0].cell else marks[0].custom
+    """A click on a dot or a cell selects its task and its stage."""
+    mark = marks[0]
+    if mark.cell is None:
+        task, stage = mark.custom
+    else:
+        stage, task = mark.cell
     return {"task": scene.ended[task], "stage": scene.stage_names[stage]}
 
 

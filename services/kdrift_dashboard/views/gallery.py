@@ -1,4 +1,4 @@
-"""(E) The selected samples: each picture, its attribution map, and its true and predicted class."""
+"""(E) A card for each selected sample: its picture, its attribution map, and its true and predicted class."""
 
 import math
 
@@ -7,11 +7,16 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.protocol.schemas import Job
-from kdrift_core.results import Result
 from kdrift_core.results.predictions import LABEL_DRIFT, PICTURES
-from kdrift_core.results.saliency import ATTRIBUTION
+from kdrift_core.results.saliency import ATTRIBUTION, SALIENCY, Attribution
 from kdrift_dashboard.charts.images import map_url, picture_url
-from kdrift_dashboard.charts.samples import followed, has_diverged, mistake, on_show
+from kdrift_dashboard.charts.samples import (
+    followed_sample,
+    has_diverged,
+    prediction_caption,
+    prediction_text,
+    shown_samples,
+)
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, job_notice, nothing_to_compare, notice
 from kdrift_dashboard.view import View
@@ -21,87 +26,117 @@ from kdrift_dashboard.wording import count
 PAGE_SIZE = 24
 
 
+def instead(scene: Scene) -> Component | None:
+    """Selected samples are shown at any stage. Forgotten samples exist only after the task's own stage."""
+    return None if scene.selection.samples else nothing_to_compare(scene)
+
+
 def draw(scene: Scene) -> list[Component | None]:
-    """One page of cards. With nothing selected, it pages through all forgotten samples."""
-    samples, forgotten = on_show(scene), scene.result(LABEL_DRIFT)["forgotten"][scene.stage]
-    clear, total = choice("Clear selection", {"samples": [], "classes": []}), int(forgotten.sum())
-    narrowed = scene.selection.samples or scene.selection.classes
+    """One page of cards. If nothing is selected, the pages hold all forgotten samples."""
+    samples = shown_samples(scene)
+    is_narrowed = bool(scene.selection.samples or scene.selection.classes)
+    clear = choice("Clear selection", {"samples": [], "classes": []})
     if not len(samples):
-        if not narrowed:
+        if not is_narrowed:
             return [_nothing_forgotten(scene)]
         return [notice("empty", f"None of the selected samples is forgotten at {scene.selection.stage}", None, clear)]
+
+    is_forgotten = scene.result(LABEL_DRIFT)["forgotten"][scene.stage]
+    forgotten_count = int(is_forgotten.sum())
     pages = math.ceil(len(samples) / PAGE_SIZE)
-    page = min(scene.selection.page or 1 + int(np.argmax(samples == followed(scene))) // PAGE_SIZE, pages)
-    summary = f"{len(samples):,} of {total:,} selected" if narrowed else count(total, "forgotten sample")
-    if not forgotten[samples].all():
-        summary = f"{len(samples):,} selected, {forgotten[samples].sum():,} of them forgotten"
-    tools = [html.Span(summary, className="tally"), clear if narrowed else None, pager(page, pages)]
-    maps = (scene.optional(ATTRIBUTION, maps=total) or scene.optional(ATTRIBUTION)) if total else None
-    cards = [_card(scene, sample, maps, page) for sample in samples[(page - 1) * PAGE_SIZE :][:PAGE_SIZE].tolist()]
+    page = min(scene.selection.page or _page_of_followed_sample(scene, samples), pages)
+    tally = html.Span(_tally(samples, is_forgotten, is_narrowed), className="tally")
+    maps = _maps(scene, forgotten_count)
+    on_page = samples[(page - 1) * PAGE_SIZE : page * PAGE_SIZE].tolist()
     return [
-        html.Div(tools, className="tools"),
-        html.Div(cards, className="scroll cards"),
-        job_notice(scene, "pictures", "Pictures"),
-        _maps_notice(scene, maps, total) if total else None,
+        html.Div([tally, clear if is_narrowed else None, pager(page, pages)], className="tools"),
+        html.Div([_card(scene, sample, maps, page) for sample in on_page], className="scroll cards"),
+        job_notice(scene, PICTURES, "Pictures"),
+        _maps_notice(scene, maps, forgotten_count) if forgotten_count else None,
     ]
 
 
-def _nothing_forgotten(scene: Scene) -> Component | None:
+def _page_of_followed_sample(scene: Scene, samples: np.ndarray) -> int:
+    """The page that holds the followed sample, or page 1 if that is not among `samples`."""
+    position = int(np.argmax(samples == followed_sample(scene)))
+    return 1 + position // PAGE_SIZE
+
+
+def _tally(samples: np.ndarray, is_forgotten: np.ndarray, is_narrowed: bool) -> str:
+    if not is_forgotten[samples].all():
+        return f"{len(samples):,} selected, {is_forgotten[samples].sum():,} of them forgotten"
+    total = int(is_forgotten.sum())
+    return f"{len(samples):,} of {total:,} selected" if is_narrowed else count(total, "forgotten sample")
+
+
+def _nothing_forgotten(scene: Scene) -> Component:
     if has_diverged(scene):
         return notice("inapplicable", "No forgetting that can be measured", "One of the two stages diverged.")
-    task, stage = scene.selection.task, scene.selection.stage
-    return notice("good", "Nothing forgotten", f"{stage} keeps every sample of {task} that was learned.")
+    detail = f"{scene.selection.stage} keeps every sample of {scene.selection.task} that was learned."
+    return notice("good", "Nothing forgotten", detail)
 
 
-def _maps_notice(scene: Scene, maps: Result | None, total: int) -> Component | None:
-    if maps is None:
-        return job_notice(scene, "attribution", "Maps")
-    if len(maps["sample"]) == total:
+def _maps(scene: Scene, forgotten_count: int) -> Attribution | None:
+    """The maps of all forgotten samples if they were requested, or else the limited number that is planned."""
+    if not forgotten_count:
         return None
-    if scene.job(ATTRIBUTION, maps=total):
-        return job_notice(scene, "attribution", "The other maps", maps=total)
-    rest = compute(scene, "Compute all maps", "attribution", maps=total)
-    return notice("absent", f"{len(maps['sample']):,} of {total:,} samples have a map", None, rest)
+    return scene.optional(ATTRIBUTION, maps=forgotten_count) or scene.optional(ATTRIBUTION)
+
+
+def _maps_notice(scene: Scene, maps: Attribution | None, forgotten_count: int) -> Component | None:
+    """Say why some or all maps are missing, and offer to compute them."""
+    if maps is None:
+        return job_notice(scene, ATTRIBUTION, "Maps")
+    if len(maps["sample"]) == forgotten_count:
+        return None
+    if scene.job(ATTRIBUTION, maps=forgotten_count):
+        return job_notice(scene, ATTRIBUTION, "The other maps", maps=forgotten_count)
+    button = compute(scene, "Compute all maps", ATTRIBUTION, maps=forgotten_count)
+    return notice("absent", f"{len(maps['sample']):,} of {forgotten_count:,} samples have a map", None, button)
 
 
 def watches(scene: Scene) -> list[Job | None]:
-    """The job that maps every forgotten sample."""
+    """The job that computes a map for every forgotten sample."""
     drift = scene.optional(LABEL_DRIFT)
-    total = int(drift["forgotten"][scene.stage].sum()) if drift else 0
-    return [scene.job(ATTRIBUTION, maps=total)] if total else []
+    forgotten_count = int(drift["forgotten"][scene.stage].sum()) if drift else 0
+    return [scene.job(ATTRIBUTION, maps=forgotten_count)] if forgotten_count else []
 
 
-def _card(scene: Scene, sample: int, maps: Result | None, page: int) -> Component:
-    drift, pictures = scene.result(LABEL_DRIFT), scene.optional(PICTURES)
-    parts: list[Component] = []
+def _card(scene: Scene, sample: int, maps: Attribution | None, page: int) -> Component:
+    """A click on the card follows its sample, or stops following it, and stays on this page."""
+    pictures = scene.optional(PICTURES)
     picture = pictures["picture"][sample] if pictures else None
+    images: list[Component] = []
     if picture is not None:
-        parts.append(html.Img(src=picture_url(picture), alt=f"Sample {sample}", className="picture"))
-    if maps and drift["forgotten"][scene.stage, sample]:
-        found = maps["map"][maps["sample"] == sample]
-        why = f"Maps are computed for {len(maps['sample']):,} of the {maps['forgotten']:,} forgotten samples."
-        parts.append(
-            html.Img(src=map_url(found[0], picture), alt=f"Map of sample {sample}", className="map")
-            if len(found)
-            else html.Span("no map", className="no-map", title=why)
-        )
-    (legend, words), chosen = mistake(scene, sample), sample == scene.selection.sample
-    changes = {"sample": None if chosen else sample, "page": page if page > 1 else None}
-    follow = toggle("", changes, "follow", chosen, title=f"Follow sample {sample}: {words}")
-    return html.Figure([*parts, legend, follow], className="card", key=str(sample))
+        images.append(html.Img(src=picture_url(picture), alt=f"Sample {sample}", className="picture"))
+    if maps and scene.result(LABEL_DRIFT)["forgotten"][scene.stage, sample]:
+        images.append(_map_image(maps, sample, picture))
+    is_followed = sample == scene.selection.sample
+    changes = {"sample": None if is_followed else sample, "page": page if page > 1 else None}
+    title = f"Follow sample {sample}: {prediction_text(scene, sample)}"
+    button = toggle("", changes, "follow", is_followed, title=title)
+    return html.Figure([*images, prediction_caption(scene, sample), button], className="card", key=str(sample))
+
+
+def _map_image(maps: Attribution, sample: int, picture: np.ndarray | None) -> Component:
+    matches = maps["map"][maps["sample"] == sample]
+    if len(matches):
+        return html.Img(src=map_url(matches[0], picture), alt=f"Map of sample {sample}", className="map")
+    why = f"Maps are computed for {len(maps['sample']):,} of the {maps['forgotten']:,} forgotten samples."
+    return html.Span("no map", className="no-map", title=why)
 
 
 VIEW = View(
     key="gallery",
     letter="E",
     title="Images and maps",
-    hint="True class → prediction. Maps mark pixels tied to the upset filters: a hint, not a cause.",
+    hint="True class → prediction. Maps mark pixels tied to salient filters: a hint, not a cause.",
     draw=draw,
     size=(6, 420),
     needs=(LABEL_DRIFT,),
-    extras=("saliency", "pictures", "attribution"),
+    extras=(SALIENCY, PICTURES, ATTRIBUTION),
     watches=watches,
     follows=("classes", "samples", "sample", "page"),
     about="stage",
-    instead=lambda scene: None if scene.selection.samples else nothing_to_compare(scene),
+    instead=instead,
 )

@@ -9,10 +9,10 @@ from dash.development.base_component import Component
 from kdrift_core.results.drift import INFORMATION
 from kdrift_core.results.filters import layer_sizes
 from kdrift_core.results.saliency import SALIENCY
-from kdrift_dashboard.charts.filter_columns import FilterColumns
-from kdrift_dashboard.charts.information_map import cells_in_sight, colour_key, colour_limit, heat_map
-from kdrift_dashboard.charts.samples import lit_filters, lit_marks, lit_tags
-from kdrift_dashboard.charts.stage_window import WINDOW, StageWindow
+from kdrift_dashboard.charts.clusters import highlight_key, highlight_marks, highlighted_filters
+from kdrift_dashboard.charts.information_map import colour_key, colour_limit, heat_map, layer_columns, visible_cells
+from kdrift_dashboard.charts.layout import OVERLAY_AXIS, cell_range
+from kdrift_dashboard.charts.stage_window import WINDOW_SIZE, StageWindow
 from kdrift_dashboard.figures import Trace, axis, graph, hover, named_ticks
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import ROUNDING, information_kept, no_later_stage, notice, unchanged
@@ -21,118 +21,150 @@ from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import menu
 from kdrift_dashboard.wording import count, number
 
+BOX_STATISTICS = ("lowerfence", "q1", "median", "q3", "upperfence")
+"""Plotly's names for the minimum, the three quartiles and the maximum of a box."""
 
-def _by_layer(scene: Scene, stages: range) -> dict[str, np.ndarray]:
-    """Each layer's finite changes over these stages, in rising order."""
+
+def _changes_by_layer(scene: Scene, stages: range) -> dict[str, np.ndarray]:
+    """For each layer, the finite changes of all its filters at these stages, in ascending order."""
     result = scene.result(INFORMATION)
     sizes = layer_sizes(result)
-    blocks = np.split(result["delta"][list(stages)], np.cumsum(list(sizes.values()))[:-1], axis=1)
+    layer_ends = np.cumsum(list(sizes.values()))
+    blocks = np.split(result["delta"][list(stages)], layer_ends[:-1], axis=1)
     return {name: np.sort(block[np.isfinite(block)]) for name, block in zip(sizes, blocks, strict=True)}
 
 
-def _throughout(scene: Scene) -> dict[str, np.ndarray]:
-    """The same over stages spread across the run, so that no move of the window changes layer or colours."""
-    later = scene.stages[1:]
-    return _by_layer(scene, later[:: math.ceil(len(later) / WINDOW)])
+def _changes_across_run(scene: Scene) -> dict[str, np.ndarray]:
+    """The changes at stages spread evenly over the run.
+
+    The default layer and the colour scale come from these, so that neither changes when the window of stages moves.
+    """
+    later_stages = scene.stages[1:]
+    step = math.ceil(len(later_stages) / WINDOW_SIZE)
+    return _changes_by_layer(scene, later_stages[::step])
 
 
-def _layer(scene: Scene, changes: dict[str, np.ndarray]) -> str:
-    """The chosen layer; by default the one whose filters lost the most."""
+def _shown_layer(scene: Scene, changes: dict[str, np.ndarray]) -> str:
+    """The chosen layer, or by default the layer whose filters lost the most on average."""
     if scene.selection.layer in changes:
         return scene.selection.layer
     return max(changes, key=lambda name: changes[name].clip(0).mean() if changes[name].size else -1)
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """Box plots of all layers above the heat map of one."""
-    result, changes, window = scene.result(INFORMATION), _throughout(scene), StageWindow(scene)
-    sizes = np.abs(np.concatenate(list(changes.values())))
-    if not sizes.size:
+    """Box plots of all layers, above the heat map of one layer."""
+    changes = _changes_across_run(scene)
+    magnitudes = np.abs(np.concatenate(list(changes.values())))
+    if not magnitudes.size:
         return [notice("inapplicable", "Nothing to compare", "No filter has a value at a later stage.")]
-    if sizes.max() < ROUNDING and information_kept(scene):
-        used = np.isfinite(result["delta"][scene.stages[0]])
-        counted = f"{scene.selection.task} uses {used.sum():,} of {count(len(used), 'filter')}, and none has changed."
-        return [unchanged("No information lost", counted)]
-    layer = _layer(scene, changes)
-    filters = np.flatnonzero(result["filter_layer"] == result["layers"].index(layer))
-    tools = [menu("layer", changes, layer), FilterColumns(scene, len(filters)).controls(), window.controls()]
+    if magnitudes.max() < ROUNDING and information_kept(scene):
+        is_used = np.isfinite(scene.result(INFORMATION)["delta"][scene.stages[0]])
+        used = f"{is_used.sum():,} of {count(len(is_used), 'filter')}"
+        return [unchanged("No information lost", f"{scene.selection.task} uses {used}, and none has changed.")]
+    layer = _shown_layer(scene, changes)
+    window = StageWindow(scene)
+    changes_in_window = changes if window.shows_all else _changes_by_layer(scene, window.stages)
+    tools = [menu("layer", changes, layer), layer_columns(scene, layer).controls(), window.controls()]
     return [
-        _boxes(scene, changes if window.whole else _by_layer(scene, window.stages), layer),
+        _box_plot(scene, changes_in_window, layer),
         html.Div(tools, className="tools"),
-        lit_tags(scene),
-        heat_map(scene, layer, filters, colour_limit(sizes)),
-        colour_key(scene, result, filters),
+        highlight_key(scene),
+        heat_map(scene, layer, colour_limit(magnitudes)),
+        colour_key(scene, layer),
     ]
 
 
-def _quartiles(ordered: np.ndarray) -> np.ndarray:
-    """With both ends. Reading them off is quicker than `np.percentile`."""
-    if not ordered.size:
-        return np.full(5, np.nan)
-    places = np.linspace(0, len(ordered) - 1, 5)
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-    return below + (above - below) * (places % 1)
+def _five_numbers(ascending: np.ndarray) -> np.ndarray:
+    """The minimum, quartiles and maximum of sorted values. Interpolating by index is quicker than `np.percentile`."""
+    if not ascending.size:
+        return np.full(len(BOX_STATISTICS), np.nan)
+    positions = np.linspace(0, len(ascending) - 1, len(BOX_STATISTICS))
+    below = ascending[np.floor(positions).astype(int)]
+    above = ascending[np.ceil(positions).astype(int)]
+    return below + (above - below) * (positions % 1)
 
 
-def _boxes(scene: Scene, changes: dict[str, np.ndarray], layer: str) -> Component:
-    theme, names = scene.theme, list(changes)
-    spread = np.array([_quartiles(values) for values in changes.values()])
-    traces: list[Trace] = []
-    width = min(0.45, 0.05 * len(names))
-    key = {"median lost": theme.harm, "median gained": theme.gain}
-    for (series, colour), wanted in zip(key.items(), (spread[:, 2] > 0, spread[:, 2] <= 0), strict=True):
-        box = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), spread[wanted].T, strict=True))
-        style = {
-            "line": {"color": colour, "width": 1.2},
-            "fillcolor": translucent(colour, 0.2),
-            "width": width,
-        }
-        traces.append(box | style | {"type": "box", "name": series, "x": np.flatnonzero(wanted), "hoverinfo": "skip"})
-    texts = (
-        f"{name}\nMedian {number(median)} bits\nQuartiles {number(low)} to {number(high)}"
-        for name, (_, low, median, high, _) in zip(names, spread, strict=True)
-    )
-    # Unseen columns take the pointer, so that a flat box is as easy to click as a tall one.
-    places = np.arange(len(names))
-    columns = {"type": "bar", "name": "layers", "x": places, "y": np.ones(len(names)), "customdata": places}
-    traces.append(
-        columns | {"yaxis": "y2", "meta": {"csv": False}, "width": 1, "marker": {"opacity": 0}} | hover(*texts)
-    )
-    lit = sorted({names.index(name) for name, _ in lit_filters(scene) if name in changes})
-    traces += [lit_marks(scene, lit, [0.97] * len(lit), yaxis="y2")] if lit else []
-    band = {"type": "rect", "x0": names.index(layer) - 0.5, "x1": names.index(layer) + 0.5, "y0": 0, "y1": 1}
+def _box_plot(scene: Scene, changes: dict[str, np.ndarray], chosen_layer: str) -> Component:
+    theme = scene.theme
+    layers = list(changes)
+    five_numbers = np.array([_five_numbers(values) for values in changes.values()])
+    statistics = dict(zip(BOX_STATISTICS, five_numbers.T, strict=True))
+    traces = [
+        _boxes("median lost", theme.harm, statistics, statistics["median"] > 0),
+        _boxes("median gained", theme.gain, statistics, statistics["median"] <= 0),
+        _click_targets(layers, statistics),
+    ]
+    highlighted = sorted({layers.index(layer) for layer, _ in highlighted_filters(scene) if layer in changes})
+    if highlighted:
+        traces.append(highlight_marks(scene, highlighted, [0.97] * len(highlighted), yaxis="y2"))
+    chosen = layers.index(chosen_layer)
+    band = {"type": "rect", "x0": chosen - 0.5, "x1": chosen + 0.5, "yref": "paper", "y0": 0, "y1": 1}
     return graph(
         "layers",
         theme,
         traces,
         (scene.selection.run, scene.task),
-        key=key,
-        xaxis=axis(theme, heading="Layer", range=[-0.5, len(names) - 0.5], showgrid=False, autotickangles=[0, -25])
-        | named_ticks(names, 26, 24),
+        key={"median lost": theme.harm, "median gained": theme.gain},
+        xaxis=axis(theme, heading="Layer", range=cell_range(len(layers)), showgrid=False, autotickangles=[0, -25])
+        | named_ticks(layers, 26, 24),
         yaxis=axis(theme, "Lost (bits)", zeroline=True, fixedrange=True),
-        yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
-        shapes=[band | {"yref": "paper", "layer": "below", "line": {"width": 0}, "fillcolor": theme.tint}],
+        yaxis2=OVERLAY_AXIS,
+        shapes=[band | {"layer": "below", "line": {"width": 0}, "fillcolor": theme.tint}],
     )
 
 
+def _boxes(name: str, colour: str, statistics: dict[str, np.ndarray], mask: np.ndarray) -> Trace:
+    """The boxes of the layers in `mask[layer]`, all in one colour."""
+    return {statistic: values[mask] for statistic, values in statistics.items()} | {
+        "type": "box",
+        "name": name,
+        "x": np.flatnonzero(mask),
+        "line": {"color": colour, "width": 1.2},
+        "fillcolor": translucent(colour, 0.2),
+        "width": min(0.45, 0.05 * len(mask)),
+        "hoverinfo": "skip",
+    }
+
+
+def _click_targets(layers: list[str], statistics: dict[str, np.ndarray]) -> Trace:
+    """An invisible bar of full height for each layer, so that a flat box is as easy to click as a tall one."""
+    quartiles = zip(layers, statistics["q1"], statistics["median"], statistics["q3"], strict=True)
+    tooltips = (
+        f"{layer}\nMedian {number(median)} bits\nQuartiles {number(low)} to {number(high)}"
+        for layer, low, median, high in quartiles
+    )
+    indexes = np.arange(len(layers))
+    return {
+        "type": "bar",
+        "name": "layers",
+        "meta": {"csv": False},
+        "x": indexes,
+        "y": np.ones(len(layers)),
+        "yaxis": "y2",
+        "customdata": indexes,
+        "width": 1,
+        "marker": {"opacity": 0},
+    } | hover(*tooltips)
+
+
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """A box is a layer; a cell is a filter and a stage."""
-    result, mark = scene.result(INFORMATION), marks[0]
+    """A click on a box selects its layer. A click on a cell selects its filter and its stage."""
+    mark = marks[0]
     if mark.cell is None:
-        return {"layer": result["layers"][mark.custom]}
-    layer, window = _layer(scene, _throughout(scene)), StageWindow(scene)
-    filters = np.flatnonzero(result["filter_layer"] == result["layers"].index(layer))
-    channel, _, _ = cells_in_sight(scene, filters)
-    changes = FilterColumns(scene, len(filters)).choose(layer, channel[mark.cell])
-    return changes | window.choose(window.stages[mark.cell[0]])
+        return {"layer": scene.result(INFORMATION)["layers"][mark.custom]}
+    row, column = mark.cell
+    layer = _shown_layer(scene, _changes_across_run(scene))
+    channel = visible_cells(scene, layer).channel[row, column]
+    window = StageWindow(scene)
+    return layer_columns(scene, layer).choose(layer, channel) | window.choose(window.stages[row])
 
 
 VIEW = View(
     key="information",
     letter="F",
     title="Information drift",
-    hint="What filters have lost about the task's labels. A box spans a layer's stages in sight; red is a median loss.",
-    usage="Click one.",
+    hint="Label information that filters lost. A box covers one layer at the stages shown; red means a median loss.",
+    usage="Click a box or a cell.",
     draw=draw,
     size=(9, 580),
     needs=(INFORMATION,),

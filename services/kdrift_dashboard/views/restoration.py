@@ -1,4 +1,4 @@
-"""What restoring filters to the task's own stage brings back, by ranking, and what it costs the other tasks."""
+"""The accuracy that comes back when filters are restored to the task's own stage, and what it costs the other tasks."""
 
 from typing import Any
 
@@ -7,122 +7,166 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.findings.verdict import verdict
-from kdrift_core.results import Result
-from kdrift_core.results.blame import BLAME
+from kdrift_core.results.blame import BLAME, Blame, Ranking, fraction_index, restoration_curve
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, plain, titled
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import nothing_to_compare, notice
+from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
 from kdrift_dashboard.wording import count, percent, shorten
 
-RANKINGS = {
-    "reranked": ("Blame, re-ranked", "solid", "circle"),
-    "blame": ("Blame", "4px,3px", "circle-open"),
-    "weight_change": ("Weight change", "solid", "square"),
-    "saliency": ("Saliency", "solid", "diamond"),
-    "information": ("Information drift", "solid", "triangle-up"),
-    "chance": ("Random", "2px,2px", "x-thin-open"),
-}
-"""Each one's title, dash and symbol."""
-MAX_LINES = 10
-COSTLIEST = 4
+THICK_LINE = 2.5
+THIN_LINE = 1.3
+MAX_TASK_LINES = 10
+"""With more tasks, only the chosen task and the `COSTLIEST_TASKS` that restoring harms most get a line."""
+COSTLIEST_TASKS = 4
 DASHES = ("solid", "12px,3px", "6px,3px", "2px,2px", "8px,2px,2px,2px")
-"""Among many tasks, colours come round."""
+"""In a run with many tasks the colours repeat, so these tell the lines apart."""
+
+
+def _ranking_styles(theme: Theme) -> dict[Ranking, tuple[str, str, str, str]]:
+    """The title, colour, dash and marker symbol of each ranking's line."""
+    return {
+        "reranked": ("Blame, re-ranked", theme.accent, "solid", "circle"),
+        "blame": ("Blame", theme.accent, "4px,3px", "circle-open"),
+        "weight_change": ("Weight change", theme.stages[3], "solid", "square"),
+        "saliency": ("Saliency", theme.stages[1], "solid", "diamond"),
+        "information": ("Information drift", theme.classes[5], "solid", "triangle-up"),
+        "chance": ("Random", theme.missing, "2px,2px", "x-thin-open"),
+    }
 
 
 def instead(scene: Scene) -> Component | None:
-    """Curves of a task that lost nothing would show only noise."""
-    if (state := nothing_to_compare(scene)) is not None or (performance := scene.optional(PERFORMANCE)) is None:
+    """If the task has lost nothing beyond sampling noise, say so. Its curves would show only noise."""
+    state = nothing_to_compare(scene)
+    if state is not None:
         return state
-    found = verdict(scene.manifest, performance, scene.task, scene.stage or 0, scene.optional(RECOVERY), None)
-    if found.cause != "none":
+    performance = scene.optional(PERFORMANCE)
+    if performance is None:
         return None
-    kept = found.after >= found.before
-    detail = f"{scene.selection.task} has lost {'no accuracy' if kept else 'no more than sampling noise'}."
-    return notice("good" if kept or found.is_good_news else "inapplicable", "Nothing to restore", detail)
+    finding = verdict(scene.manifest, performance, scene.task, scene.stage or 0, scene.optional(RECOVERY), None)
+    if finding.cause != "none":
+        return None
+    lost = "no accuracy" if finding.has_kept_accuracy else "no more than sampling noise"
+    detail = f"{scene.selection.task} has lost {lost}."
+    return notice("good" if finding.has_nothing_to_mend else "inapplicable", "Nothing to restore", detail)
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """The chosen task under every ranking, beside every task under the first."""
-    blame, theme = scene.result(BLAME), scene.theme
-    curves, before = blame["restoration"], 100 * blame["before"]
-    colours = (theme.accent, theme.accent, theme.stages[3], theme.stages[1], theme.classes[5], theme.missing)
-    rankings = []
-    for place, (name, colour) in enumerate(zip(blame["rankings"], colours, strict=True)):
-        title, dash, symbol = RANKINGS[name]
-        style = {"line": {"color": colour, "dash": dash, "width": 1.3 if place else 2.5}, "marker": {"symbol": symbol}}
-        rankings.append(_curve(scene, title, place, scene.task) | style)
-    tasks = _tasks(scene)
-    dashed = {"shapes": [level(before, theme.text)]}
+    """The chosen task's curve for every ranking, beside every task's curve for re-ranked blame."""
+    blame = scene.result(BLAME)
+    reranked = restoration_curve(blame, "reranked")
+    before = 100 * blame["before"]
+    unrestored = 100 * reranked[fraction_index(blame, 0), scene.task]
+    by_ranking = _graph(
+        scene, "rankings", _ranking_lines(scene, blame), before, shapes=[level(before, scene.theme.text)]
+    )
+    by_task = _graph(scene, "tasks", _task_lines(scene, blame), unrestored)
     figures = [
-        titled(f"{scene.selection.task}, by ranking", _graph(scene, "rankings", rankings, before, **dashed), 1.25),
-        titled("Every task, by re-ranked blame", _graph(scene, "tasks", tasks, 100 * curves[0, 0, scene.task])),
+        titled(f"{scene.selection.task}, by ranking", by_ranking, 1.25),
+        titled("Every task, by re-ranked blame", by_task),
     ]
-    fewer = (blame["reranked"].sum(axis=1) < blame["counts"]).any()
+    takes_fewer = (_restored_counts(blame, "reranked") < blame["counts"]).any()
+    has_many_tasks = reranked.shape[1] > MAX_TASK_LINES
     return [
         html.Div(figures, className="columns"),
         caption(
             f"Dashed line: {percent(blame['before'])} at {scene.stages_on_offer[0]}",
             f"Ranked on {count(len(blame['train_sample']), 'training sample')}, "
             f"scored on {count(len(blame['test_sample']), 'test sample')}",
-            "Re-ranking takes fewer filters where more would not help" if fewer else None,
-            f"Lines: this task, and the {COSTLIEST} that lose most" if curves.shape[2] > MAX_LINES else None,
+            "Re-ranking takes fewer filters where more would not help" if takes_fewer else None,
+            f"Lines: this task, and the {COSTLIEST_TASKS} that lose most" if has_many_tasks else None,
         ),
     ]
 
 
-def _tasks(scene: Scene) -> list[Trace]:
-    """Of many tasks, the chosen one and those that restoring costs the most have a line; the rest are dots."""
-    blame = scene.result(BLAME)
-    curves, tasks = blame["restoration"][0], np.arange(blame["restoration"].shape[2])
-    named, dashes = tasks, ("solid",) * len(tasks)
-    if len(tasks) > MAX_LINES:
-        costly = np.argsort(curves[-1] - curves[0], kind="stable")
-        named = np.array([scene.task, *costly[costly != scene.task][:COSTLIEST]])
-        dashes = DASHES
-    traces = [
-        _curve(scene, scene.manifest.tasks[task].name, 0, task)
-        | {"line": {"color": scene.task_colour(task), "width": 2.5 if task == scene.task else 1.3, "dash": dash}}
-        | {"customdata": [task] * len(curves)}
-        for task, dash in zip(named.tolist(), dashes, strict=False)
-    ]
-    if others := [
-        _curve(scene, scene.manifest.tasks[task].name, 0, task) for task in np.setdiff1d(tasks, named).tolist()
-    ]:
-        dots = {key: np.concatenate([curve[key] for curve in others]) for key in ("x", "y", "hovertext")}
-        dots["customdata"] = np.setdiff1d(tasks, named).repeat(len(curves))
-        marker = {"color": scene.theme.missing, "size": 4, "opacity": 0.4}
-        traces.append(others[0] | dots | {"name": f"{len(others)} others", "mode": "markers", "marker": marker})
-    return traces
+def _ranking_lines(scene: Scene, blame: Blame) -> list[Trace]:
+    styles = _ranking_styles(scene.theme)
+    lines = []
+    for ranking in blame["rankings"]:
+        title, colour, dash, symbol = styles[ranking]
+        width = THICK_LINE if ranking == "reranked" else THIN_LINE
+        style = {"line": {"color": colour, "dash": dash, "width": width}, "marker": {"symbol": symbol}}
+        lines.append(_curve(blame, title, ranking, scene.task) | style)
+    return lines
 
 
-def _curve(scene: Scene, name: str, ranking: int, task: int) -> Trace:
-    blame = scene.result(BLAME)
-    accuracy = blame["restoration"][ranking, :, task]
-    counts = blame["counts"] if ranking else blame["reranked"].sum(axis=1)
-    texts = (f"{name}\n{percent(a)} with {count(n, 'filter')} restored" for a, n in zip(accuracy, counts, strict=True))
-    line = {"name": plain(shorten(name, 18)), "x": _shares(blame), "y": 100 * accuracy}
-    return line | {"mode": "lines+markers", "cliponaxis": False} | hover(*texts)
+def _task_lines(scene: Scene, blame: Blame) -> list[Trace]:
+    """A line for each task. If tasks are many, most of them are drawn as grey dots instead."""
+    accuracy = restoration_curve(blame, "reranked")
+    tasks = range(accuracy.shape[1])
+    if len(tasks) <= MAX_TASK_LINES:
+        return [_task_line(scene, blame, task, "solid") for task in tasks]
+    gain = accuracy[-1] - accuracy[fraction_index(blame, 0)]
+    most_harmed_first = [task for task in np.argsort(gain, kind="stable").tolist() if task != scene.task]
+    with_line = [scene.task, *most_harmed_first[:COSTLIEST_TASKS]]
+    lines = [_task_line(scene, blame, task, dash) for task, dash in zip(with_line, DASHES, strict=True)]
+    return [*lines, _task_dots(scene, blame, [task for task in tasks if task not in with_line])]
 
 
-def _shares(blame: Result) -> np.ndarray:
-    """In percent. Counts are rounded up, so in a small network these are well above the `fractions` asked for."""
-    return (100 * blame["counts"] / max(1, np.isfinite(blame["blame"]).sum())).round(1)
+def _task_line(scene: Scene, blame: Blame, task: int, dash: str) -> Trace:
+    """One task's curve for re-ranked blame. Each point's `customdata` is the task."""
+    width = THICK_LINE if task == scene.task else THIN_LINE
+    return _curve(blame, scene.manifest.tasks[task].name, "reranked", task) | {
+        "line": {"color": scene.task_colour(task), "width": width, "dash": dash},
+        "customdata": [task] * len(blame["fractions"]),
+    }
 
 
-def _graph(scene: Scene, name: str, traces: list[Trace], include: float, **layout: Any) -> Component:
-    theme, ticks = scene.theme, np.unique(_shares(scene.result(BLAME)))
+def _task_dots(scene: Scene, blame: Blame, tasks: list[int]) -> Trace:
+    """The points of several tasks' curves as one trace of grey dots."""
+    curves = [_curve(blame, scene.manifest.tasks[task].name, "reranked", task) for task in tasks]
+    joined = {key: np.concatenate([curve[key] for curve in curves]) for key in ("x", "y", "hovertext")}
+    style = {
+        "name": f"{len(tasks)} others",
+        "customdata": np.repeat(tasks, len(blame["fractions"])),
+        "mode": "markers",
+        "marker": {"color": scene.theme.missing, "size": 4, "opacity": 0.4},
+    }
+    return curves[0] | joined | style
+
+
+def _curve(blame: Blame, name: str, ranking: Ranking, task: int) -> Trace:
+    accuracies = restoration_curve(blame, ranking)[:, task]
+    tooltips = (
+        f"{name}\n{percent(accuracy)} with {count(restored, 'filter')} restored"
+        for accuracy, restored in zip(accuracies, _restored_counts(blame, ranking), strict=True)
+    )
+    return {
+        "name": plain(shorten(name, 18)),
+        "x": _restored_percent(blame),
+        "y": 100 * accuracies,
+        "mode": "lines+markers",
+        "cliponaxis": False,
+    } | hover(*tooltips)
+
+
+def _restored_counts(blame: Blame, ranking: Ranking) -> np.ndarray:
+    """`[fraction]`: how many filters a ranking restores. Re-ranking stops early where more would not help."""
+    return blame["reranked"].sum(axis=1) if ranking == "reranked" else blame["counts"]
+
+
+def _restored_percent(blame: Blame) -> np.ndarray:
+    """`[fraction]`: the percentage of filters restored. Counts are rounded up, so this can exceed `fractions`."""
+    used_filters = max(1, np.isfinite(blame["blame"]).sum())
+    return (100 * blame["counts"] / used_filters).round(1)
+
+
+def _graph(scene: Scene, name: str, traces: list[Trace], reference: float, **layout: Any) -> Component:
+    """A figure of curves whose y axis reaches a little above the accuracy `reference`, in percent."""
+    theme = scene.theme
+    ticks = np.unique(_restored_percent(scene.result(BLAME)))
     return graph(
         name,
         theme,
-        # The first is drawn last, and so on top.
+        # The order is reversed so that the first trace is drawn last, and lies on top.
         [trace for trace in reversed(traces) if np.isfinite(trace["y"]).any()],
         (scene.selection.run, scene.task, scene.stage),
         xaxis=axis(theme, "Filters restored (%)", tickvals=ticks, tickangle=0, showgrid=False, fixedrange=True),
-        yaxis=axis(theme, "Test accuracy (%)", fixedrange=True, autorangeoptions={"include": [include + 3]}),
+        yaxis=axis(theme, "Test accuracy (%)", fixedrange=True, autorangeoptions={"include": [reference + 3]}),
         showlegend=True,
         legend={"traceorder": "reversed"},
         **layout,
@@ -130,7 +174,7 @@ def _graph(scene: Scene, name: str, traces: list[Trace], include: float, **layou
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """A point of a task's curve is that task, at the same stage."""
+    """A click on a task's curve selects that task, if it has ended, and keeps the stage."""
     task = marks[0].custom
     return {"task": scene.ended[task], "stage": scene.selection.stage} if task in range(len(scene.ended)) else {}
 
@@ -139,11 +183,11 @@ VIEW = View(
     key="restoration",
     letter="",
     title="Restoration",
-    hint="The highest-ranked filters are put back as they were at the task's own stage. A good ranking rises early.",
+    hint="The top-ranked filters get back their weights from the task's own stage. A good ranking's curve rises early.",
     draw=draw,
     size=(8, 340),
     needs=(BLAME,),
-    extras=("recovery",),
+    extras=(RECOVERY,),
     watches=lambda scene: [scene.job(PERFORMANCE)],
     about="stage",
     instead=instead,

@@ -1,11 +1,12 @@
-"""The accuracy of the first task, and the mean over the tasks so far, through the stages."""
+"""The accuracy of the first task, and the mean accuracy of the tasks so far, stage by stage."""
 
 import numpy as np
 from dash.development.base_component import Component
 
 from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_dashboard.charts.layout import LEGEND_ABOVE, stage_axis
 from kdrift_dashboard.charts.subnetworks import has_subnetworks
-from kdrift_dashboard.figures import accuracy_axis, accuracy_line, axis, graph, named_ticks, plain, stage_band
+from kdrift_dashboard.figures import accuracy_axis, accuracy_line, graph, plain, stage_band
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import notice
 from kdrift_dashboard.view import Changes, Point, View
@@ -13,17 +14,18 @@ from kdrift_dashboard.wording import shorten
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """The chosen task joins them, if it is another. A task counts from the stage that ends it."""
-    theme, names = scene.theme, scene.stage_names
-    learned = np.arange(len(names))[:, None] >= np.array(scene.manifest.task_ends)
-    accuracy = np.where(learned, scene.result(PERFORMANCE)["accuracy"][:, : len(scene.ended)], np.nan)
+    """Lines for the mean, the first task and the chosen task. A task counts from the stage at which it ends."""
+    theme = scene.theme
+    names = scene.stage_names
+    has_ended = np.arange(len(names))[:, None] >= np.array(scene.manifest.task_ends)
+    accuracy = np.where(has_ended, scene.result(PERFORMANCE)["accuracy"][:, : len(scene.ended)], np.nan)
     if np.isnan(accuracy).all():
         return [notice("inapplicable", "No accuracy to show", "Training had diverged.")]
     mean = np.array(
-        [row[so_far].mean() if so_far.any() else np.nan for row, so_far in zip(accuracy, learned, strict=True)]
+        [row[ended].mean() if ended.any() else np.nan for row, ended in zip(accuracy, has_ended, strict=True)]
     )
     traces = [accuracy_line("Mean of the tasks so far", names, mean, {"color": theme.text, "dash": "4px,3px"})]
-    for task in dict.fromkeys([0, scene.task]):
+    for task in sorted({0, scene.task}):
         line = accuracy_line(scene.ended[task], names, accuracy[:, task], {"color": scene.task_colour(task)})
         traces.append(line | {"name": plain(shorten(scene.ended[task], 18))})
     figure = graph(
@@ -31,24 +33,17 @@ def draw(scene: Scene) -> list[Component | None]:
         theme,
         traces,
         scene.selection.run,
-        xaxis=axis(
-            theme,
-            heading="Stage",
-            range=[-0.4, len(names) - 0.6],
-            showgrid=False,
-            fixedrange=True,
-            **named_ticks(names),
-        ),
+        xaxis=stage_axis(theme, names),
         yaxis=accuracy_axis(theme),
         shapes=stage_band(theme, scene.stage),
         showlegend=True,
-        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        legend=LEGEND_ABOVE,
     )
     return [figure]
 
 
 def pick(scene: Scene, marks: list[Point]) -> Changes:
-    """A point is a stage, unless the task was not yet learned there."""
+    """A click on a point selects its stage, unless the chosen task was not yet learned there."""
     return scene.choice_of_stage(marks[0].custom)
 
 
@@ -56,7 +51,7 @@ VIEW = View(
     key="sequence",
     letter="",
     title="First task and mean",
-    hint="A task's line is level if it forgets nothing. The mean also falls with each harder task.",
+    hint="A flat line means no forgetting. The mean can also fall because a new task is harder.",
     usage="Click a stage.",
     draw=draw,
     size=(7, 280),

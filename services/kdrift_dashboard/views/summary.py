@@ -1,12 +1,11 @@
-"""(A) The run's configuration and every scalar metric."""
+"""(A) The run's configuration and its metrics."""
 
 import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.numerics.metrics import METRICS
-from kdrift_core.results import Result
-from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.numerics.metrics import METRICS, MetricName
+from kdrift_core.results.predictions import PERFORMANCE, Performance
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import job_notice
 from kdrift_dashboard.view import View
@@ -15,42 +14,51 @@ from kdrift_dashboard.wording import percent, points, setting
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """Headline numbers above the metrics and the configuration. The latter needs no job."""
-    manifest, performance = scene.manifest, scene.optional(PERFORMANCE)
-    declared = len(manifest.tasks) - len(scene.ended)
-    config = [
+    """Headline numbers above the configuration and the metrics. The configuration is shown before any job is done."""
+    configuration = html.Div(facts(_configuration(scene)), className="scroll config")
+    performance = scene.optional(PERFORMANCE)
+    if performance is None:
+        return [job_notice(scene, PERFORMANCE, "Metrics"), html.Div([configuration], className="columns")]
+    lines = [
+        (html.Span(metric.title, title=f"{name}: {metric.definition}"), _format_metric(name, performance[name]))
+        for name, metric in METRICS.items()
+    ]
+    metrics = html.Div(facts(lines), className="scroll metrics")
+    return [_headlines(scene, performance), html.Div([configuration, metrics], className="columns")]
+
+
+def _configuration(scene: Scene) -> list[tuple[str, str]]:
+    """The run's scenario and size, then the user's own settings."""
+    manifest = scene.manifest
+    tasks = str(len(scene.ended))
+    not_ended = len(manifest.tasks) - len(scene.ended)
+    if not_ended:
+        tasks += f" (+{not_ended} not ended)"
+    return [
         ("scenario", manifest.scenario),
-        ("tasks", f"{len(scene.ended)}" + (f" (+{declared} not ended)" if declared else "")),
+        ("tasks", tasks),
         ("stages", str(len(manifest.stages))),
         *((name, setting(value)) for name, value in scene.source.config.items()),
     ]
-    columns = [html.Div(facts(config), className="scroll config")]
-    if performance is None:
-        return [job_notice(scene, "performance", "Metrics"), html.Div(columns, className="columns")]
-    metrics = [
-        (html.Span(metric.title, title=f"{name}: {metric.definition}"), _written(name, performance[name]))
-        for name, metric in METRICS.items()
-    ]
-    columns.append(html.Div(facts(metrics), className="scroll metrics"))
-    return [_headlines(scene, performance), html.Div(columns, className="columns")]
 
 
-def _written(name: str, value: float) -> str:
+def _format_metric(name: MetricName, value: float) -> str:
+    """Accuracies are written in percent. All other metrics are differences, and are written in percentage points."""
     return percent(value) if "accuracy" in name else points(value)
 
 
-def _headlines(scene: Scene, performance: Result) -> Component:
-    numbers = [(METRICS["final_accuracy"].title, percent(performance["final_accuracy"]), "")]
+def _headlines(scene: Scene, performance: Performance) -> Component:
+    tiles = [_tile(METRICS["final_accuracy"].title, percent(performance["final_accuracy"]))]
     if scene.manifest.scenario == "class" and scene.ended:
-        given = performance["accuracy_given_task"][scene.manifest.task_ends[-1], : len(scene.ended)]
-        numbers.append(("Given the task", percent(float(np.mean(given))), ""))
+        given_task = performance["accuracy_given_task"][scene.manifest.task_ends[-1], : len(scene.ended)]
+        tiles.append(_tile("Given the task", percent(float(np.mean(given_task)))))
     forgetting = performance["forgetting"]
-    numbers.append(("Mean forgetting", points(forgetting), "harm" if forgetting > 0 else ""))
-    tiles = [
-        html.Div([html.Strong(value, className=style), html.Span(name, className="muted")])
-        for name, value, style in numbers
-    ]
+    tiles.append(_tile("Mean forgetting", points(forgetting), "harm" if forgetting > 0 else ""))
     return html.Div(tiles, className="headlines")
+
+
+def _tile(name: str, value: str, style: str = "") -> Component:
+    return html.Div([html.Strong(value, className=style), html.Span(name, className="muted")])
 
 
 VIEW = View(
@@ -60,5 +68,5 @@ VIEW = View(
     hint="Configuration and metrics. Point at a metric for its definition.",
     draw=draw,
     size=(4, 300),
-    extras=("performance",),
+    extras=(PERFORMANCE,),
 )

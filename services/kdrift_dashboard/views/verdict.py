@@ -1,9 +1,9 @@
-"""What the chosen task lost, why, where, and what to try. The sentences are those of `kdrift diagnose`."""
+"""What the chosen task lost, why, where, and what to try. `kdrift diagnose` prints the same sentences."""
 
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.findings.verdict import verdict
+from kdrift_core.findings.verdict import Verdict, verdict
 from kdrift_core.results.blame import BLAME
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
@@ -13,38 +13,45 @@ from kdrift_dashboard.view import View
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """The loss at once; the cause and the layers as their jobs finish."""
-    recovery, blame = scene.optional(RECOVERY), scene.optional(BLAME)
-    found = verdict(scene.manifest, scene.result(PERFORMANCE), scene.task, scene.stage or 0, recovery, blame)
-    forgotten = found.cause not in (None, "none")
-    rows = {
-        "Evidence": " ".join(found.evidence) if found.cause else [job_notice(scene, "recovery")],
-        "Where": (" ".join(found.where) if blame else [job_notice(scene, "blame")]) if forgotten else "",
-        "Try": found.advice,
-    }
-    entries = [
-        entry
-        for name, content in rows.items()
-        if content
-        for entry in (html.Dt(name), html.Dd(content, className="advice" if name == "Try" else None))
-    ]
-    parts = [
-        html.H3(found.title, className="harm" if forgotten else "fine" * found.is_good_news) if found.cause else None,
-        html.P(found.loss, className="loss"),
-        html.Dl(entries, className="findings"),
-    ]
+    """The lost accuracy appears at once. The cause and the layers to blame follow as their jobs finish."""
+    recovery = scene.optional(RECOVERY)
+    blame = scene.optional(BLAME)
+    finding = verdict(scene.manifest, scene.result(PERFORMANCE), scene.task, scene.stage or 0, recovery, blame)
+    rows = _row("Evidence", " ".join(finding.evidence) if finding.cause else [job_notice(scene, RECOVERY)])
+    if _has_forgotten(finding):
+        rows += _row("Where", " ".join(finding.where) if blame else [job_notice(scene, BLAME)])
+    rows += _row("Try", finding.advice, style="advice")
+    parts = [_heading(finding), html.P(finding.loss, className="loss"), html.Dl(rows, className="findings")]
     return [html.Div(parts, className="scroll verdict")]
+
+
+def _has_forgotten(finding: Verdict) -> bool:
+    """Whether the task is known to have lost more than sampling noise."""
+    return finding.cause not in (None, "none")
+
+
+def _heading(finding: Verdict) -> Component | None:
+    if finding.cause is None:
+        return None
+    if _has_forgotten(finding):
+        return html.H3(finding.title, className="harm")
+    return html.H3(finding.title, className="fine" if finding.is_good_news else "")
+
+
+def _row(name: str, content: str | list[Component | None], style: str | None = None) -> list[Component]:
+    """A term and its description, or nothing if the description is empty."""
+    return [html.Dt(name), html.Dd(content, className=style)] if content else []
 
 
 VIEW = View(
     key="verdict",
     letter="",
     title="Verdict",
-    hint="The cause is found by intervening on the network, and measuring what comes back.",
+    hint="The cause is found by intervening on the network, and measuring the accuracy regained.",
     draw=draw,
     size=(7, 260),
     needs=(PERFORMANCE,),
-    extras=("recovery", "blame"),
+    extras=(RECOVERY, BLAME),
     about="stage",
     instead=nothing_to_compare,
 )

@@ -12,7 +12,8 @@ from torch import nn
 from kdrift_core.findings.comparison import merged
 from kdrift_dashboard.compare.compared_runs import ComparedRuns
 from kdrift_dashboard.compare.samples import SAMPLES
-from kdrift_dashboard.compare.scores import SCORE_TABLE, SETTINGS
+from kdrift_dashboard.compare.scores import SCORE_TABLE
+from kdrift_dashboard.compare.settings import SETTINGS
 from kdrift_dashboard.data.selection import Selection
 from kdrift_dashboard.data.source import ApiSource, Caches
 from kdrift_dashboard.data.viewer import Viewer
@@ -212,13 +213,13 @@ def test_seeds_of_another_scenario_or_test_set_are_not_averaged(lab, tiny_folder
     client = lab.client()
     folders = [tiny_folder, record_tiny(tmp_path / "class", scenario="class"), record_tiny(tmp_path / "data", seed=1)]
     ids = [upload_copy(client, folder, name="sgd", config={"seed": seed}) for seed, folder in enumerate(folders)]
-    lineup = ComparedRuns(
+    compared = ComparedRuns(
         Viewer(client.me(), client), Caches(), Selection(section="compare", runs=",".join(ids)), LIGHT
     )
     labels = ["sgd (scenario=task, test sets 1)", "sgd (scenario=task, test sets 2)", "sgd (scenario=class)"]
-    assert [group.label for group in lineup.groups] == labels
-    assert "The same in all" not in markup(SETTINGS.draw(lineup))
-    assert "not averaged" in markup(SCORE_TABLE.draw(lineup))
+    assert [group.label for group in compared.groups] == labels
+    assert "The same in all" not in markup(SETTINGS.draw(compared))
+    assert "not averaged" in markup(SCORE_TABLE.draw(compared))
     for run in ids:
         client.delete(run)
 
@@ -272,10 +273,10 @@ def test_the_causes_that_a_comparison_opens_on_are_asked_for(client, runs, monke
     )
     monkeypatch.setattr(ApiSource, "request", lambda self, *address: asked.append((self.info.id, *address)))
     selection = Selection(section="compare", runs=f"{runs['tiny']},{runs['twin']}")
-    lineup = ComparedRuns(viewer, Caches(), selection, LIGHT)
-    assert lineup.request_verdicts()
-    assert not ComparedRuns(viewer, Caches(), lineup.selection, LIGHT).request_verdicts()
-    assert asked == [(runs["tiny"], "recovery", lineup.selection.task, lineup.selection.stage)]
+    compared = ComparedRuns(viewer, Caches(), selection, LIGHT)
+    assert compared.request_verdicts()
+    assert not ComparedRuns(viewer, Caches(), compared.selection, LIGHT).request_verdicts()
+    assert asked == [(runs["tiny"], "recovery", compared.selection.task, compared.selection.stage)]
 
 
 def test_what_is_in_sight_goes_first_and_a_failure_is_retried(new_tab, lab, lab_url, tiny_folder):
