@@ -9,7 +9,7 @@ from kdrift_core.context import Context
 from kdrift_core.network.batching import BatchPlan, block_bytes, plan_batches
 from kdrift_core.network.inspect.layers import find_layers
 from kdrift_core.network.inspect.outputs import reduce_layers
-from kdrift_core.numerics.entropy import class_blocks, label_entropy, mutual_information
+from kdrift_core.numerics.information.entropy import class_blocks, label_entropy, mutual_information
 from kdrift_core.numerics.sampling import label_batches
 from kdrift_core.results.drift import FilterInformation
 from kdrift_core.results.filters import describe_filters

@@ -12,10 +12,11 @@ from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
 from kdrift_core.evaluation.evaluation_set import EvaluationSet
 from kdrift_core.evaluation.search import TaskObjective, proposal_count, proposals
-from kdrift_core.network.edit.layer_filters import LayerFilters, State, find_layer_filters, restored
-from kdrift_core.network.execute import Network
+from kdrift_core.network.edit.restore import restore_filters
+from kdrift_core.network.execute import Network, State
+from kdrift_core.network.inspect.layer_filters import LayerFilters, find_layer_filters
 from kdrift_core.network.inspect.layers import layers_and_heads
-from kdrift_core.numerics.intervals import Z
+from kdrift_core.numerics.intervals import Z_95
 from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.recording.model.weights import dump_tensors
 from kdrift_core.results.filters import describe_filters
@@ -53,7 +54,9 @@ def compute(context: Context, options: RepairOptions) -> Repair:
         raise NotApplicableError("The network has no filters that can be restored one by one.")
 
     def outcomes(sample_sets: Sequence[EvaluationSet], chosen: np.ndarray) -> Outcomes:
-        changed = (network.with_state(restored(network.state, layer_filters, sources, chosen)) for network in networks)
+        changed = (
+            network.with_state(restore_filters(network.state, layer_filters, sources, chosen)) for network in networks
+        )
         return [samples.correct(network) for samples, network in zip(sample_sets, changed, strict=True)]
 
     nothing = np.full(sum(entry.layer.filters for entry in layer_filters), -1)
@@ -99,10 +102,10 @@ def _restorable_filters(task: Context, network: Network) -> list[LayerFilters]:
     head = task.manifest.task_head
 
     def is_in_task_head(entry: LayerFilters) -> bool:
-        return bool(head) and any(key.startswith(f"{head}.") for key in entry.slices)
+        return bool(head) and any(key.startswith(f"{head}.") for key in entry.key_axes)
 
     layer_filters = find_layer_filters(network, layers_and_heads(network, task.example_inputs()))
-    return [entry for entry in layer_filters if entry.slices and not is_in_task_head(entry)]
+    return [entry for entry in layer_filters if entry.key_axes and not is_in_task_head(entry)]
 
 
 def _accuracies(outcomes: Outcomes) -> np.ndarray:
@@ -115,7 +118,7 @@ def _gains_beyond_noise(after: Outcomes, before: Outcomes) -> bool:
     changes = [np.append(new.astype(float) - old, [1, -1]) for new, old in zip(after, before, strict=True)]
     gain = sum(change.mean() for change in changes)
     standard_error = np.sqrt(sum(change.var() / len(change) for change in changes))
-    return bool(gain > Z * standard_error)
+    return bool(gain > Z_95 * standard_error)
 
 
 def _files(
@@ -125,7 +128,7 @@ def _files(
     manifest = context.manifest
     last = len(manifest.stages) - 1
     state = context.run.state_dict(last)
-    state |= restored(state, layer_filters, sources, chosen)
+    state |= restore_filters(state, layer_filters, sources, chosen)
     state |= {alias: state[key] for alias, key in manifest.stages[last].ties.items()}
     states: dict[str, State] = {CHECKPOINT: state}
     if manifest.task_head:

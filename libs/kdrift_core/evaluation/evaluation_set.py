@@ -12,7 +12,7 @@ from torch.nn import functional
 from kdrift_core.network.batching import BatchPlan
 from kdrift_core.network.execute import Network
 from kdrift_core.network.program import Program
-from kdrift_core.numerics.derivatives import gradients_or_zeros
+from kdrift_core.numerics.gradients.derivatives import gradients_or_zeros
 from kdrift_core.run.samples import Samples
 
 Output = TypeVar("Output")
@@ -38,7 +38,7 @@ class EvaluationSet:
         """`function(inputs, targets)` for each batch. The inputs may be padded with extra rows; the targets are not."""
         if (network.program, order) not in self._batch_plans:
             self._batch_plans[network.program, order] = self.plan_batches(network, order)
-        plan = self._batch_plans[network.program, order].evened(len(self.chosen))
+        plan = self._batch_plans[network.program, order].balanced_for(len(self.chosen))
         batches = zip(self.samples.chunks(self.chosen, plan.size), self.targets.split(plan.size), strict=True)
 
         def on_batch(batch: tuple[Tensor, Tensor]) -> Output:

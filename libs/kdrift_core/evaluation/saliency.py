@@ -11,8 +11,8 @@ from kdrift_core.network.batching import block_bytes, plan_batches
 from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.layers import Layer, record_calls
 from kdrift_core.network.switches import fused_attention_off
-from kdrift_core.numerics.derivatives import gradients_or_zeros
-from kdrift_core.numerics.gradients import Use, mean_absolute_gradient
+from kdrift_core.numerics.gradients.derivatives import gradients_or_zeros
+from kdrift_core.numerics.gradients.per_sample import WeightUse, mean_absolute_gradient
 from kdrift_core.numerics.images import as_images
 from kdrift_core.numerics.profiles import z_scores
 
@@ -31,7 +31,10 @@ def require_independent_samples(network: Network) -> None:
 
 def filter_saliency(network: Network, layers: list[Layer], batches: Batches, count: int) -> Iterator[Tensor]:
     """`v[sample, filter]` in float64 on the CPU, batch by batch."""
-    pace, block = plan_batches(network, next(iter(batches(1)))[0], order=1).evened(count), block_bytes(network.device)
+    pace, block = (
+        plan_batches(network, next(iter(batches(1)))[0], order=1).balanced_for(count),
+        block_bytes(network.device),
+    )
 
     def one(batch: tuple[Tensor, Tensor]) -> Tensor:
         x, targets = map(network.pad, batch)
@@ -50,7 +53,10 @@ def attribution_maps(
     score: Callable[[Tensor, Tensor], Tensor],
 ) -> Iterator[Tensor]:
     """`|d score(z, mean) / dx|` as `[sample, height, width]`, largest over the colour channels, batch by batch."""
-    pace, block = plan_batches(network, next(iter(batches(1)))[0], order=2).evened(count), block_bytes(network.device)
+    pace, block = (
+        plan_batches(network, next(iter(batches(1)))[0], order=2).balanced_for(count),
+        block_bytes(network.device),
+    )
     used = torch.cat([layer.used for layer in layers])
     mean, sd = mean.to(network.device)[used], sd.to(network.device)[used]
 
@@ -85,7 +91,7 @@ def _saliency(network: Network, layers: list[Layer], x: Tensor, targets: Tensor,
     with torch.set_grad_enabled(x.requires_grad):
         for layer in layers:
             uses = [
-                Use(call.by_sample(recorded[call.step][0][0]), call.by_sample(gradients[call.step]), call.window)
+                WeightUse(call.by_sample(recorded[call.step][0][0]), call.by_sample(gradients[call.step]), call.window)
                 for call in layer.calls
             ]
             values = mean_absolute_gradient(uses, block)

@@ -17,9 +17,11 @@ from torch import Tensor
 
 from kdrift_core.evaluation.evaluation_set import EvaluationSet
 from kdrift_core.network.batching import memory_bytes
-from kdrift_core.network.edit.layer_filters import LayerFilters, State, copy_shared_weights, restored
-from kdrift_core.network.edit.path_integral import displacement, share_out
-from kdrift_core.network.execute import Network
+from kdrift_core.network.edit.path_integral import attribute_to_filters, displacement
+from kdrift_core.network.edit.restore import restore_filters
+from kdrift_core.network.edit.shared_weights import copy_shared_weights
+from kdrift_core.network.execute import Network, State
+from kdrift_core.network.inspect.layer_filters import LayerFilters
 from kdrift_core.numerics.shapes import size_in_bytes
 
 SMALLEST_BATCH = 8
@@ -126,12 +128,12 @@ class _Gains:
         objective = self._objectives[index]
         sources = range(len(self._sources))
         gains = np.zeros((len(sources), self.filters))
-        layers = [entry for entry in objective.layer_filters if entry.layer.name in self._indexes and entry.slices]
+        layers = [entry for entry in objective.layer_filters if entry.layer.name in self._indexes and entry.key_axes]
         if not layers:
             return gains
         network = objective.network
-        network = network.with_state(restored(network.state, self._layer_filters, self._sources, chosen))
-        filter_steps = {step for entry in layers for step in entry.parts}
+        network = network.with_state(restore_filters(network.state, self._layer_filters, self._sources, chosen))
+        filter_steps = {step for entry in layers for step in entry.step_axes}
         steps = filter_steps & {step for source in sources for step in self._moved(index, source)}
         rows = self._random.permutation(len(objective.train.chosen))
         batch = objective.train.part(rows[: np.clip(len(rows) // 8, SMALLEST_BATCH, LARGEST_BATCH)])
@@ -140,5 +142,5 @@ class _Gains:
         for source in sources:
             moved = self._moved(index, source)
             by_element = {step: gradients[step] * moved[step] for step in steps & moved.keys()}
-            gains[source, filters], _ = share_out(layers, by_element)
+            gains[source, filters], _ = attribute_to_filters(layers, by_element)
         return np.nan_to_num(gains)

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from kdrift_core.errors import UsageError, warn
 from kdrift_core.integrations.fit_data import FitData, no_test_data
 from kdrift_core.integrations.fits import FitRecorder
-from kdrift_core.recording.capture.preserve_state import kept, own_randomness, within
+from kdrift_core.recording.capture.preserve_state import nested_objects, own_randomness, preserved_contents
 from kdrift_core.recording.distributed.sharding import is_fsdp_wrapper
 from kdrift_core.recording.in_progress import DEFAULT_BATCH
 from kdrift_core.recording.resuming.lineage import ended_task_with
@@ -108,8 +108,8 @@ def _as_in_validation(trainer: Any, module: Any) -> Iterator[None]:
     Anything that the hooks log, or store on the module or the data module, is discarded.
     """
     stage = trainer.state.stage
-    held = within(vars(owner) for owner in (module, trainer.datamodule) if owner is not None)
-    with kept(item for item in held if isinstance(item, dict | list | set | deque)):
+    held = nested_objects(vars(owner) for owner in (module, trainer.datamodule) if owner is not None)
+    with preserved_contents(item for item in held if isinstance(item, dict | list | set | deque)):
         vars(module)["log"] = lambda *args, **kwargs: None
         trainer.validating = True
         try:

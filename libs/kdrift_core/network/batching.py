@@ -53,7 +53,7 @@ class BatchPlan:
     flexible: bool = False
     """Whether a smaller batch gives the same results, and costs less."""
 
-    def evened(self, count: int) -> "BatchPlan":
+    def balanced_for(self, count: int) -> "BatchPlan":
         """The pace at which this many samples keep every lane busy to the end."""
         if not self.flexible:
             return self

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from kdrift_core.errors import InvalidRunError
-from kdrift_core.network.precision import narrowed
+from kdrift_core.network.precision import single_precision
 from kdrift_core.network.program import Program, Step, resolve
 
+State = Mapping[str, Tensor]
 Watcher = Callable[[int, list[Any], Any], Any]
 """Is given each step's index, arguments and result, and returns the result to go on with."""
 
@@ -50,7 +51,7 @@ class Network:
 
     def place(self, tensor: Tensor) -> Tensor:
         """A tensor on this device, in float32 unless it holds integers, and channels-last if it is 4-D."""
-        tensor = tensor.to(self.device, narrowed(tensor.dtype))
+        tensor = tensor.to(self.device, single_precision(tensor.dtype))
         return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
     def with_state(self, changes: Mapping[str, Tensor], watch: Watcher | None = None) -> "Network":

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kdrift_core.network.allowed import ATEN, DTYPES
 from kdrift_core.network.preconditions import guarded
-from kdrift_core.numerics.products import convolution, linear
+from kdrift_core.numerics.gradients.products import convolution, linear
 
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
 

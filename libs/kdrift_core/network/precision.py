@@ -24,7 +24,7 @@ def strict_float32() -> Iterator[None]:
         torch.set_autocast_enabled(cuda_autocast)
 
 
-def narrowed(dtype: torch.dtype) -> torch.dtype:
+def single_precision(dtype: torch.dtype) -> torch.dtype:
     """The type in which a graph holds values of this one."""
     return torch.float32 if dtype.is_floating_point else torch.complex64 if dtype.is_complex else dtype
 

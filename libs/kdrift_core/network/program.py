@@ -13,7 +13,7 @@ from kdrift_core.errors import InvalidRunError
 from kdrift_core.network.allowed import SOURCES
 from kdrift_core.network.graph import Graph, Node
 from kdrift_core.network.operators import TORCH_DTYPES, aten_overloads, functions
-from kdrift_core.network.precision import narrowed
+from kdrift_core.network.precision import single_precision
 from kdrift_core.network.preconditions import named, wrong_constant
 
 
@@ -164,7 +164,7 @@ def _decode(argument: Any) -> Any:
         case {"batch": [times, plus]}:
             return BatchSized(times, plus)
         case {"dtype": name}:
-            return narrowed(TORCH_DTYPES[name])
+            return single_precision(TORCH_DTYPES[name])
         case {"float": text}:
             return float(text)
         case list():

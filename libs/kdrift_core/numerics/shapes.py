@@ -8,11 +8,11 @@ def size_in_bytes(tensor: Tensor) -> int:
     return tensor.numel() * tensor.element_size()
 
 
-def corner(*tensors: Tensor) -> tuple[slice, ...]:
+def shared_slices(*tensors: Tensor) -> tuple[slice, ...]:
     """The index of the leading part that all these have."""
     return tuple(slice(min(sizes)) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True))
 
 
-def enclosing(*tensors: Tensor) -> list[int]:
+def enclosing_shape(*tensors: Tensor) -> list[int]:
     """The smallest shape that holds each of them."""
     return [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)]

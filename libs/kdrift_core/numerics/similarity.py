@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from kdrift_core.numerics.shapes import corner, enclosing
+from kdrift_core.numerics.shapes import enclosing_shape, shared_slices
 
 _BLOCK = 2**22
 
@@ -35,13 +35,13 @@ def class_similarity(rows: Tensor) -> Tensor:
 
 def _products(masks: list[Tensor]) -> Tensor:
     """`[mask, mask]`: inner products, a few rows at a time, since masks of weights have millions of entries."""
-    rows, *rest = enclosing(*masks)
+    rows, *rest = enclosing_shape(*masks)
     step = min(max(_BLOCK // (len(masks) * math.prod(rest)), 1), rows)
     products = masks[0].new_zeros(len(masks), len(masks), dtype=torch.float64)
     for start in range(0, rows, step):
         block = masks[0].new_zeros(len(masks), step, *rest, dtype=torch.float32)
         for place, mask in zip(block, masks, strict=True):
             part = mask.detach()[start : start + step]
-            place[corner(part)] = part
+            place[shared_slices(part)] = part
         products += block.flatten(1) @ block.flatten(1).T
     return products

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from kdrift_core import limits
 from kdrift_core.errors import UsageError
 from kdrift_core.numerics.sampling import balanced_sample
-from kdrift_core.recording.capture.borrow import borrowed
+from kdrift_core.recording.capture.preserve_model import preserved_model
 from kdrift_core.recording.model.weights import dump_tensors
 from kdrift_core.run.folder import RunFolder
 from kdrift_core.run.manifest import Manifest
@@ -53,7 +53,7 @@ def store_masks(folder: RunFolder, manifest: Manifest, model: nn.Module, masks: 
 
 def _call_masks(model: nn.Module, masks: Masks, task: int, name: str) -> dict[str, Tensor]:
     """Call the user's `masks` function for one task, without letting it change the model. Returns boolean masks."""
-    with borrowed(model), torch.no_grad():
+    with preserved_model(model), torch.no_grad():
         model.eval()
         try:
             given = masks(model, task)

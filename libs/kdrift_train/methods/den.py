@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PrivateAttr
 from torch import Tensor
 from torch.nn.functional import cross_entropy, softshrink
 
-from kdrift_core.numerics.shapes import corner
+from kdrift_core.numerics.shapes import shared_slices
 from kdrift_train.loop import logits_of
 from kdrift_train.method import Batch, Tensors, Trainer
 from kdrift_train.shared.growing import Growing
@@ -119,7 +119,7 @@ def units_feeding_head(model: Gated, task: int) -> Tensors:
 
 def _old_part(grown: Tensor, old: Tensor) -> Tensor:
     """A view of the entries that a parameter already had before it grew."""
-    return grown.detach()[corner(old)]
+    return grown.detach()[shared_slices(old)]
 
 
 def _soft_threshold(weight: Tensor, amount: float) -> None:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import batch_norm, cross_entropy
 
 from kdrift_core.network.batching import block_bytes
-from kdrift_core.numerics.gradients import Use, summed_squared_gradient
-from kdrift_core.numerics.patches import Window
+from kdrift_core.numerics.gradients.patches import Window
+from kdrift_core.numerics.gradients.per_sample import WeightUse, summed_squared_gradient
 from kdrift_train.method import Batch, Tensors
 from kdrift_train.networks.multihead import MultiHead
 
@@ -61,13 +61,13 @@ def _weight_squares(layer: nn.Module, x: Tensor, gradient: Tensor) -> Tensor:
     if isinstance(layer, nn.BatchNorm2d):
         return _channel_squares(gradient * batch_norm(x, layer.running_mean, layer.running_var, eps=layer.eps))
     if isinstance(layer, nn.Linear):
-        return summed_squared_gradient(Use(x[:, None], gradient[:, None], None), block_bytes(x.device))
+        return summed_squared_gradient(WeightUse(x[:, None], gradient[:, None], None), block_bytes(x.device))
     if isinstance(layer, nn.Conv2d):
         # `Window.of` takes the arguments of `aten.convolution`. False and [0] are `transposed` and `output_padding`.
         window = Window.of(
             [x, layer.weight, None, layer.stride, layer.padding, layer.dilation, False, [0], layer.groups]
         )
-        use = Use(x.movedim(1, -1)[:, None], gradient.movedim(1, -1)[:, None], window)
+        use = WeightUse(x.movedim(1, -1)[:, None], gradient.movedim(1, -1)[:, None], window)
         return summed_squared_gradient(use, block_bytes(x.device)).unflatten(1, (*window.kernel, -1)).movedim(-1, 1)
     raise NotImplementedError(f"The Fisher information has no rule for {type(layer).__name__}.")
 

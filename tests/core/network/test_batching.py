@@ -18,11 +18,11 @@ from kdrift_core.errors import KdriftError
 from kdrift_core.loading.networks import load_network
 from kdrift_core.network import batching as pace
 from kdrift_core.network.prefix_cache import PrefixCache
-from kdrift_core.numerics import entropy
-from kdrift_core.numerics.determinants import determinant_entropy
-from kdrift_core.numerics.gradients import Use, mean_absolute_gradient
-from kdrift_core.numerics.patches import Window
-from kdrift_core.numerics.products import linear
+from kdrift_core.numerics.gradients.patches import Window
+from kdrift_core.numerics.gradients.per_sample import WeightUse, mean_absolute_gradient
+from kdrift_core.numerics.gradients.products import linear
+from kdrift_core.numerics.information import entropy
+from kdrift_core.numerics.information.determinants import determinant_entropy
 from tests.support import literal
 from tests.support.networks import Awkward
 from tests.support.runs import record_tiny, task_data
@@ -110,7 +110,7 @@ def test_wide_layers_in_float32_equal_the_float64_route(uses):
 
     def values_and_derivative(dtype):
         leaves = [tensor.detach().to(dtype).requires_grad_() for tensor in tensors]
-        values = mean_absolute_gradient([Use(*leaves[i : i + 2], window) for i in range(0, 2 * uses, 2)], 2**18)
+        values = mean_absolute_gradient([WeightUse(*leaves[i : i + 2], window) for i in range(0, 2 * uses, 2)], 2**18)
         return [part.double() for part in (values, *torch.autograd.grad(values.square().sum(), leaves))]
 
     torch.testing.assert_close(

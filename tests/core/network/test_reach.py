@@ -7,8 +7,9 @@ from torch import nn
 from kdrift_core import Recorder, analyze, open_run
 from kdrift_core.errors import NotApplicableError
 from kdrift_core.loading.networks import load_network
-from kdrift_core.network.edit.layer_filters import find_layer_filters, source_keys
+from kdrift_core.network.inspect.layer_filters import find_layer_filters
 from kdrift_core.network.inspect.layers import find_layers
+from kdrift_core.network.inspect.state_keys import source_keys
 
 pytestmark = pytest.mark.filterwarnings("ignore::kdrift_core.errors.RecordingWarning")
 CPU = torch.device("cpu")
@@ -117,7 +118,7 @@ def test_a_walk_through_the_graph_takes_each_step_once(tmp_path):
     steps.left = 4 * len(steps)
     assert sorted(source_keys(network, network.program.weighted[layers[0].calls[0].step])) == keys
     steps.left = 6 * len(steps)
-    assert find_layer_filters(network, layers)[0].slices == dict.fromkeys(keys, 0)
+    assert find_layer_filters(network, layers)[0].key_axes == dict.fromkeys(keys, 0)
 
 
 class Constants(nn.Module):

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from kdrift_core.numerics.products import convolution
+from kdrift_core.numerics.gradients.products import convolution
 
 NARROW_RESNET = """
 import sys, torch

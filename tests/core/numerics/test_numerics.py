@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kdrift_core.numerics.embedding import cluster, embed
-from kdrift_core.numerics.entropy import class_blocks, mutual_information
-from kdrift_core.numerics.gradients import NARROW, Use, mean_absolute_gradient
-from kdrift_core.numerics.landscape import map_landscape
+from kdrift_core.numerics.gradients.patches import Window
+from kdrift_core.numerics.gradients.per_sample import NARROW, WeightUse, mean_absolute_gradient
+from kdrift_core.numerics.information.entropy import class_blocks, mutual_information
+from kdrift_core.numerics.landscape.mapping import map_landscape
+from kdrift_core.numerics.landscape.plane import fit_plane
+from kdrift_core.numerics.landscape.spline import Spline
 from kdrift_core.numerics.metrics import METRICS, Scores
-from kdrift_core.numerics.patches import Window
-from kdrift_core.numerics.plane import fit_plane
 from kdrift_core.numerics.profiles import Moments
 from kdrift_core.numerics.sampling import balanced_sample, label_batches
-from kdrift_core.numerics.spline import Spline
 from kdrift_core.results import dump_result, jsonable, load_result
 from tests.support import literal
 
@@ -44,7 +44,9 @@ def test_filter_gradients_and_their_derivative(data, rank, groups, inputs, outpu
         (own,) = torch.autograd.grad(output, weight, gradient[row : row + 1], create_graph=True)
         own = own.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1) if transposed else own
         expected.append(own.abs().flatten(1).mean(dim=1))
-    found = mean_absolute_gradient([Use(*(t.movedim(1, -1)[:, None] for t in (x, gradient)), Window.of(args))], block)
+    found = mean_absolute_gradient(
+        [WeightUse(*(t.movedim(1, -1)[:, None] for t in (x, gradient)), Window.of(args))], block
+    )
     torch.testing.assert_close(found, torch.stack(expected))
     mix = torch.randn_like(found)
     torch.testing.assert_close(

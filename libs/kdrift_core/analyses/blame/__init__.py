@@ -14,11 +14,13 @@ from kdrift_core.analyses.blame.restoration import Suspects, restoration_curves
 from kdrift_core.catalog import BlameOptions
 from kdrift_core.context import Context
 from kdrift_core.evaluation.search import TaskObjective
-from kdrift_core.network.edit.layer_filters import State, copy_shared_weights, find_layer_filters, source_keys
-from kdrift_core.network.edit.path_integral import integrate, share_out, total
-from kdrift_core.network.execute import Network
+from kdrift_core.network.edit.path_integral import attribute_to_filters, integrate, total
+from kdrift_core.network.edit.shared_weights import copy_shared_weights
+from kdrift_core.network.execute import Network, State
 from kdrift_core.network.inspect.buffers import mask_keys
+from kdrift_core.network.inspect.layer_filters import find_layer_filters
 from kdrift_core.network.inspect.layers import find_layers
+from kdrift_core.network.inspect.state_keys import source_keys
 from kdrift_core.results.blame import Blame
 from kdrift_core.results.filters import describe_filters
 
@@ -36,10 +38,10 @@ def compute(context: Context, options: BlameOptions) -> Blame:
     loss_at_start = train.loss(start)
     loss_after = train.loss(later)
     by_element, steps = integrate(start, later, train.gradient, loss_after - loss_at_start)
-    blame, outside_filters = share_out(layer_filters, by_element)
+    blame, outside_filters = attribute_to_filters(layer_filters, by_element)
     other = _by_state_key(later, outside_filters)
 
-    in_use = np.concatenate([entry.layer.used.cpu().numpy() & bool(entry.parts) for entry in layer_filters])
+    in_use = np.concatenate([entry.layer.used.cpu().numpy() & bool(entry.step_axes) for entry in layer_filters])
     # A filter that the later stage no longer uses keeps its blame: falling out of use may be the harm that it did.
     is_defined = in_use | (blame != 0)
     axis = describe_filters({entry.layer.name: entry.layer.filters for entry in layer_filters})

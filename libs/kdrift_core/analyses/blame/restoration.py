@@ -12,8 +12,9 @@ from kdrift_core.context import Context
 from kdrift_core.errors import MissingExtraError, NotApplicableError
 from kdrift_core.evaluation.evaluation_set import EvaluationSet
 from kdrift_core.evaluation.search import TaskObjective, best_filters, proposal_count, proposals
-from kdrift_core.network.edit.layer_filters import LayerFilters, State, by_unit, restored
-from kdrift_core.network.execute import Network
+from kdrift_core.network.edit.restore import restore_filters
+from kdrift_core.network.execute import Network, State
+from kdrift_core.network.inspect.layer_filters import LayerFilters, sum_by_filter
 from kdrift_core.results.blame import FRACTIONS, RANKINGS, Ranking, Restoration
 from kdrift_core.results.drift import FILTER_INFORMATION
 from kdrift_core.results.filters import FilterAxis, align_filters
@@ -48,7 +49,7 @@ def restoration_curves(
         **_paper_scores(context, suspects.axis),
         "chance": np.random.default_rng(options.seed).random(len(suspects.blame)),
     }
-    layer_is_restorable = np.array([bool(entry.slices) for entry in layer_filters])
+    layer_is_restorable = np.array([bool(entry.key_axes) for entry in layer_filters])
     restorable = suspects.is_defined & layer_is_restorable[suspects.axis["filter_layer"]]
     counts = np.ceil(np.array(FRACTIONS) * restorable.sum() - 1e-9).astype(np.int64)
     choices: Choices = {}
@@ -89,8 +90,8 @@ def _weight_change(layer_filters: list[LayerFilters], start: Network, later: Net
     squares = []
     for entry in layer_filters:
         parts = [
-            by_unit((later.fixed[step] - start.fixed[step]).square(), axis).cpu()
-            for step, axis in entry.weights.items()
+            sum_by_filter((later.fixed[step] - start.fixed[step]).square(), axis).cpu()
+            for step, axis in entry.weight_axes.items()
         ]
         squares.append(sum(parts, torch.zeros(entry.layer.filters)))
     return torch.cat(squares).sqrt().numpy()
@@ -139,7 +140,7 @@ def _accuracy_function(
 
     def accuracy(chosen: np.ndarray) -> float:
         if chosen.tobytes() not in known:
-            changed = network.with_state(restored(network.state, layer_filters, [own_state], chosen))
+            changed = network.with_state(restore_filters(network.state, layer_filters, [own_state], chosen))
             known[chosen.tobytes()] = samples.correct(changed).mean()
         return known[chosen.tobytes()]
 

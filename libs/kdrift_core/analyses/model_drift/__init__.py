@@ -6,7 +6,7 @@ from kdrift_core.analyses.model_drift.checkpoints import Checkpoints
 from kdrift_core.catalog import ModelDriftOptions
 from kdrift_core.context import Context
 from kdrift_core.network.execute import Network
-from kdrift_core.numerics.landscape import map_landscape
+from kdrift_core.numerics.landscape.mapping import map_landscape
 from kdrift_core.results.drift import ModelDrift
 
 

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from kdrift_core.context import Context
 from kdrift_core.network.edit.checkpoint_path import CheckpointPath
-from kdrift_core.network.edit.layer_filters import require_weights
 from kdrift_core.network.execute import Network
-from kdrift_core.network.inspect.reach import reaching_parameters, routes, used_parameters
+from kdrift_core.network.inspect.reach import has_learned_routing, reaching_parameters, used_parameters
+from kdrift_core.network.inspect.state_keys import require_weights
 from kdrift_core.network.prefix_cache import PrefixCache
-from kdrift_core.numerics.landscape import MAX_NODES, scores
-from kdrift_core.numerics.plane import fit_plane
+from kdrift_core.numerics.landscape.mapping import MAX_NODES, loss_and_accuracy
+from kdrift_core.numerics.landscape.plane import fit_plane
 from kdrift_core.numerics.sampling import balanced_sample
 
 Item = TypeVar("Item")
@@ -39,7 +39,7 @@ class Checkpoints:
         self._one_hot = np.eye(len(stages))
         self.plane = fit_plane(self._path.gram(self._used_weights()))
         self._origin = self._path.vector(self._one_hot[0])
-        self._axes = [self._path.vector(mix - mix.sum() * self._one_hot[0]) for mix in self.plane.mix]
+        self._axes = [self._path.vector(mix - mix.sum() * self._one_hot[0]) for mix in self.plane.axis_weights]
 
         recorded = {"train": context.run.train(context.task), "test": context.test}
         splits = {name: data for name, data in recorded.items() if data}
@@ -89,7 +89,7 @@ class Checkpoints:
         train = context.run.train(context.task)
         if train is not None:
             splits.append(context.trial("train", train.size, self._stages[-1]))
-        checkpoints = range(last + 1) if routes(self.last, context.example_inputs()) else (0, last)
+        checkpoints = range(last + 1) if has_learned_routing(self.last, context.example_inputs()) else (0, last)
         for checkpoint, split in product(checkpoints, splits):
             keys = [key for key, mask in moved.items() if (mask & ~used[key][self._path.shared[key]].cpu()).any()]
             if not keys:
@@ -118,7 +118,7 @@ class Checkpoints:
     def _losses(self, logits: Iterable[Tensor], scored_as: list[int]) -> np.ndarray:
         """`[split, checkpoint]`. Each checkpoint's logits are those of the classes of its stage in `scored_as`."""
         pairs = zip(logits, scored_as, strict=True)
-        return np.array([scores(each[None], self.targets(stage))[0, :, 0] for each, stage in pairs]).T
+        return np.array([loss_and_accuracy(each[None], self.targets(stage))[0, :, 0] for each, stage in pairs]).T
 
     def _evaluate(self, function: Callable[[Item], Tensor], items: Iterable[Item]) -> Iterator[Tensor]:
         most = MAX_NODES + 2 * len(self._stages)

@@ -14,9 +14,10 @@ from kdrift_core.errors import NotApplicableError
 from kdrift_core.evaluation.evaluation_set import EvaluationSet
 from kdrift_core.network.edit import interventions
 from kdrift_core.network.execute import Network
+from kdrift_core.network.inspect.blocks import find_blocks, head_keys
 from kdrift_core.network.inspect.buffers import statistics_keys
 from kdrift_core.network.inspect.layers import Layer, layers_and_heads
-from kdrift_core.network.inspect.outputs import reduce_layers
+from kdrift_core.network.inspect.outputs import head_input, reduce_layers
 from kdrift_core.numerics.probes import alignment, centred_gram, probe
 from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.results.recovery import BlockResets, Intervention, LayerSimilarity
@@ -44,7 +45,7 @@ class Experiments:
         self._own_layers = layers_and_heads(self._own, context.example_inputs())
         self._later_layers = layers_and_heads(self._later, context.example_inputs())
         self._statistics_keys = [key for keys in statistics_keys(self._later).values() for key in keys]
-        self._head_keys = interventions.head_keys(self._later, self._later_layers)
+        self._head_keys = head_keys(self._later, self._later_layers)
         self._classes = context.manifest.tasks[context.task].classes
         self._test = context.whole_test_set(context.stage)
 
@@ -63,7 +64,7 @@ class Experiments:
 
     def block_resets(self) -> BlockResets:
         """The accuracy when the first k blocks, or the last k, are taken from the task's own stage."""
-        blocks = interventions.blocks(self._later, self._head_keys, BLOCKS)
+        blocks = find_blocks(self._later, self._head_keys, BLOCKS)
         keys = list(blocks.values())
         test = self._context.trial("test", RESET_SAMPLES, self._context.stage, self._options.seed)
 
@@ -125,7 +126,7 @@ class Experiments:
 
 
 def _head_inputs(network: Network, layers: list[Layer], samples: EvaluationSet) -> Tensor:
-    batches = samples.map(network, lambda x, targets: interventions.head_input(network, layers, x)[: len(targets)])
+    batches = samples.map(network, lambda x, targets: head_input(network, layers, x)[: len(targets)])
     return torch.cat(list(batches))
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.numerics.shapes import corner, enclosing
+from kdrift_core.numerics.shapes import enclosing_shape, shared_slices
 from kdrift_core.numerics.similarity import mask_similarity
 from kdrift_core.results.subnetworks import Allocation
 
@@ -79,7 +79,7 @@ def _count_reused(masks: list[Tensor], layer: str, previous: Mapping[int, TaskMa
     *earlier_now, newest = masks
     earlier = [previous.get(task, {}).get(layer, mask) for task, mask in enumerate(earlier_now)]
     already_used = _union([_empty_mask(newest.shape), *(mask for mask in earlier if mask.ndim == newest.ndim)])
-    shared = corner(already_used, newest)
+    shared = shared_slices(already_used, newest)
     return int((already_used[shared] & newest[shared]).count_nonzero())
 
 
@@ -88,7 +88,7 @@ def _empty_mask(shape: Sequence[int]) -> Tensor:
 
 
 def _union(masks: list[Tensor]) -> Tensor:
-    union = torch.zeros(enclosing(*masks), dtype=torch.bool)
+    union = torch.zeros(enclosing_shape(*masks), dtype=torch.bool)
     for mask in masks:
-        union[corner(mask)] |= mask
+        union[shared_slices(mask)] |= mask
     return union

@@ -6,7 +6,7 @@ from torch import Tensor
 from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
 from kdrift_core.network.inspect.layers import layers_and_heads, record_calls
-from kdrift_core.network.inspect.reach import leaky, probe_batch
+from kdrift_core.network.inspect.reach import leak_gradients, probe_batch
 from kdrift_core.numerics.similarity import class_similarity
 from kdrift_core.results.subnetworks import ClassSimilarity
 
@@ -38,7 +38,7 @@ def _head_rows(context: Context) -> Tensor:
     ]
     if len(heads) != 1 or heads[0].calls[0].window or heads[0].filters != width:
         raise NotApplicableError("The task's head is not one linear layer with a row for each class.")
-    calls, _ = record_calls(network, probe_batch(network, context.example_inputs()), leaky(network.program))
+    calls, _ = record_calls(network, probe_batch(network, context.example_inputs()), leak_gradients(network.program))
     head_arguments, _ = calls[heads[0].calls[0].step]
     features, weight = head_arguments[:2]
     largest = features.abs().flatten(0, -2).amax(dim=0)

@@ -7,20 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kdrift_core.network.edit.shared_weights import shared_part
 from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.buffers import mask_keys, statistics_keys
-from kdrift_core.numerics.shapes import corner
 
 _GRAM_BLOCK = 2**18
 _SMALLEST_VARIANCE = 1e-12
-
-
-def shared_part(key: str, states: Sequence[Mapping[str, Tensor]]) -> tuple[slice, ...] | None:
-    """The leading part of a floating-point tensor of the first state that all have, or None if one lacks it."""
-    first = states[0][key]
-    if not (first.is_floating_point() and all(key in state and state[key].ndim == first.ndim for state in states)):
-        return None
-    return corner(*(state[key] for state in states))
 
 
 class CheckpointPath:

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kdrift_core.network.edit.layer_filters import LayerFilters, by_unit
 from kdrift_core.network.execute import Network
+from kdrift_core.network.inspect.layer_filters import LayerFilters, sum_by_filter
 
 Gradient = Callable[[Network, Mapping[int, Tensor]], dict[int, Tensor]]
 STEPS = (4, 8, 16, 32, 64)
@@ -46,10 +46,12 @@ def total(values: Tensor) -> float:
     return float(values.sum(dtype=torch.float64))
 
 
-def share_out(units: Sequence[LayerFilters], values: Mapping[int, Tensor]) -> tuple[np.ndarray, dict[int, Tensor]]:
+def attribute_to_filters(
+    units: Sequence[LayerFilters], values: Mapping[int, Tensor]
+) -> tuple[np.ndarray, dict[int, Tensor]]:
     """`[unit]`: the sum of each unit's elements; and the tensors that belong to no unit."""
     rest, sums = dict(values), []
     for entry in units:
-        own = [by_unit(rest.pop(step), axis).cpu() for step, axis in entry.parts.items() if step in rest]
+        own = [sum_by_filter(rest.pop(step), axis).cpu() for step, axis in entry.step_axes.items() if step in rest]
         sums.append(sum(own, torch.zeros(entry.layer.filters, dtype=torch.float64)))
     return torch.cat(sums).numpy(), rest

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from kdrift_core.errors import NotApplicableError
 from kdrift_core.network.execute import Network
-from kdrift_core.network.inspect.reach import leaky, makes_choices, probe_batch, reaches
+from kdrift_core.network.inspect.reach import leak_gradients, probe_batch, reaches, selects_by_input
 from kdrift_core.network.program import Program
-from kdrift_core.numerics.patches import Window
+from kdrift_core.numerics.gradients.patches import Window
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def find_layers(network: Network, x: Tensor) -> list[Layer]:
 def layers_and_heads(network: Network, x: Tensor) -> list[Layer]:
     """The same, with the layers that give the logits."""
     program, batch = network.program, probe_batch(network, x)
-    calls, logits = record_calls(network, batch, leaky(program))
+    calls, logits = record_calls(network, batch, leak_gradients(program))
     windows = {
         step: Window.of(args) if program.steps[step].name == "convolution" else None
         for step, (args, _) in calls.items()
@@ -73,12 +73,12 @@ def layers_and_heads(network: Network, x: Tensor) -> list[Layer]:
     changed, offset = batch.clone(), batch.abs().mean() if batch.is_floating_point() else 0
     changed[1] = batch[1].flatten().roll(1).reshape(batch[1].shape) + offset
     with torch.no_grad():
-        other, _ = record_calls(network, changed, leaky(program))
+        other, _ = record_calls(network, changed, leak_gradients(program))
 
     by_weight = defaultdict(list)
     for step in calls:
         by_weight[program.weighted[step]].append(step)
-    layers, names, chooses = [], Counter[str](), makes_choices(network, x)
+    layers, names, chooses = [], Counter[str](), selects_by_input(network, x)
     for weight, uses in by_weight.items():
         name = _name(program, weight, uses[0])
         names[name] += 1

@@ -1,7 +1,7 @@
 """The outputs of each layer's filters on one batch."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -37,3 +37,19 @@ def reduce_layers(
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=dim)
+
+
+def head_input(network: Network, layers: Sequence[Layer], x: Tensor) -> Tensor:
+    """`[sample, feature]`: what enters the head, or without one leaves the last layer, averaged over any space."""
+    calls = {call.step: call for layer in layers if layer.is_head for call in layer.calls}
+    inputs = {network.program.steps[step].inputs[0]: call for step, call in calls.items()}
+    wanted = {call.step: call for call in inputs.values()} or {call.step: call for call in layers[-1].calls[-1:]}
+    parts = []
+
+    def watch(step: int, args: list[Any], result: Any) -> Any:
+        if step in wanted:
+            parts.append(wanted[step].by_sample(args[0] if calls else result).flatten(1, -2).mean(dim=1))
+        return result
+
+    network(x, watch)
+    return torch.cat(parts, dim=1)

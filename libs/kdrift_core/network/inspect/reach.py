@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten
 
 from kdrift_core.network.execute import Network, Watcher
 from kdrift_core.network.program import Program
-from kdrift_core.numerics.derivatives import gradients_or_zeros
+from kdrift_core.numerics.gradients.derivatives import gradients_or_zeros
 
 _SATURATING = frozenset(
     "relu relu6 hardtanh hardsigmoid hardswish hardshrink softshrink threshold clamp clamp_min clamp_max "
@@ -31,7 +31,7 @@ def probe_batch(network: Network, x: Tensor) -> Tensor:
     return network.place(x)
 
 
-def leaky(program: Program, exact: bool = False) -> Watcher:
+def leak_gradients(program: Program, exact: bool = False) -> Watcher:
     """Lets gradients through activations and rounding. Gates that come from the weights alone stay exact.
 
     With `exact` no value changes, so that each sample takes the path that it really takes.
@@ -48,7 +48,7 @@ def leaky(program: Program, exact: bool = False) -> Watcher:
     return watch
 
 
-def makes_choices(network: Network, x: Tensor) -> bool:
+def selects_by_input(network: Network, x: Tensor) -> bool:
     """Whether the network picks by the input, as top-k units and experts do. A probe then shows only some picks."""
     if not x.is_floating_point():
         return False
@@ -56,7 +56,7 @@ def makes_choices(network: Network, x: Tensor) -> bool:
 
 
 @torch.enable_grad()
-def routes(network: Network, x: Tensor) -> bool:
+def has_learned_routing(network: Network, x: Tensor) -> bool:
     """Whether the weights take part in picking for each sample, so that other weights may pick other units."""
     return _chooses(network.with_state(_free(network, network.graph.keys("parameter"))), probe_batch(network, x))
 
@@ -86,7 +86,7 @@ def reaches(logits: Tensor, sources: list[Tensor]) -> list[Tensor]:
 def reaching_parameters(network: Network, x: Tensor) -> dict[str, Tensor]:
     """For each floating-point parameter of the graph, the elements that reach the logits."""
     free = _free(network, network.graph.keys("parameter"))
-    watch = leaky(network.program)
+    watch = leak_gradients(network.program)
     logits = network.with_state(free, watch)(probe_batch(network, x), watch)
     return dict(zip(free, reaches(logits, list(free.values())), strict=True))
 
@@ -95,7 +95,7 @@ def reaching_parameters(network: Network, x: Tensor) -> dict[str, Tensor]:
 def used_parameters(network: Network, keys: Iterable[str], batch: Tensor) -> dict[str, Tensor]:
     """What these very samples use of some parameters: their embedding rows, their experts, and the routers."""
     free = _free(network, keys)
-    leak = leaky(network.program, exact=True)
+    leak = leak_gradients(network.program, exact=True)
     scores: list[Tensor] = []
 
     def watch(step: int, args: list[Any], result: Any) -> Any:

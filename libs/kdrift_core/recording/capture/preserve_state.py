@@ -20,9 +20,9 @@ MAX_ARRAY_BYTES = 2**24
 @contextmanager
 def own_randomness(*holders: Any) -> Iterator[None]:
     """Give the block seeded global generators. Their states come back after it, as do those within `holders`."""
-    found = (item for item in within(holders, objects=True) if isinstance(item, _GENERATORS))
+    found = (item for item in nested_objects(holders, objects=True) if isinstance(item, _GENERATORS))
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    with kept([random, np.random, *found]), torch.random.fork_rng(devices=devices):
+    with preserved_contents([random, np.random, *found]), torch.random.fork_rng(devices=devices):
         random.seed(0)
         np.random.seed(0)
         torch.default_generator.manual_seed(0)
@@ -32,7 +32,7 @@ def own_randomness(*holders: Any) -> Iterator[None]:
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 
 
-def within(roots: Iterable[Any], objects: bool = False) -> list[Any]:
+def nested_objects(roots: Iterable[Any], objects: bool = False) -> list[Any]:
     """All that these hold through containers and, with `objects`, through attributes. Each comes once."""
     found: dict[int, Any] = {}
     level = list(roots)
@@ -43,7 +43,7 @@ def within(roots: Iterable[Any], objects: bool = False) -> list[Any]:
 
 
 @contextmanager
-def kept(items: Iterable[Any]) -> Iterator[None]:
+def preserved_contents(items: Iterable[Any]) -> Iterator[None]:
     """Each container, array and generator among these has its present content again after the block."""
     undo = [step for item in items if (step := _undo(item))]
     try:

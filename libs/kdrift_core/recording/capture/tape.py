@@ -16,7 +16,7 @@ from torch import Tensor
 from kdrift_core.errors import CaptureError
 from kdrift_core.network.graph import Node, tags
 from kdrift_core.network.operators import TORCH_DTYPES
-from kdrift_core.recording.capture.borrow import storage_of
+from kdrift_core.recording.capture.preserve_model import storage_of
 
 Place = tuple[int, int, tuple[int, ...], tuple[int, ...], torch.dtype, bool]
 

@@ -18,7 +18,7 @@ from kdrift_core.errors import CaptureError
 from kdrift_core.network.graph import Node
 from kdrift_core.network.operators import aten_overloads
 from kdrift_core.network.preconditions import is_written, named
-from kdrift_core.recording.capture.borrow import DispatchMode, storage_of, widened
+from kdrift_core.recording.capture.preserve_model import DispatchMode, storage_of, widened
 from kdrift_core.recording.capture.tape import Tape, Value, place_of
 
 _LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")

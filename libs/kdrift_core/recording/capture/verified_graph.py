@@ -18,7 +18,7 @@ from kdrift_core.network.execute import Network
 from kdrift_core.network.graph import Graph, Node, tags
 from kdrift_core.network.precision import logits_agree, strict_float32
 from kdrift_core.network.program import Program
-from kdrift_core.recording.capture.borrow import borrowed
+from kdrift_core.recording.capture.preserve_model import preserved_model
 from kdrift_core.recording.capture.trace import Trace, trace
 
 FIXED_BATCH = 8
@@ -36,14 +36,14 @@ class LiveModel:
 
     def __call__(self, x: Tensor) -> Tensor:
         """The output, on the CPU."""
-        with borrowed(self.model), torch.no_grad():
+        with preserved_model(self.model), torch.no_grad():
             # Some models break on a batch of one.
             batch = torch.cat([x, x]) if len(x) == 1 else x
             return self._evaluate(self._place(batch))[: len(x)].detach().float().cpu().clone()
 
     def trace(self, x: Tensor) -> Trace:
         """The operators of one pass."""
-        with borrowed(self.model):
+        with preserved_model(self.model):
             return trace(self.model, self.state(), self._evaluate, self._place(x))
 
     @property

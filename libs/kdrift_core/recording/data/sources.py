@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from torch.utils import data as torch_data
 
 from kdrift_core.errors import UsageError
-from kdrift_core.recording.capture.preserve_state import kept, within
+from kdrift_core.recording.capture.preserve_state import nested_objects, preserved_contents
 from kdrift_core.recording.data.samples import OtherPart, checked_batch, class_indexes, collate
 
 Batch = tuple[Tensor, np.ndarray, np.ndarray]
@@ -144,6 +144,6 @@ def _loader_positions(loader: Any) -> np.ndarray:
     elif hasattr(sampler, "num_replicas"):
         return np.arange(len(loader.dataset))
     # The sampler is of an unknown kind, so draw from it, and restore its state afterwards.
-    with kept(within([vars(sampler)] if hasattr(sampler, "__dict__") else [])):
+    with preserved_contents(nested_objects([vars(sampler)] if hasattr(sampler, "__dict__") else [])):
         drawn = islice(sampler if plain else chain.from_iterable(sampler), _MOST_DRAWS_PER_SAMPLE * len(loader.dataset))
         return np.unique([int(index) for index in drawn])

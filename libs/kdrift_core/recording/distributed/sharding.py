@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from kdrift_core.recording.capture.preserve_state import kept
+from kdrift_core.recording.capture.preserve_state import preserved_contents
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_state_dict_pre_hooks")
 
@@ -39,7 +39,7 @@ def _unwrap(model: Any, modules: list[Any], stack: ExitStack) -> nn.Module:
     """For `FullyShardedDataParallel`: gather the weights, and replace each wrapper by the module that it wraps."""
     wrapper = next(filter(is_fsdp_wrapper, modules))
     stack.enter_context(type(wrapper).summon_full_params(model, writeback=False))
-    stack.enter_context(kept(module._modules for module in modules))
+    stack.enter_context(preserved_contents(module._modules for module in modules))
     for module in modules:
         for name, child in module._modules.items():
             if is_fsdp_wrapper(child):
@@ -52,7 +52,9 @@ def _gather(modules: list[Any], stack: ExitStack) -> None:
     for module in modules:
         if hasattr(module, "reshard"):
             module.reshard()
-    stack.enter_context(kept(vars(module)[name] for module in modules for name in ("_parameters", *_HOOKS)))
+    stack.enter_context(
+        preserved_contents(vars(module)[name] for module in modules for name in ("_parameters", *_HOOKS))
+    )
     whole: dict[int, nn.Parameter] = {}
     for module in modules:
         for name, shard in module._parameters.items():

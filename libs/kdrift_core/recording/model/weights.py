@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from kdrift_core.errors import UsageError, warn
-from kdrift_core.network.precision import narrowed
+from kdrift_core.network.precision import single_precision
 from kdrift_core.numerics.shapes import size_in_bytes
 from kdrift_core.recording.capture.tape import Place, place_of
 from kdrift_core.run.folder import RunFolder
@@ -41,7 +41,7 @@ def _storable(tensor: Tensor) -> Tensor:
 
 
 def _stored_type(tensor: Tensor) -> torch.dtype:
-    return tensor.dtype if tensor.dtype in _STORED_TYPES else narrowed(tensor.dtype)
+    return tensor.dtype if tensor.dtype in _STORED_TYPES else single_precision(tensor.dtype)
 
 
 class WeightWriter:

@@ -25,7 +25,7 @@ _WORTH_A_CALL = 2**20
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, with derivatives of any order."""
     plain = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
-    if plain and x.ndim > 1 and in_parts(x, x.numel() * len(weight)):
+    if plain and x.ndim > 1 and uses_onednn(x, x.numel() * len(weight)):
         return _Linear.apply(x, weight, bias)
     return functional.linear(x, weight, bias)
 
@@ -49,7 +49,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *window: Any) ->
 
 def products(left: Tensor, right: Tensor) -> Iterable[Tensor]:
     """`left @ right` for stacks of matrices, in parts and without derivatives."""
-    if not in_parts(left, left.shape[1] * left.shape[2] * right.shape[2]):
+    if not uses_onednn(left, left.shape[1] * left.shape[2] * right.shape[2]):
         return [left @ right]
     return (_onednn(a, b, None) for a, b in zip(left.contiguous().split(1), right.mT, strict=True))
 
@@ -60,7 +60,7 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def in_parts(like: Tensor, multiplications: int) -> bool:
+def uses_onednn(like: Tensor, multiplications: int) -> bool:
     """Whether a product of this size goes to oneDNN, which takes a stack one matrix at a time."""
     return _ONEDNN and like.is_cpu and like.dtype == torch.float32 and multiplications >= _WORTH_A_CALL
 

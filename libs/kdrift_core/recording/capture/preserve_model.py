@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 from kdrift_core.network.precision import strict_float32
 from kdrift_core.network.preconditions import is_written, named
 from kdrift_core.network.switches import compiler_off
-from kdrift_core.recording.capture.preserve_state import kept, own_randomness, within
+from kdrift_core.recording.capture.preserve_state import nested_objects, own_randomness, preserved_contents
 
 _HALF = (torch.float16, torch.bfloat16)
 
@@ -28,19 +28,19 @@ class DispatchMode(TorchDispatchMode):
 
 
 @contextmanager
-def borrowed(model: nn.Module) -> Iterator[None]:
+def preserved_model(model: nn.Module) -> Iterator[None]:
     """Within the block the model runs eagerly in float32, and whatever it does to itself is undone after.
 
     That covers modes, attributes, caches, writes to its tensors and the random state. Nothing is deep-copied.
     """
     modules = list(model.modules())
-    held, modes = within(vars(module) for module in modules), [module.training for module in modules]
+    held, modes = nested_objects(vars(module) for module in modules), [module.training for module in modules]
     # A module with very many children or tensors holds them in containers that `within` does not look into.
     candidates = {id(v): v for v in [*held, *model.parameters(), *model.buffers()] if isinstance(v, Tensor)}
     tensors = [(v, v.data, v.requires_grad) for v in candidates.values() if v.layout == torch.strided]
     guard = _Guard()
     with ExitStack() as stack:
-        for context in (own_randomness(), strict_float32(), compiler_off(), kept(held)):
+        for context in (own_randomness(), strict_float32(), compiler_off(), preserved_contents(held)):
             stack.enter_context(context)
         try:
             for tensor, data, _ in tensors:

@@ -19,15 +19,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kdrift_core.numerics.patches import Window
-from kdrift_core.numerics.products import in_parts, linear, product, products
+from kdrift_core.numerics.gradients.patches import Window
+from kdrift_core.numerics.gradients.products import linear, product, products, uses_onednn
 
 NARROW = 64
 """On a CPU, a convolution with fewer filters than this is quicker as a grouped convolution than as a product."""
 
 
 @dataclass(frozen=True)
-class Use:
+class WeightUse:
     """One use of a weight."""
 
     input: Tensor
@@ -41,7 +41,7 @@ class Use:
         return pointwise and all(part[0].numel() == part.shape[-1] for part in (self.input, self.output_gradient))
 
 
-def mean_absolute_gradient(uses: list[Use], block_bytes: int) -> Tensor:
+def mean_absolute_gradient(uses: list[WeightUse], block_bytes: int) -> Tensor:
     """`v[sample, filter]` for one layer, with a first derivative. A weight used twice sums its gradients first."""
     if len(uses) == 1 and uses[0].is_outer_product:
         return uses[0].output_gradient.flatten(1).abs() * uses[0].input.flatten(1).abs().mean(dim=1, keepdim=True)
@@ -49,7 +49,7 @@ def mean_absolute_gradient(uses: list[Use], block_bytes: int) -> Tensor:
     return _MeanAbsolute.apply([use.window for use in uses], block_bytes, *tensors)
 
 
-def summed_squared_gradient(use: Use, block_bytes: int) -> Tensor:
+def summed_squared_gradient(use: WeightUse, block_bytes: int) -> Tensor:
     """`[filter, weight]`: the sum over the samples. A convolution's weights are in the order `[*kernel, channel]`."""
     if use.is_outer_product:
         return linear(use.output_gradient.flatten(1).square().T, use.input.flatten(1).square().T)
@@ -126,7 +126,7 @@ def _chunks(
     kind: type[_Product | _Grouped] = _Product
     if window and (groups > 1 or window.transposed or narrow):
         kind, numbers = _Grouped, x[0].numel() + gradient[0].numel() + 4 * filters * columns
-    elif len(windows) == 1 and in_parts(x, places * filters * columns):
+    elif len(windows) == 1 and uses_onednn(x, places * filters * columns):
         numbers = columns * places
     else:
         numbers = columns * (places + filters)

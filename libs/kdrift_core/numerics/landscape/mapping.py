@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kdrift_core.numerics.spline import Spline, distances
+from kdrift_core.numerics.landscape.spline import Spline, distances
 
 ROUND = 6
 MIN_NODES, MAX_NODES = 15, 300
@@ -40,7 +40,7 @@ class Landscape:
     nodes: int
 
 
-def scores(logits: Tensor, targets: list[Tensor]) -> np.ndarray:
+def loss_and_accuracy(logits: Tensor, targets: list[Tensor]) -> np.ndarray:
     """`[2, split, point]`, loss and accuracy, from `logits[point, sample, class]` with the splits in a row."""
     found = []
     for part, target in zip(logits.double().split([len(t) for t in targets], dim=1), targets, strict=True):
@@ -65,7 +65,7 @@ def map_landscape(
     centre, half = (path.max(axis=0) + path.min(axis=0)) / 2, np.ptp(path, axis=0) * (0.5 + MARGIN)
     on_path, moves = torch.stack(list(logits_at(path))), half > 0
     x, y = (np.linspace(c - h, c + h, grid if h else 1) for c, h in zip(centre, half, strict=True))
-    path_loss, path_accuracy = scores(on_path, targets)
+    path_loss, path_accuracy = loss_and_accuracy(on_path, targets)
     if not moves.any():
         return Landscape(x, y, path_loss[:, :1, None], path_accuracy[:, :1, None], path_loss, 0.0, True, 1)
 
@@ -90,7 +90,7 @@ def map_landscape(
         fit = _Fit(nodes, values, targets)
         points, expected = fit.least_sure(lattice(CANDIDATES), tolerance)
         found = evaluate(points)
-        error = float(_relative_error(fit.at(points)[0], scores(found, targets)[0]).max())
+        error = float(_relative_error(fit.at(points)[0], loss_and_accuracy(found, targets)[0]).max())
         nodes, values = np.vstack([nodes, points]), torch.cat([values, found])
         # The expected error is a typical one and no bound, so it must be well within the tolerance.
         converged = error <= tolerance and expected <= tolerance / 2 and len(nodes) >= MIN_NODES * len(unit)
@@ -115,7 +115,7 @@ class _Fit:
     def least_sure(self, candidates: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
         """The next round's points, and the largest error to be expected."""
         weights, freedom = self._spline.leave_one_out()
-        truth = scores(self._values, self._targets)[0]
+        truth = loss_and_accuracy(self._values, self._targets)[0]
         # How badly each node is predicted by the others tells how rough its surroundings are.
         rough = (_relative_error(self._scores(weights)[0], truth).max(axis=0).clip(max=10) / freedom) ** 2
         nearness = (distances(candidates, self._spline.nodes) + 1e-6) ** -4
@@ -138,7 +138,9 @@ class _Fit:
 
     def _scores(self, weights: np.ndarray) -> np.ndarray:
         parts = self._values.new_tensor(weights).split(CANDIDATES)
-        return np.concatenate([scores(torch.tensordot(w, self._values, dims=1), self._targets) for w in parts], axis=2)
+        return np.concatenate(
+            [loss_and_accuracy(torch.tensordot(w, self._values, dims=1), self._targets) for w in parts], axis=2
+        )
 
 
 def _relative_error(guess: np.ndarray, truth: np.ndarray) -> np.ndarray:

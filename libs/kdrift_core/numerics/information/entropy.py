@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kdrift_core.numerics.determinants import determinant_entropy
-from kdrift_core.numerics.products import product
+from kdrift_core.numerics.gradients.products import product
+from kdrift_core.numerics.information.determinants import determinant_entropy
 
 _HAS_NUMBA = find_spec("numba") is not None
 """The base install has no Numba, and gets the same entropy from eigenvalues, more slowly."""
@@ -55,7 +55,7 @@ def mutual_information(outputs: Tensor, labellings: Sequence[list[Tensor]], alph
 def _blocks_entropy(kernel: Tensor, blocks: list[Tensor], alpha: float) -> Tensor:
     """`[filter]`: the entropy of each kernel with all but these diagonal blocks set to zero."""
     if alpha == 1 and kernel.is_cpu and _HAS_NUMBA:
-        from kdrift_core.numerics.tridiagonal import block_entropy
+        from kdrift_core.numerics.information.tridiagonal import block_entropy
 
         return torch.from_numpy(np.sum([block_entropy(kernel.numpy(), rows) for b in blocks for rows in b.numpy()], 0))
     if alpha == 1 and kernel.is_cuda:

@@ -18,13 +18,13 @@ class Plane:
     off_plane: np.ndarray
     explained: np.ndarray
     """[2]: the share of the squared displacements along each axis."""
-    mix: np.ndarray
+    axis_weights: np.ndarray
     """[dimension, checkpoint]: each unit axis as a sum of the displacements."""
 
     @property
     def dimensions(self) -> int:
         """2 for a plane, 1 for a line, 0 for a point."""
-        return len(self.mix)
+        return len(self.axis_weights)
 
 
 def fit_plane(gram: np.ndarray) -> Plane:

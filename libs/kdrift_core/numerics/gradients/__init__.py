@@ -1,0 +1,1 @@
+"""Quick linear and convolution layers, and the gradients of single samples."""
