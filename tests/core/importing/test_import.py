@@ -377,7 +377,7 @@ def test_an_adapter_without_its_head_or_on_a_random_base_is_refused(tmp_path):
 
 
 def adapted(base=None, name=None, **settings):
-    """The same base every time."""
+    """Builds the same base model on every call."""
     torch.manual_seed(1)
     base = base or mlp(8)
     base.name_or_path = name

@@ -1,4 +1,4 @@
-"""Real Avalanche runs: our figures are Avalanche's own, and its training does not notice us."""
+"""Real Avalanche runs: the recorded accuracies equal Avalanche's own, and the plugin does not change the training."""
 
 import numpy as np
 import pytest

@@ -153,7 +153,7 @@ def test_a_binary_head_takes_labels_as_its_loss_does(tmp_path):
 
 
 def test_a_new_task_that_often_loses_to_old_classes_is_not_called_near_chance(tmp_path):
-    """Methods with class means do so. Here 40% are right among four classes, and all among the task's two."""
+    """Nearest-class-mean methods can score so: 40% among four classes, and 100% among the task's own two."""
     model, y = nn.Linear(4, 4, bias=False), torch.arange(100) % 2
     nn.init.eye_(model.weight)
     recorder = Recorder(tmp_path, scenario="class")

@@ -19,7 +19,7 @@ from kdrift_core.run.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore::kdrift_core.errors.RecordingWarning")
 RELEASED_KEYS = "c8d57b7e9bcb20608c065b862948e478dde579ea479db31f750b8c3ca0c2785e"
-"""As the first release computes them. Raising the version of an analysis among them changes it."""
+"""A hash of the job keys as the first release computes them. Raising an analysis version changes it."""
 DATA = (torch.linspace(-1, 1, 48).view(12, 4), torch.arange(12) % 2)
 PAIR = (torch.zeros(4, 4), torch.full((4, 2), 0.5))
 

@@ -20,7 +20,7 @@ def trained():
 
 
 def recorder_that_fails(path, fails):
-    """`fails` is given the number of the call and its batch."""
+    """`fails` decides, from a call's number and its batch, whether that call runs out of memory."""
     calls = itertools.count()
 
     def forward(model, x, task):

@@ -47,11 +47,11 @@ class Script:
 
     @property
     def is_ambiguous(self):
-        """It skips tasks, and neither data nor an index tells which one a call means."""
+        """Whether the script skips tasks while giving neither data nor an index to say which task a call means."""
         return self.declares and self.loads_checkpoint and not self.says_task
 
     def run(self, path, checkpoints, seed=0):
-        """`checkpoints` outlives a kill. Each is saved before its task is recorded."""
+        """`checkpoints` survives when the script is killed. Each checkpoint is saved before its task is recorded."""
         torch.manual_seed(seed)
         model = network()
         recorder = Recorder(path, scenario=self.scenario, name="run", resume=True)
@@ -90,7 +90,7 @@ class Script:
 
 
 def contents(path):
-    """Everything but the id. Weights are compared by value, since their packing into blobs may differ."""
+    """A run's whole content except its id. Weights are compared by value, since their packing into blobs may differ."""
     if not (path / "manifest.json").exists():
         return [], []
     run = open_run(path)
