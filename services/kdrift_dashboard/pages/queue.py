@@ -13,7 +13,7 @@ from kdrift_dashboard.wording import MISSING, count, moment, time_left
 
 
 def queue_page(queue: Queue, user: Identity) -> list[Component]:
-    """A card each for workers and for running, queued and failed jobs. Only who may cancel or retry gets a button."""
+    """Four cards: workers, and running, queued and failed jobs. A job has a button if `user` may change it."""
     hosts = {worker.id: worker.host for worker in queue.workers}
 
     def jobs(found: list[QueuedJob], verb: str, *more: TableColumn[QueuedJob]) -> Component | None:
@@ -35,9 +35,7 @@ def queue_page(queue: Queue, user: Identity) -> list[Component]:
         _workers(queue),
         sheet("Running", count(queue.jobs.running, "job"), running),
         sheet("Queued", _tally(queue.jobs.queued, queue.next, "that come next"), waiting),
-        sheet(
-            "Failed", _tally(queue.jobs.failed, queue.failed, "latest, without those whose input job failed"), failed
-        ),
+        sheet("Failed", _tally(queue.jobs.failed, queue.failed, "latest whose own computation failed"), failed),
     ]
 
 

@@ -118,7 +118,7 @@ def list_tools(selection: Selection, user: Identity) -> Component:
 
 
 def run_list(runs: Page[RunInfo], number: int, selection: Selection) -> Component:
-    """Page `number` of the runs as a table. On a server without runs, the commands that make the first one."""
+    """A table of the runs on page `number`. If the server has no runs, it shows the commands that make one."""
     if not runs.total and filters_of(selection):
         return notice("empty", "No run matches", None, choice("Show all runs", dict.fromkeys(RUN_FILTERS)))
     if not runs.total:
@@ -135,6 +135,7 @@ def run_list(runs: Page[RunInfo], number: int, selection: Selection) -> Componen
 def _compare_buttons(runs: Page[RunInfo], ticked: list[str]) -> list[Component | None]:
     """The buttons that compare, tick or untick runs. A run stays ticked when the search or the page changes."""
     with_this_page = ids_in(",".join([*ticked, *(run.id for run in runs.items)]))
+    tick_page = choice("Tick this page", {"runs": ",".join(with_this_page)}, "button quiet")
     compare = choice(
         f"Compare {count(len(ticked), 'run')}" if len(ticked) > 1 else "Tick runs to compare",
         {"section": "compare", "sort": None, **dict.fromkeys(RUN_FILTERS)},
@@ -143,9 +144,7 @@ def _compare_buttons(runs: Page[RunInfo], ticked: list[str]) -> list[Component |
     )
     return [
         compare,
-        choice("Tick this page", {"runs": ",".join(with_this_page)}, "button quiet")
-        if with_this_page != ticked
-        else None,
+        tick_page if with_this_page != ticked else None,
         choice("Untick all", {"runs": None}, "button quiet") if ticked else None,
         html.Span(f"At most {MAX_RUNS} at a time", className="muted") if len(ticked) == MAX_RUNS else None,
     ]

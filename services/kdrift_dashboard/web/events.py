@@ -1,4 +1,7 @@
-"""Carries out what the viewer clicks or submits. Changes go to the API with the viewer's session, so it checks them."""
+"""Carries out what the viewer clicks or submits.
+
+Each change is sent with the viewer's own session, so the API decides whether the viewer may make it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
