@@ -1,1 +1,1 @@
-"""Each analysis beside its peers. `python -m benchmarks --help` lists the options."""
+"""Speed and memory measurements. Each module at the top is a program, such as `python -m benchmarks.scaling`."""

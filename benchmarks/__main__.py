@@ -1,4 +1,4 @@
-"""Runs the races, and prints a Markdown table. It needs none of the service packages."""
+"""Times each analysis beside other implementations of it, and prints a Markdown table. It needs no server packages."""
 
 import argparse
 import platform
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.gradients import attribution, saliency
-from benchmarks.harness import run_race
-from benchmarks.information import information
-from benchmarks.landscape import landscape
-from benchmarks.subjects import NETWORKS, recorded_subject, trained_subject
+from benchmarks.races.gradients import attribution, saliency
+from benchmarks.races.information import information
+from benchmarks.races.landscape import landscape
+from benchmarks.support.harness import run_race
+from benchmarks.support.subjects import NETWORKS, recorded_subject, trained_subject
 from kdrift_core.network.precision import strict_float32
 
 RACES = {
@@ -22,15 +22,15 @@ RACES = {
     "information": (information, 400),
     "landscape": (landscape, 500),
 }
-"""Each with its number of samples."""
+"""For each race, the function that sets it up and its default number of samples."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--races", nargs="+", choices=RACES, default=list(RACES))
     parser.add_argument("--networks", nargs="*", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--run", type=Path, help="also a ResNet-18 run that `kdrift train` wrote")
-    parser.add_argument("--samples", type=int, help="in place of each race's own number")
+    parser.add_argument("--run", type=Path, help="also measure this ResNet-18 run of `kdrift train`")
+    parser.add_argument("--samples", type=int, help="overrides each race's default number of samples")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="a folder in which the trained networks are kept for the next time")
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
@@ -44,7 +44,8 @@ def main() -> None:
         subjects = [recorded_subject(options.run, options.device)] if options.run else []
         subjects += [trained_subject(name, options.keep or Path(scratch), options.device) for name in options.networks]
         for subject in subjects:
-            for build, samples in map(RACES.__getitem__, options.races):
+            for name in options.races:
+                build, samples = RACES[name]
                 race = build(subject, options.samples or samples)
                 for row in run_race(subject.name, race, options.repeats, options.device):
                     scaled = f" (scaled from {row.share:.1%})" if row.share < 1 else ""

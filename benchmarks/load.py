@@ -1,4 +1,4 @@
-"""A full and busy server, and a large upload, on real Postgres, Redis and MinIO. It needs the service packages."""
+"""Measures a full and busy server, and a large upload, on real Postgres, Redis and MinIO."""
 
 import argparse
 import http.client
@@ -31,21 +31,27 @@ from kdrift_train.training import train
 from tests.support.deployment import Deployment, deployment
 from tests.support.runs import record_tiny
 
-RUNS, JOBS_A_RUN, USERS, POLLERS, UPLOADERS, UPLOADS_EACH = 1000, 100, 10, 50, 4, 12
+RUNS = 1000
+JOBS_PER_RUN = 100
+USERS = 10
+POLLERS = 50
+UPLOADERS = 4
+UPLOADS_EACH = 12
 _UPLOAD = "import sys; from kdrift_core.client import Client; c = Client(); [c.upload(run) for run in sys.argv[1:]]"
 
 
 def fill(server: Deployment, client: Client, folder: Path) -> list[str]:
-    """Copy the rows of a finished run until the database is full. Returns the runs' ids."""
+    """Fill the database with `RUNS` copies of one finished run's rows, and return their ids."""
     client.wait(client.upload(record_tiny(folder / "pattern")).id)
     ids = [secrets.token_hex(8) for _ in range(RUNS)]
     with Store(server.settings) as store, store.database.write() as connection:
-        run, finished = connection.execute(select(runs)).one()._asdict(), connection.execute(select(jobs)).all()
+        run = connection.execute(select(runs)).one()._asdict()
+        finished = connection.execute(select(jobs)).all()
         connection.execute(insert(runs), [run | {"id": each} for each in ids])
         rows = [
             finished[index % len(finished)]._asdict() | {"id": secrets.token_hex(8), "run_id": each, "key": str(index)}
             for each in ids
-            for index in range(JOBS_A_RUN)
+            for index in range(JOBS_PER_RUN)
         ]
         connection.execute(insert(jobs), rows)
         connection.execute(text("ANALYZE"))
@@ -53,7 +59,7 @@ def fill(server: Deployment, client: Client, folder: Path) -> list[str]:
 
 
 def record_noise(path: Path, megabytes: int) -> Path:
-    """A run that shares no data with any other."""
+    """Record a run of about this size. Its images are random, so that it shares no blob with any other run."""
     count = megabytes * 10**6 // (4 * 3 * 224 * 224)
     model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
     data = torch.rand(count, 3, 224, 224), torch.arange(count) % 2
@@ -62,19 +68,20 @@ def record_noise(path: Path, megabytes: int) -> Path:
 
 
 def start_upload(server: Deployment, token: str, folders: list[Path]) -> subprocess.Popen[bytes]:
-    """Upload runs one after another, from a process of their own."""
+    """Start a process that uploads the folders one after another."""
     login = {"KDRIFT_URL": server.url, "KDRIFT_TOKEN": token}
     return subprocess.Popen([sys.executable, "-c", _UPLOAD, *folders], env=os.environ | login)
 
 
 def poll(server: Deployment, token: str, run_id: str, interval: float, done: threading.Event) -> list[float]:
-    """The milliseconds of each answer about a run. Any error ends the benchmark."""
-    line, times = http.client.HTTPConnection(server.url.removeprefix("http://")), []
+    """Ask for a run's state until `done` is set, and return each answer's milliseconds. Any error is raised."""
+    connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
+    times = []
     done.wait(random.uniform(0, interval))
     while not done.is_set():
         start = time.perf_counter()
-        line.request("GET", f"/api/v1/runs/{run_id}", headers={"Authorization": f"Bearer {token}"})
-        answer = line.getresponse()
+        connection.request("GET", f"/api/v1/runs/{run_id}", headers={"Authorization": f"Bearer {token}"})
+        answer = connection.getresponse()
         assert (answer.status, json.load(answer)["id"]) == (200, run_id)
         times.append(1000 * (time.perf_counter() - start))
         done.wait(interval)
@@ -82,7 +89,7 @@ def poll(server: Deployment, token: str, run_id: str, interval: float, done: thr
 
 
 def crowd(server: Deployment, client: Client, folder: Path, interval: float) -> None:
-    """Clients poll while the worker computes landscapes: first alone, then for as long as the uploads take."""
+    """Time the polls of many clients while the worker is busy: first with no uploads, and then during several."""
     ids = fill(server, client, folder)
     tokens = [client.create_token(client.set_user(f"user{n}", "member").name, "load") for n in range(USERS)]
     batches = [[record_noise(folder / f"up{n}-{k}", 30) for k in range(UPLOADS_EACH)] for n in range(UPLOADERS)]
@@ -97,7 +104,8 @@ def crowd(server: Deployment, client: Client, folder: Path, interval: float) -> 
         assert [upload.wait() for upload in uploads] == [0] * UPLOADERS
 
     for title, meanwhile in (("no uploads", lambda: time.sleep(15)), (f"{UPLOADERS} uploading", upload_all)):
-        done, start = threading.Event(), time.perf_counter()
+        done = threading.Event()
+        start = time.perf_counter()
         with ThreadPoolExecutor(POLLERS) as pool:
             pollers = [
                 pool.submit(poll, server, tokens[n % USERS], run, interval, done) for n, run in enumerate(watched)
@@ -116,10 +124,13 @@ def crowd(server: Deployment, client: Client, folder: Path, interval: float) -> 
 
 
 def large_upload(server: Deployment, client: Client, folder: Path) -> None:
-    """The uploading process is killed half-way, and the upload is repeated."""
+    """Kill an upload half-way and repeat it. Print how much is left to send, and how far the API's memory grows."""
     run = RunFolder(record_noise(folder / "large", 2050))
-    blobs, api = run.read_manifest().blobs(), psutil.Process(server.api.pid if server.api else 0)
-    idle, memory, sent = api.memory_info().rss, [], []
+    blobs = run.read_manifest().blobs()
+    api = psutil.Process(server.api.pid if server.api else 0)
+    idle = api.memory_info().rss
+    memory = []
+    bytes_to_send = []
     with Store(server.settings) as store, ThreadPoolExecutor(1) as pool:
         first = start_upload(server, server.token, [run.path])
         while store.storage.blobs.size(blobs[len(blobs) // 2]) is None:
@@ -127,14 +138,15 @@ def large_upload(server: Deployment, client: Client, folder: Path) -> None:
             time.sleep(0.02)
         first.kill()
         first.wait()
-        second = pool.submit(client.upload, run.path, lambda _, total: sent.append(total))
+        second = pool.submit(client.upload, run.path, lambda _, total: bytes_to_send.append(total))
         while not second.done():
             memory.append(api.memory_info().rss)
             time.sleep(0.02)
     assert client.manifest(second.result().id) == run.read_manifest()
+    total_bytes = sum(run.size(blob) or 0 for blob in blobs)
     print(
-        f"A run of {sum(run.size(blob) or 0 for blob in blobs) / 1e9:.2f} GB: after the cut {sent[0] / 1e9:.2f} GB "
-        f"were left to send; the API grew by at most {(max(memory) - idle) / 1e6:.0f} MB"
+        f"A run of {total_bytes / 1e9:.2f} GB: after the cut {bytes_to_send[0] / 1e9:.2f} GB were left to send; "
+        f"the API grew by at most {(max(memory) - idle) / 1e6:.0f} MB"
     )
 
 

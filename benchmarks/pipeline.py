@@ -1,27 +1,36 @@
-"""A whole run through real Postgres, Redis and MinIO, from upload to last result. It needs the service packages."""
+"""Times whole runs from the upload to the last result, on real Postgres, Redis and MinIO."""
 
 import argparse
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import psutil
 
-from benchmarks.harness import CPU
-from benchmarks.landscape import GRID
-from benchmarks.literal_run import Work, literal_seconds
-from benchmarks.scaling import PAPER
-from benchmarks.subjects import recorded_subject
+from benchmarks.races.landscape import GRID
+from benchmarks.support.harness import CPU
+from benchmarks.support.literal_run import Work, literal_seconds
+from benchmarks.support.subjects import recorded_subject
 from kdrift_core.client import Client
 from kdrift_core.protocol.schemas import RunInfo
+from kdrift_core.results import AnalysisName, TypedResult
+from kdrift_core.results.blame import BLAME
+from kdrift_core.results.drift import FILTER_INFORMATION, MODEL_DRIFT
+from kdrift_core.results.predictions import PREDICTIONS
+from kdrift_core.results.recovery import RECOVERY
+from kdrift_core.results.saliency import ATTRIBUTION, SALIENCY
 from tests.support.deployment import Deployment, deployment
 
 
-def through(server: Deployment, client: Client, run: Path) -> tuple[RunInfo, float, float]:
-    """Upload a run and wait for its jobs. Returns it, the seconds, and the worker's peak resident bytes."""
+def upload_and_wait(server: Deployment, client: Client, run: Path) -> tuple[RunInfo, float, float]:
+    """Upload a run and wait for its jobs. Returns the run, the seconds taken, and the worker's peak resident bytes."""
     assert server.worker is not None
-    worker, peak, start = psutil.Process(server.worker.pid), 0, time.perf_counter()
+    worker = psutil.Process(server.worker.pid)
+    peak = 0
+    start = time.perf_counter()
 
     def sample(_: RunInfo) -> None:
         nonlocal peak
@@ -45,24 +54,27 @@ def report(client: Client, info: RunInfo, seconds: float, peak: float) -> None:
 
 
 def compare_with_literal(client: Client, info: RunInfo, run: Path, seconds: float) -> None:
-    """Count the work in the results of a ResNet-18 run of `kdrift train`, and time the literal versions on it."""
-    jobs, counts = client.jobs(info.id), Counter[str]()
-    for job in (job for job in jobs if job.analysis in PAPER):
-        result = client.result(info.id, job.analysis, job.task, job.stage)
-        match job.analysis:
-            case "predictions":
-                counts["predictions"] += len(result["label"])
-            case "saliency":
-                counts["profiles"] += len({*result["sample"], *result["statistics_sample"]})
-            case "attribution":
-                counts["maps"] += len(result["sample"])
-            case "filter_information":
-                counts["information_batches"] += len(result["batches"])
-            case "model_drift":
-                samples = len(result["train_sample"]) + len(result["test_sample"])
-                counts["landscape_samples"] += GRID ** result["dimensions"] * samples
-    ours = seconds - sum(job.seconds or 0 for job in jobs if job.analysis in ("recovery", "blame"))
-    theirs = literal_seconds(recorded_subject(run, CPU), Work(**counts))
+    """Print how long the unoptimised reference code would take for the same work. The run must be a ResNet-18's."""
+    jobs = client.jobs(info.id)
+
+    def results(analysis: AnalysisName[TypedResult]) -> Iterator[TypedResult]:
+        for job in jobs:
+            if job.analysis == analysis:
+                yield cast(TypedResult, client.result(info.id, analysis, job.task, job.stage))
+
+    work = Work(
+        predictions=sum(len(result["label"]) for result in results(PREDICTIONS)),
+        profiles=sum(len({*result["sample"], *result["statistics_sample"]}) for result in results(SALIENCY)),
+        maps=sum(len(result["sample"]) for result in results(ATTRIBUTION)),
+        information_batches=sum(len(result["batches"]) for result in results(FILTER_INFORMATION)),
+        landscape_samples=sum(
+            GRID ** result["dimensions"] * (len(result["train_sample"]) + len(result["test_sample"]))
+            for result in results(MODEL_DRIFT)
+        ),
+    )
+    # The paper has no diagnosis, so the reference code has none, and its jobs are left out of our time too.
+    ours = seconds - sum(job.seconds or 0 for job in jobs if job.analysis in (RECOVERY, BLAME))
+    theirs = literal_seconds(recorded_subject(run, CPU), work)
     print(f"The six views: {ours:.0f} s; the literal versions: {theirs:.0f} s (scaled), {theirs / ours:.1f} times")
 
 
@@ -70,12 +82,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pipeline", description=__doc__)
     parser.add_argument("runs", type=Path, nargs="+", help="run folders")
     parser.add_argument(
-        "--literal", action="store_true", help="for ResNet-18 runs of `kdrift train`: also the baseline"
+        "--literal", action="store_true", help="also time the reference code; only for ResNet-18 runs of `kdrift train`"
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, deployment("team", folder) as server, server.client() as client:
         for run in options.runs:
-            info, seconds, peak = through(server, client, run)
+            info, seconds, peak = upload_and_wait(server, client, run)
             report(client, info, seconds, peak)
             if options.literal:
                 compare_with_literal(client, info, run, seconds)

@@ -1,27 +1,33 @@
-"""Time and memory with ten times the samples, and with 20 tasks against 5."""
+"""Measures how time and memory grow with ten times the test samples, and with 20 tasks in place of 5."""
 
 import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from benchmarks.harness import peak_bytes
+from benchmarks.support.harness import peak_bytes
 from kdrift_core import analyze, open_run
 from kdrift_core.planning.planner import Planner
+from kdrift_core.results.drift import FILTER_INFORMATION, MODEL_DRIFT
+from kdrift_core.results.predictions import PREDICTIONS
+from kdrift_core.results.saliency import ATTRIBUTION, SALIENCY
 from tests.support.runs import TinyNet, record_model
 
-PAPER = ("predictions", "saliency", "attribution", "filter_information", "model_drift")
+PAPER_ANALYSES = (PREDICTIONS, SALIENCY, ATTRIBUTION, FILTER_INFORMATION, MODEL_DRIFT)
 
 
 class Wider(TinyNet):
-    """Large enough for the arithmetic to outweigh a job's fixed cost."""
+    """A wider `TinyNet`, whose arithmetic takes longer than the fixed cost of a job."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.bn1 = torch.nn.Conv2d(3, 16, 3, padding=1), torch.nn.BatchNorm2d(16)
-        self.conv2, self.bn2 = torch.nn.Conv2d(16, 16, 4, stride=4), torch.nn.BatchNorm2d(16)
+        self.conv1 = torch.nn.Conv2d(3, 16, 3, padding=1)
+        self.bn1 = torch.nn.BatchNorm2d(16)
+        self.conv2 = torch.nn.Conv2d(16, 16, 4, stride=4)
+        self.bn2 = torch.nn.BatchNorm2d(16)
         self.fc = torch.nn.Linear(16 * 4 * 4, 40)
 
 
@@ -30,22 +36,24 @@ def measure(folder: Path, tasks: int, test_size: int) -> None:
     torch.manual_seed(0)
     record_model(folder, Wider(), tasks=tasks, test_size=test_size, shape=(3, 16, 16), rate=0.01)
     run = open_run(folder)
-    units = [unit for unit in Planner(run.manifest).initial() if unit.analysis in PAPER]
-    limits = {"samples": 10**6, "maps": 10**6}
+    requests = [request for request in Planner(run.manifest).initial() if request.analysis in PAPER_ANALYSES]
+    limits: dict[str, Any] = {"samples": 10**6, "maps": 10**6}
+    seconds: dict[str, float] = dict.fromkeys(PAPER_ANALYSES, 0.0)
+    forgotten = []
+    landscape_points = []
 
-    seconds, forgotten, nodes = dict.fromkeys(PAPER, 0.0), [], []
-
-    def everything() -> None:
-        for unit in units:
-            params = {name: value for name, value in limits.items() if hasattr(unit.options, name)}
+    def compute_all() -> None:
+        for request in requests:
+            params = {name: value for name, value in limits.items() if hasattr(request.options, name)}
             start = time.perf_counter()
-            result = analyze(run, unit.analysis, unit.task, unit.stage, **params)
-            seconds[unit.analysis] += time.perf_counter() - start
+            result = analyze(run, request.analysis, request.task, request.stage, **params)
+            seconds[request.analysis] += time.perf_counter() - start
             forgotten.append(result.get("forgotten", 0))
-            nodes.append(result.get("nodes", 0))
+            landscape_points.append(result.get("nodes", 0))
 
-    _, peak = peak_bytes(everything)
-    work = [tasks, test_size, sum(unit.analysis == "predictions" for unit in units), sum(forgotten), sum(nodes)]
+    _, peak = peak_bytes(compute_all)
+    pairs = sum(request.analysis == PREDICTIONS for request in requests)
+    work = [tasks, test_size, pairs, sum(forgotten), sum(landscape_points)]
     cells = [*map(str, work), *(f"{value:.2f}" for value in seconds.values()), f"{peak / 2**20:.0f}"]
     print(f"| {' | '.join(cells)} |")
 
@@ -53,7 +61,7 @@ def measure(folder: Path, tasks: int, test_size: int) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     print("The first row only warms up.")
-    header = ["tasks", "test samples", "pairs", "forgotten", "landscape points", *PAPER, "peak MB"]
+    header = ["tasks", "test samples", "pairs", "forgotten", "landscape points", *PAPER_ANALYSES, "peak MB"]
     print(f"| {' | '.join(header)} |\n" + "|---" * len(header) + "|")
     with tempfile.TemporaryDirectory() as folder:
         for index, (tasks, size) in enumerate([(3, 200), (5, 200), (5, 2000), (20, 200)]):

@@ -1,4 +1,4 @@
-"""The same SGD, A-GEM and EWC jobs in our loop and in Avalanche's. Neither side evaluates or records."""
+"""Times the same SGD, A-GEM and EWC trainings in our loop and in Avalanche's. Neither side evaluates or records."""
 
 import argparse
 import statistics
@@ -11,7 +11,7 @@ from avalanche.benchmarks.utils import _make_taskaware_tensor_classification_dat
 from avalanche.training import AGEM, EWC, Naive
 from torch import nn
 
-from benchmarks.harness import timed
+from benchmarks.support.harness import timed
 from kdrift_train.benchmark import permuted
 from kdrift_train.data.images import load_mnist_5k
 from kdrift_train.loop import TaskTrainer, learn_task
@@ -26,11 +26,14 @@ JOBS = [
     TrainingSettings(network="mlp", width=400, learning_rate=0.02, batch_size=10, epochs=1),
     TrainingSettings(network="alexnet", width=24, learning_rate=0.05, batch_size=64, epochs=2),
 ]
-STRENGTH, MEMORY, REFERENCE = 100, 130, 256
+CLASSES = 10
+EWC_STRENGTH = 100
+MEMORY_PER_CLASS = 13
+REFERENCE_BATCH = 256
 
 
 class OneHead(nn.Module):
-    """Avalanche is spared the task labels, so both sides keep to the first head."""
+    """Uses the first head for every task, so that Avalanche needs no task labels. Our side shares that head too."""
 
     def __init__(self, network: MultiHead) -> None:
         super().__init__()
@@ -42,24 +45,30 @@ class OneHead(nn.Module):
 
 
 def ours(name: str, model: MultiHead, tasks: list[Batch], settings: TrainingSettings) -> Callable[[], None]:
-    options = {"agem": {"memory_per_class": MEMORY // 10, "reference_batch": REFERENCE}, "ewc": {"strength": STRENGTH}}
-    method, course = METHODS[name](**options.get(name, {})), TaskTrainer(settings, torch.Generator())
+    """Set a training up in our loop, and return the function that runs it."""
+    options = {
+        "agem": {"memory_per_class": MEMORY_PER_CLASS, "reference_batch": REFERENCE_BATCH},
+        "ewc": {"strength": EWC_STRENGTH},
+    }
+    method = METHODS[name](**options.get(name, {}))
+    trainer = TaskTrainer(settings, torch.Generator())
 
     def train() -> None:
         for data in tasks:
-            learn_task(model, method, data, course)
+            learn_task(model, method, data, trainer)
 
     return train
 
 
 def theirs(name: str, model: MultiHead, tasks: list[Batch], settings: TrainingSettings) -> Callable[[], None]:
+    """Set the same training up in Avalanche, and return the function that runs it."""
     stream = benchmark_from_datasets(train=[avalanche_data(data.x, data.y, task_labels=0) for data in tasks])
     network = OneHead(model)
     kind, options = {
         "sgd": (Naive, {}),
-        "agem": (AGEM, {"patterns_per_exp": MEMORY, "sample_size": REFERENCE}),
-        # Its penalty has no factor of a half.
-        "ewc": (EWC, {"ewc_lambda": STRENGTH / 2, "mode": "online", "decay_factor": 1.0}),
+        "agem": (AGEM, {"patterns_per_exp": CLASSES * MEMORY_PER_CLASS, "sample_size": REFERENCE_BATCH}),
+        # Our penalty has a factor of one half, and Avalanche's does not.
+        "ewc": (EWC, {"ewc_lambda": EWC_STRENGTH / 2, "mode": "online", "decay_factor": 1.0}),
     }[name]
     strategy = kind(
         model=network,
@@ -80,7 +89,7 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     x, y = load_mnist_5k(None).train
-    x = (x / 255 - 0.13) / 0.31
+    x = (x / 255 - 0.13) / 0.31  # MNIST's mean and standard deviation.
     print("| network | batch | method | our seconds | Avalanche's | times | last task's accuracy, both |")
     print("|---|---|---|---|---|---|---|")
     for settings in JOBS:
@@ -91,7 +100,7 @@ def main() -> None:
             accuracy = {}
             for side in [ours, theirs] * options.repeats:
                 torch.manual_seed(0)
-                model = NETWORKS[settings.network](NetworkSpec(1, 28, TASKS, 10, settings.width))
+                model = NETWORKS[settings.network](NetworkSpec(1, 28, TASKS, CLASSES, settings.width))
                 model.heads = nn.ModuleList([model.heads[0]] * TASKS)
                 times[side].append(timed(side(name, model, tasks, settings)))
                 accuracy[side] = float((model.eval()(tasks[-1].x, 0).argmax(dim=1) == y).float().mean())

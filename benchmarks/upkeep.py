@@ -1,4 +1,4 @@
-"""Times collection, backup and restore on a server with many small runs: python -m benchmarks.upkeep"""
+"""Times garbage collection, backup and restore on a server with many small runs."""
 
 import argparse
 import hashlib
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import delete, insert, select
 
-from benchmarks.harness import timed
+from benchmarks.support.harness import timed
 from kdrift_store.db.tables import jobs, results, runs
 from kdrift_store.runs.pins import pin
 from kdrift_store.store import Store
@@ -19,17 +19,19 @@ from tests.store.released import RUN
 from tests.support.deployment import PROFILES, fresh_settings
 
 
-def fill(store: Store, count: int, each: int) -> None:
-    """Copies of one run, each with a manifest and `each` results of 4 KiB of its own."""
+def fill(store: Store, count: int, results_per_run: int) -> None:
+    """Store `count` copies of one run. Each copy has its own manifest, and `results_per_run` results of 4 KiB."""
     register(store, RUN)
     finish_all(store)
     manifest = RUN.read_manifest()
     with store.database.read() as connection:
         run, job = (connection.execute(select(table).limit(1)).one()._asdict() for table in (runs, jobs))
     for number in range(1, count):
-        run_id, keys = f"{number:016x}", [os.urandom(32).hex() for _ in range(each)]
+        run_id = f"{number:016x}"
+        keys = [os.urandom(32).hex() for _ in range(results_per_run)]
         data = manifest.model_copy(update={"id": run_id}).model_dump_json(exclude_defaults=True).encode()
-        store.storage.manifests.put(revision := hashlib.sha256(data).hexdigest(), data)
+        revision = hashlib.sha256(data).hexdigest()
+        store.storage.manifests.put(revision, data)
         for key in keys:
             store.storage.results.put(key, os.urandom(4096))
         with store.database.write() as connection:
@@ -39,10 +41,10 @@ def fill(store: Store, count: int, each: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.upkeep", description=__doc__)
     parser.add_argument("--profile", choices=PROFILES, default="team")
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--results", type=int, default=10, help="of each run")
+    parser.add_argument("--results", type=int, default=10, help="how many results each run has")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -1,4 +1,4 @@
-"""Tiny learnable tasks, and a method taken through them by the real loop, in float64."""
+"""Tiny tasks that are easy to learn, and a helper that trains a method on them with the real loop."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,7 @@ WIDTHS = {"mlp": 32, "alexnet": 6, "convnet": 6, "resnet18": 2}
 
 
 def toy_task(task, size=96, device="cpu"):
-    """Each class is a pattern of its own, under noise."""
+    """Each class is a random pattern, and each sample is its class's pattern plus noise."""
     random = torch.Generator().manual_seed(task)
     patterns, y = torch.randn(CLASSES, 1, SIDE, SIDE, generator=random), torch.arange(size) % CLASSES
     x = (patterns[y] + torch.randn(size, 1, SIDE, SIDE, generator=random)) / 1.4
@@ -25,6 +25,7 @@ def toy_task(task, size=96, device="cpu"):
 
 @dataclass
 class Learner:
+    """A method with its model, which `learn` trains on one toy task at a time."""
     method: object
     network: str = "mlp"
     settings: dict = field(default_factory=dict)

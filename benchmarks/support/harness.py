@@ -1,4 +1,4 @@
-"""Times contenders side by side: in one process, in turns, on the same inputs and threads."""
+"""Times several implementations fairly: in one process, taking turns, with the same inputs and threads."""
 
 import ctypes
 import gc
@@ -7,17 +7,19 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 CPU = torch.device("cpu")
+Choice = TypeVar("Choice")
 
 
 @dataclass(frozen=True)
 class Contender:
-    """One way to compute a result. A slow one computes a `share` of it, and its time is scaled."""
+    """One way to compute a result. A slow one may compute only a `share` of the result, and its time is scaled up."""
 
     name: str
     run: Callable[[], Any]
@@ -26,7 +28,7 @@ class Contender:
 
 @dataclass(frozen=True)
 class Race:
-    """Ours comes first. `agrees(ours, theirs)` says whether a peer's output is the same."""
+    """Contenders that compute the same result. The first is ours, and `agrees(ours, theirs)` checks each other one."""
 
     title: str
     contenders: list[Contender]
@@ -34,8 +36,8 @@ class Race:
 
 
 @dataclass(frozen=True)
-class Row:
-    """One line of the table."""
+class RaceRow:
+    """One contender's measurements. `ratio` is its time divided by ours."""
 
     subject: str
     race: str
@@ -47,7 +49,7 @@ class Row:
 
 
 def timed(function: Callable[[], Any]) -> float:
-    """The seconds of one call, with the GPU's work finished."""
+    """How many seconds one call takes, including the GPU work that it starts."""
     _synchronize()
     start = time.perf_counter()
     function()
@@ -56,26 +58,27 @@ def timed(function: Callable[[], Any]) -> float:
 
 
 def peak_bytes(function: Callable[[], Any], device: torch.device = CPU) -> tuple[Any, float]:
-    """The output of one call, and the most memory that it added."""
+    """Call a function, and return its output and how far the peak memory rose above that before the call."""
     before = _reset_peak(device)
     return function(), _peak(device) - before
 
 
-def best_size(run: Callable[[int], Any], sizes: Iterable[int]) -> int:
-    """The batch size at which `run` is quickest. Sizes that do not fit the memory are passed over."""
+def fastest(run: Callable[[Choice], Any], choices: Iterable[Choice]) -> Choice:
+    """The choice, such as a batch size, with which `run` is fastest. The search ends when memory runs out."""
     seconds = {}
-    for size in sizes:
+    for choice in choices:
         try:
-            run(size)
-            seconds[size] = timed(lambda size=size: run(size))  # type: ignore[misc]
+            run(choice)  # Warm up.
+            seconds[choice] = timed(partial(run, choice))
         except torch.OutOfMemoryError:
             break
-    return min(seconds, key=seconds.__getitem__)
+    return min(seconds, key=lambda choice: seconds[choice])
 
 
-def run_race(subject: str, race: Race, repeats: int, device: torch.device) -> list[Row]:
-    """Check the outputs on a first, untimed turn, which also gives the memory. Then take medians."""
-    peaks, ours = [], None
+def run_race(subject: str, race: Race, repeats: int, device: torch.device) -> list[RaceRow]:
+    """Run each contender once to check its output and measure its memory. Then take the median of `repeats` timings."""
+    peaks = []
+    ours = None
     for contender in race.contenders:
         output, peak = peak_bytes(contender.run, device)
         peaks.append(peak)
@@ -86,7 +89,7 @@ def run_race(subject: str, race: Race, repeats: int, device: torch.device) -> li
     turns = [[timed(contender.run) / contender.share for contender in race.contenders] for _ in range(repeats)]
     medians = [statistics.median(times) for times in zip(*turns, strict=True)]
     return [
-        Row(subject, race.title, contender.name, seconds, seconds / medians[0], peak / 2**20, contender.share)
+        RaceRow(subject, race.title, contender.name, seconds, seconds / medians[0], peak / 2**20, contender.share)
         for contender, seconds, peak in zip(race.contenders, medians, peaks, strict=True)
     ]
 
@@ -101,14 +104,15 @@ def _reset_peak(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     elif Path("/proc/self/clear_refs").exists():
-        # Or memory that the last contender freed would be this one's for nothing.
+        # Return freed memory to the system. Otherwise this contender could reuse it without raising the peak.
         ctypes.CDLL(None).malloc_trim(0)
+        # Writing 5 resets the peak resident size that Linux reports.
         Path("/proc/self/clear_refs").write_text("5")
     return _peak(device)
 
 
 def _peak(device: torch.device) -> float:
-    """Bytes of GPU memory, or of resident memory on Linux."""
+    """The peak since the last reset, in bytes: GPU memory, or resident memory on Linux. It is NaN elsewhere."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated()
     status = Path("/proc/self/status")

@@ -1,4 +1,4 @@
-"""The networks that the races run on: each briefly trained on real digits, and recorded as any user's would be."""
+"""The networks that the races run on. Each is trained briefly on real digits, and recorded with the `Recorder`."""
 
 import copy
 import warnings
@@ -33,15 +33,20 @@ class Perceptron(MultiHead):
         return self.body(x)
 
 
-class Block(nn.Module):
-    """A transformer block of plain layers, which every peer can hook."""
+class TransformerBlock(nn.Module):
+    """A transformer block made of `nn.Linear` layers, since the peers need plain modules to attach their hooks to."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm1, self.qkv, self.out = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.norm2, self.up, self.down = nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.norm1 = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+        self.norm2 = nn.LayerNorm(width)
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
+        # Each of the three is `[sample, head, patch, feature]`, with three heads.
         q, k, v = self.qkv(self.norm1(x)).unflatten(2, (3, 3, -1)).permute(2, 0, 3, 1, 4)
         x = x + self.out(functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
         return x + self.down(functional.gelu(self.up(self.norm2(x))))
@@ -52,8 +57,9 @@ class VisionTransformer(MultiHead):
 
     def __init__(self) -> None:
         super().__init__()
-        self.patch, self.position = nn.Conv2d(3, 192, 4, stride=4), nn.Parameter(0.02 * torch.randn(64, 192))
-        self.blocks = nn.Sequential(*(Block(192) for _ in range(4)), nn.LayerNorm(192))
+        self.patch = nn.Conv2d(3, 192, 4, stride=4)
+        self.position = nn.Parameter(0.02 * torch.randn(64, 192))
+        self.blocks = nn.Sequential(*(TransformerBlock(192) for _ in range(4)), nn.LayerNorm(192))
         self.add_heads(192, TASKS, 2)
 
     def features(self, x: Tensor) -> Tensor:
@@ -69,7 +75,7 @@ NETWORKS: dict[str, Callable[[], MultiHead]] = {
 
 
 class FirstTask(nn.Module):
-    """A network with only the first task's head, as the peers need it."""
+    """A copy of a network with only the first task's head and no in-place ReLU, which is what the peers can handle."""
 
     def __init__(self, model: MultiHead) -> None:
         super().__init__()
@@ -85,7 +91,7 @@ class FirstTask(nn.Module):
 
 @dataclass
 class Subject:
-    """A run, and its last stage as the user's own module on the first task."""
+    """What a race measures: a recorded run for our analyses, and the same network as a plain module for the peers."""
 
     name: str
     run: Run
@@ -93,14 +99,15 @@ class Subject:
     device: torch.device
 
     def model(self, stage: int = -1) -> nn.Module:
-        """A new copy of a stage, in eval mode."""
+        """A new module with one stage's weights and the first task's head, in eval mode."""
         self.network.load_state_dict(self.run.state_dict(stage % len(self.run.manifest.stages)))
         return FirstTask(self.network).to(self.device).eval()
 
     @cached_property
     def layers(self) -> list[str]:
         """The modules that hold filters, in the order in which they run."""
-        model, order = self.model(), []
+        model = self.model()
+        order = []
         for name, module in model.named_modules():
             if isinstance(module, nn.Conv2d | nn.Linear) and "heads" not in name:
                 module.register_forward_hook(lambda *_, name=name: order.append(name))
@@ -108,13 +115,13 @@ class Subject:
         return order
 
     def data(self, sample: np.ndarray, split: str = "test") -> tuple[Tensor, Tensor]:
-        """Inputs and output columns of the first task."""
+        """The first task's inputs and labels at the indexes `sample`, on the device."""
         data = getattr(self.run, split)(0)
         return data.inputs(sample).to(self.device), torch.from_numpy(data.labels[sample]).to(self.device)
 
 
 def recorded_subject(path: Path, device: torch.device) -> Subject:
-    """A ResNet-18 run that `kdrift train` wrote."""
+    """The subject for a ResNet-18 run that `kdrift train` wrote."""
     run = open_run(path)
     tasks = run.manifest.tasks
     channels, side, _ = tasks[0].test.shape
@@ -124,9 +131,13 @@ def recorded_subject(path: Path, device: torch.device) -> Subject:
 
 
 def trained_subject(name: str, cache: Path, device: torch.device) -> Subject:
-    """One of `NETWORKS` after 20 steps on each of four pairs of digits, padded to 3 x 32 x 32."""
+    """Train one of `NETWORKS` for 20 steps on each of four pairs of digits, padded to 3 x 32 x 32.
+
+    The run is recorded in `cache`, and is reused if it is already there.
+    """
     torch.manual_seed(0)
-    model, path = NETWORKS[name]().to(device), cache / name
+    model = NETWORKS[name]().to(device)
+    path = cache / name
     recorder = Recorder(path, scenario="task", forward=lambda model, x, task: model(x, task), resume=True)
     if recorder.tasks_ended < TASKS:
         pixels, labels = map(torch.from_numpy, mnist_data())

@@ -1,4 +1,5 @@
-// The stopwatch of dashboard.py, inside the page. It stops when a frame with the answer has been drawn.
+// The stopwatch of benchmarks/dashboard.py, which runs inside the page. `window.measured` resolves to two times in
+// milliseconds: until the visible panels are up to date and drawn, and until all panels are.
 (() => {
   const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   const next = (...kinds) =>
@@ -12,7 +13,9 @@
   async function since(start) {
     await next("kdrift:painted");
     const times = [];
-    for (const waiting of [() => busy().some((element) => !element.matches("main") && inSight(element)), () => busy().length]) {
+    const visibleIsBusy = () => busy().some((element) => !element.matches("main") && inSight(element));
+    const anyIsBusy = () => busy().length > 0;
+    for (const waiting of [visibleIsBusy, anyIsBusy]) {
       await null;
       while (waiting()) await new Promise((done) => setTimeout(done, 2));
       await frame();

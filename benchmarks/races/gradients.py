@@ -1,9 +1,10 @@
-"""Saliency profiles and attribution maps, beside the libraries for per-sample gradients."""
+"""Races our saliency profiles and attribution maps against the libraries for per-sample gradients."""
 
 import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 
 import numpy as np
 import torch
@@ -11,8 +12,8 @@ from torch import Tensor, func, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from benchmarks.harness import Contender, Race, best_size
-from benchmarks.subjects import Subject
+from benchmarks.support.harness import Contender, Race, fastest
+from benchmarks.support.subjects import Subject
 from kdrift_core.evaluation.saliency import attribution_maps, filter_saliency
 from kdrift_core.loading.networks import load_network
 from kdrift_core.network.inspect.layers import find_layers
@@ -20,34 +21,38 @@ from kdrift_core.numerics.profiles import paper_score
 from tests.support import literal
 
 Peer = Callable[[Tensor, Tensor], Tensor]
+"""Another library's way to compute the result for one batch of inputs and labels."""
 
 
 def saliency(subject: Subject, samples: int) -> Race:
-    """`v[sample, filter]`. Every peer differentiates only the filters' weights."""
+    """Compute each filter's mean absolute gradient for each sample. Peers differentiate only the filters' weights."""
     x, y = subject.data(np.arange(samples))
     network = load_network(subject.run, 0, len(subject.run.manifest.stages) - 1, subject.device)
     layers = find_layers(network, x[:4].cpu())
-    ours = Contender("KnowledgeDrift", lambda: torch.cat(list(filter_saliency(network, layers, _cut(x, y), samples))))
+    ours = Contender(
+        "KnowledgeDrift", lambda: torch.cat(list(filter_saliency(network, layers, _batches(x, y), samples)))
+    )
     builders = {"Opacus": _opacus, "BackPACK": _backpack, "torch.func": _functional}
     for name in ("Opacus", "BackPACK"):
         if find_spec(name.lower()) is None:
             print(f"{name} is not installed, and does not take part.", file=sys.stderr)
             del builders[name]
-    peers = [_at_best_size(name, build, subject, x, y) for name, build in builders.items()]
+    peers = [_tuned_contender(name, build, subject, x, y) for name, build in builders.items()]
     return Race("saliency profiles", [ours, *peers], _rows_agree)
 
 
 def attribution(subject: Subject, samples: int) -> Race:
-    """Eq. 7, with given statistics."""
+    """Compute the attribution maps of the KnowledgeDrift paper's Eq. 7. The profiles' mean and deviation are given."""
     x, y = subject.data(np.arange(samples))
     network = load_network(subject.run, 0, len(subject.run.manifest.stages) - 1, subject.device)
     layers = find_layers(network, x[:4].cpu())
-    mean, sd = literal.statistics(torch.cat(list(filter_saliency(network, layers, _cut(x, y), samples))).to(x))
+    mean, sd = literal.statistics(torch.cat(list(filter_saliency(network, layers, _batches(x, y), samples))).to(x))
     model, weights = _filters_only(subject)
 
     def looped(x: Tensor, y: Tensor) -> Tensor:
+        filters = list(weights.values())
         pairs = zip(x, y, strict=True)
-        return torch.stack([literal.attribution(model, [*weights.values()], *p, slice(None), mean, sd) for p in pairs])
+        return torch.stack([literal.attribution(model, filters, *pair, slice(None), mean, sd) for pair in pairs])
 
     def vectorised(subject: Subject, channels_last: bool) -> Peer:
         values = _sample_saliency(subject, channels_last)
@@ -55,59 +60,67 @@ def attribution(subject: Subject, samples: int) -> Race:
         def score(x: Tensor, y: Tensor) -> Tensor:
             return functional.cosine_similarity(((values(x, y) - mean) / sd).relu(), mean, dim=0, eps=1e-30)
 
-        return _twice_differentiable(lambda x, y: func.vmap(func.grad(score))(x, y).abs().amax(dim=1))
+        return _with_plain_attention(lambda x, y: func.vmap(func.grad(score))(x, y).abs().amax(dim=1))
 
     def ours() -> Tensor:
-        return torch.cat(list(attribution_maps(network, layers, _cut(x, y), samples, mean, sd, paper_score)))
+        return torch.cat(list(attribution_maps(network, layers, _batches(x, y), samples, mean, sd, paper_score)))
 
     few = max(samples // 4, 1)
     return Race(
         "attribution maps",
         [
             Contender("KnowledgeDrift", ours),
-            Contender("double backward", partial(_twice_differentiable(looped), x[:few], y[:few]), few / samples),
-            _at_best_size("torch.func", vectorised, subject, x, y),
+            Contender("double backward", partial(_with_plain_attention(looped), x[:few], y[:few]), few / samples),
+            _tuned_contender("torch.func", vectorised, subject, x, y),
         ],
         _rows_agree,
     )
 
 
-def _cut(x: Tensor, y: Tensor) -> Callable[[int], zip]:
+def _batches(x: Tensor, y: Tensor) -> Callable[[int], zip]:
+    """A function that splits the data into batches of the size that it is given."""
     return lambda size: zip(x.split(size), y.split(size), strict=True)
 
 
 def _rows_agree(ours: Tensor, theirs: Tensor) -> bool:
-    """The median sample is within 0.1%. Single ones differ more where rounding flips a ReLU or a sign."""
+    """Whether the median sample agrees within 0.1%. A few differ more, where rounding flips a ReLU or a sign."""
     ours, theirs = ours[: len(theirs)].flatten(1).cpu(), theirs.flatten(1).cpu()
     return bool(((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).nanmedian() < 1e-3)
 
 
-def _at_best_size(
+def _tuned_contender(
     name: str, build: Callable[[Subject, bool], Peer], subject: Subject, x: Tensor, y: Tensor
 ) -> Contender:
-    def run(peer: Peer, size: int, count: int = len(x)) -> Tensor:
-        return torch.cat([peer(*batch) for batch in _cut(x[:count], y[:count])(size)])
+    """A peer with the memory layout and the batch size at which it is fastest."""
 
-    peers = {layout: build(subject, layout) for layout in (False, True)}
-    if not _rows_agree(*(run(peer, 4, 4) for peer in peers.values())):
-        # Opacus reads a channels-last input as if it were contiguous.
+    def run(peer: Peer, size: int, count: int = len(x)) -> Tensor:
+        return torch.cat([peer(*batch) for batch in _batches(x[:count], y[:count])(size)])
+
+    peers = {channels_last: build(subject, channels_last) for channels_last in (False, True)}
+    if not _rows_agree(*(run(peer, size=4, count=4) for peer in peers.values())):
+        # Opacus gives wrong results for a channels-last input, which it reads as if it were contiguous.
         del peers[True]
     sizes = (4, 16, 32) if x.device.type == "cpu" else (32, 128, 512)
-    choices = [(layout, size) for layout in peers for size in sizes]
-    layout, size = choices[
-        best_size(lambda i: run(peers[choices[i][0]], choices[i][1], sizes[-1]), range(len(choices)))
-    ]
-    return Contender(f"{name}, batch {size}{', channels-last' * layout}", partial(run, peers[layout], size))
+
+    def try_out(choice: tuple[bool, int]) -> Tensor:
+        channels_last, size = choice
+        return run(peers[channels_last], size, count=max(sizes))
+
+    channels_last, size = fastest(try_out, product(peers, sizes))
+    layout = ", channels-last" if channels_last else ""
+    return Contender(f"{name}, batch {size}{layout}", partial(run, peers[channels_last], size))
 
 
 def _filters_only(subject: Subject, channels_last: bool = False) -> tuple[nn.Module, dict[str, Tensor]]:
+    """A model in which only the filters' weights require gradients, and those weights by name."""
     model = subject.model().requires_grad_(False)
     if channels_last:
         model.to(memory_format=torch.channels_last)
     return model, {f"{name}.weight": model.get_submodule(name).weight.requires_grad_() for name in subject.layers}
 
 
-def _reduced(gradients: list[Tensor]) -> Tensor:
+def _mean_per_filter(gradients: list[Tensor]) -> Tensor:
+    """Reduce each layer's gradients `[sample, filter, ...]` to their mean absolute value, and join the layers."""
     return torch.cat([gradient.abs_().mean(dim=list(range(2, gradient.ndim))) for gradient in gradients], dim=1)
 
 
@@ -121,13 +134,13 @@ def _opacus(subject: Subject, channels_last: bool) -> Peer:
     model, weights = _filters_only(subject, channels_last)
     wrapped = GradSampleModule(model, loss_reduction="sum", strict=False)
     for name in subject.layers:
-        # Its hooks run only in training mode, which changes nothing in these layers.
+        # Opacus's hooks run only in training mode. Convolutions and linear layers compute the same in both modes.
         model.get_submodule(name).train()
 
     def run(x: Tensor, y: Tensor) -> Tensor:
         wrapped.zero_grad(set_to_none=True)
         _loss(wrapped(x), y).backward()
-        return _reduced([weight.grad_sample for weight in weights.values()])
+        return _mean_per_filter([weight.grad_sample for weight in weights.values()])
 
     return run
 
@@ -144,12 +157,13 @@ def _backpack(subject: Subject, channels_last: bool) -> Peer:
         model.zero_grad()
         with backpack(BatchGrad()):
             _loss(model(x), y).backward()
-        return _reduced([weight.grad_batch for weight in weights.values()])
+        return _mean_per_filter([weight.grad_batch for weight in weights.values()])
 
     return run
 
 
 def _sample_saliency(subject: Subject, channels_last: bool) -> Peer:
+    """A function that gives the saliency `[filter]` of a single sample, for `torch.func.vmap` to batch."""
     model, weights = _filters_only(subject, channels_last)
     model.requires_grad_(False)
 
@@ -164,11 +178,12 @@ def _sample_saliency(subject: Subject, channels_last: bool) -> Peer:
 
 
 def _functional(subject: Subject, channels_last: bool) -> Peer:
-    # Fused attention has no batching rule either.
-    return _twice_differentiable(func.vmap(_sample_saliency(subject, channels_last)))
+    return _with_plain_attention(func.vmap(_sample_saliency(subject, channels_last)))
 
 
-def _twice_differentiable(peer: Peer) -> Peer:
+def _with_plain_attention(peer: Peer) -> Peer:
+    """Run a peer with unfused attention. The fused kernels have no second derivative, and no rule for `vmap`."""
+
     def run(x: Tensor, y: Tensor) -> Tensor:
         with sdpa_kernel(SDPBackend.MATH):
             return peer(x, y)

@@ -1,0 +1,1 @@
+"""What the benchmarks share: timers, the networks that they measure, and the unoptimised baseline."""
