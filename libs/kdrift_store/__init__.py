@@ -1,1 +1,1 @@
-"""All that the services keep: tables, job transitions, blobs and the broker. All SQL lives here."""
+"""Everything that a server stores: the database, the job queue, the blobs and the broker. All SQL lives here."""

@@ -1,4 +1,7 @@
-"""Celery, on Redis or on a folder. A message only says that there is work: the database says which."""
+"""The Celery broker, on Redis or in a folder.
+
+A message names no job: it only wakes a worker, which then takes jobs from the database. So losing one is harmless.
+"""
 
 import logging
 import time
@@ -24,8 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class _FolderChannel(filesystem.Channel):
-    # Kombu creates messages and exchange tables before it fills them, and a reader that comes in between
-    # crashes. So messages are renamed into place, and without fanout there are no tables.
+    # Kombu creates the file of a message or an exchange table before it fills it, and a reader that finds the empty
+    # file crashes. So `_put` writes messages atomically, and fanout is off because only fanout needs those tables.
     supports_fanout = False
 
     def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
@@ -33,13 +36,13 @@ class _FolderChannel(filesystem.Channel):
         write_atomically(Path(self.data_folder_out, name), dumps(payload).encode())
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
-        # Kombu's would copy the message to a disk that may be full, and dies if the folder was wiped.
+        # Kombu's own `_get` copies the message to a disk that may be full, and crashes if the folder was deleted.
         try:
             messages = sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg"))
         except OSError:
             raise Empty from None
         for path in messages:
-            # Of two readers, the one that deletes a message has it.
+            # If two readers race for a message, only the one whose `unlink` succeeds returns it.
             with suppress(OSError):
                 data = path.read_bytes()
                 path.unlink()
@@ -48,26 +51,28 @@ class _FolderChannel(filesystem.Channel):
 
 
 class FolderTransport(filesystem.Transport):
-    """Kombu's filesystem transport, safe for a writer and a reader at once."""
+    """Kombu's filesystem transport, made safe for concurrent writers and readers."""
 
     Channel = _FolderChannel
 
 
 class Broker:
-    """Wakes workers."""
+    """Sends the messages that wake workers. Workers consume them through `celery`."""
 
     def __init__(self, settings: Settings) -> None:
-        url, transport = settings.broker_url, None
+        url = settings.broker_url
+        transport = None
         options: dict[str, Any] = {"socket_connect_timeout": 2, "socket_timeout": 5, "max_retries": 0}
         if url.startswith(FOLDER_BROKER):
             folder = url.removeprefix(FOLDER_BROKER)
             Path(folder).mkdir(parents=True, exist_ok=True, mode=0o700)
-            url, transport = f"{FOLDER_BROKER}localhost", f"{__name__}:{FolderTransport.__name__}"
+            url = f"{FOLDER_BROKER}localhost"
+            transport = f"{__name__}:{FolderTransport.__name__}"
             options = dict.fromkeys(["data_folder_in", "data_folder_out", "control_folder"], folder)
             options["polling_interval"] = 0.05
         self.celery = Celery("kdrift", set_as_current=False)
         self.celery.conf.update(
-            # Unlike `broker_url`, these two do not give way to another project's CELERY_BROKER_URL.
+            # A CELERY_BROKER_URL that is set for another project would override `broker_url`, but not these two.
             broker_read_url=url,
             broker_write_url=url,
             broker_transport=transport,
@@ -83,7 +88,7 @@ class Broker:
         )
 
     def wake(self) -> None:
-        """Tell one worker to look for jobs. A message may be lost: an idle worker also looks by itself."""
+        """Tell one worker to look for jobs. A failure is only logged, since idle workers also poll the database."""
         try:
             self.celery.send_task(WAKE_TASK, ignore_result=True)
         except _FAILURES as error:

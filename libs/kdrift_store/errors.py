@@ -1,18 +1,18 @@
-"""What the store refuses, and how it fails."""
+"""The errors of the store. The API turns each class into an HTTP status."""
 
 from kdrift_core.errors import KdriftError
 
 
 class NotFoundError(KdriftError):
-    """A run, job, result, blob or token that does not exist."""
+    """A run, job, result, blob, user or token does not exist."""
 
 
 class ForbiddenError(KdriftError):
-    """A request that this user may not make."""
+    """The user is not allowed to make this request."""
 
 
 class ConflictError(KdriftError):
-    """A request that contradicts what is stored."""
+    """The request contradicts what is stored."""
 
 
 class UnavailableError(KdriftError):
@@ -20,4 +20,4 @@ class UnavailableError(KdriftError):
 
 
 class DiskFullError(UnavailableError):
-    """A write that there is no room for."""
+    """A disk has no room for a write."""

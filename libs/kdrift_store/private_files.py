@@ -1,4 +1,4 @@
-"""Files that only their owner can read."""
+"""Creating files that only their owner can read."""
 
 import os
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def private_files() -> Iterator[None]:
-    """What this process and its children create meanwhile is closed to other users."""
-    before = os.umask(0o077)
+    """Set the umask so that other users cannot read the files that this process or its children create in the block."""
+    previous_umask = os.umask(0o077)
     try:
         yield
     finally:
-        os.umask(before)
+        os.umask(previous_umask)

@@ -40,14 +40,14 @@ class Settings(BaseSettings):
     admin_token: SecretStr | None = Field(default=None, min_length=16)
     """KDRIFT_ADMIN_TOKEN: stored, hashed, as a token of the user `admin` whenever the API starts."""
     allowed_hosts: Annotated[list[str], NoDecode] = ["localhost", "127.0.0.1", "::1"]
-    """KDRIFT_ALLOWED_HOSTS: the host names that the server answers to, with commas and without ports."""
+    """KDRIFT_ALLOWED_HOSTS: the host names that the server answers to, separated by commas, without ports."""
     max_blob_bytes: int = Field(default=4 * 2**30, gt=0)
     """KDRIFT_MAX_BLOB_BYTES: the largest blob that the API accepts."""
     requests_per_second: int = Field(default=300, gt=0)
     """KDRIFT_REQUESTS_PER_SECOND: how many requests one user may make, on average over ten seconds."""
 
     lease_seconds: float = Field(default=30, ge=1)
-    """KDRIFT_LEASE_SECONDS: how long a silent worker keeps its job."""
+    """KDRIFT_LEASE_SECONDS: how long a worker that has stopped answering keeps its job."""
     job_timeout_seconds: float = Field(default=6 * 3600, gt=0)
     """KDRIFT_JOB_TIMEOUT_SECONDS: how long one job may run."""
     job_memory_bytes: int | None = Field(default=None, gt=0)
@@ -55,11 +55,11 @@ class Settings(BaseSettings):
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("kdrift") / "blobs")
     """KDRIFT_CACHE_DIR: where a worker keeps its copies of blobs from S3."""
     cache_bytes: int = Field(default=10 * 2**30, gt=0)
-    """KDRIFT_CACHE_BYTES: how large that cache may grow."""
+    """KDRIFT_CACHE_BYTES: how large a worker's cache of blobs may grow."""
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod
-    def _split(cls, hosts: Any) -> list[str]:
+    def _split_hosts(cls, hosts: Any) -> list[str]:
         names = hosts.split(",") if isinstance(hosts, str) else hosts
         return [name.strip().strip("[]").lower() for name in names if name.strip()]
 
@@ -73,19 +73,19 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, **values: Any) -> Self:
-        """These values over the environment's, or a `UsageError` that names the wrong variable."""
+        """Read the environment, with `values` taking precedence. A `UsageError` names any invalid variable."""
         try:
             return cls(**values)
         except ValidationError as error:
             problem = first_problem(error)
-            if place := error.errors()[0]["loc"]:
-                field = str(place[0])
+            if location := error.errors()[0]["loc"]:
+                field = str(location[0])
                 problem = f"{PREFIX}{field.upper()}{problem.removeprefix(field)}"
             raise UsageError(f"The server's settings are not valid ({problem}). See docs/jobs.md.") from None
 
     @classmethod
     def embedded(cls, home: Path) -> Self:
-        """SQLite, a folder of blobs and a folder as broker, all under `home`."""
+        """The embedded profile: SQLite, a folder of blobs and a folder as broker, all under `home`."""
         home = home.expanduser().absolute()
         return cls.load(
             database_url=f"sqlite:///{home / 'kdrift.db'}",

@@ -1,4 +1,4 @@
-"""One handle on the database, the blobs and the broker. The other modules take it as their first argument."""
+"""`Store`, the one handle on the database, the blobs and the broker. Most functions of this package take it first."""
 
 import logging
 from functools import lru_cache
@@ -18,7 +18,11 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    """Connects, migrates, and creates the folder or the bucket. It refuses a blob store of another database."""
+    """The open connections of one service.
+
+    The constructor migrates the database, and creates the blob store's folder or bucket. It raises `UnavailableError`
+    if the blob store belongs to another database.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -26,21 +30,21 @@ class Store:
         self.storage = open_storage(settings)
         self.broker = Broker(settings)
         self.planner = lru_cache(maxsize=32)(self._planner)
-        """The planner of a revision of a run. A revision never changes, so recent ones are kept."""
+        """Returns the planner for a revision of a run's manifest. A revision never changes, so planners are cached."""
         try:
             self._open()
         except BaseException:
-            # Or SQLite would leave a `-wal` file, which belongs to no database that is put in this one's place.
+            # Unless it is closed, SQLite leaves its `-wal` file, which would not match a database file put here later.
             self.close()
             raise
 
     def _open(self) -> None:
         self.database.migrate()
         self.storage.blobs.prepare()
-        own_store = claim_store(self.database, self.storage)
-        if not own_store:
+        owns_store = claim_store(self.database, self.storage)
+        if not owns_store:
             log.warning(UNPROVEN.format(place=self.storage.blobs.place))
-        hide_stored_secrets(self.database, self.storage.manifests, own_store=own_store)
+        hide_stored_secrets(self.database, self.storage.manifests, owns_store=owns_store)
         self.database.checkpoint()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,7 @@
-"""Hides the credentials in the configs of runs that an earlier release stored, wherever the server keeps them."""
+"""A data migration that masks credentials in the configs of runs that an earlier release stored unmasked.
+
+It is not an Alembic migration, because it must rewrite manifests in the blob store as well as rows.
+"""
 
 import logging
 from contextlib import suppress
@@ -10,24 +13,27 @@ from kdrift_core.run.config import masked, without_secrets
 from kdrift_store.blobs.blob_store import BlobStore
 from kdrift_store.blobs.checked_reads import as_stored, stored_manifest
 from kdrift_store.db.database import Database
+from kdrift_store.db.search import index_run
 from kdrift_store.db.tables import runs, server
 from kdrift_store.errors import NotFoundError
-from kdrift_store.runs.labels import index_run
 
 log = logging.getLogger(__name__)
 
 
-def hide_stored_secrets(database: Database, manifests: BlobStore, *, own_store: bool) -> None:
-    """Does nothing once it has succeeded. What is cut off, or meets a damaged run, is tried again at the next call."""
+def hide_stored_secrets(database: Database, manifests: BlobStore, *, owns_store: bool) -> None:
+    """Mask the credentials of every run. Once a call has succeeded, later calls do nothing.
+
+    The next call tries again if this one is interrupted, cannot read a manifest, or does not own the blob store.
+    """
     with database.read() as connection:
         if connection.scalar(select(server.c.secrets_hidden)):
             return
         run_ids = connection.scalars(select(runs.c.id)).all()
-    finished = own_store
+    finished = owns_store
     for run_id in run_ids:
         with database.write() as connection:
             finished &= _hide_in_run(connection, manifests, run_id)
-    if own_store:
+    if owns_store:
         _delete_unmasked(manifests)
     database.compact(runs)
     with database.write() as connection:
@@ -35,14 +41,14 @@ def hide_stored_secrets(database: Database, manifests: BlobStore, *, own_store: 
 
 
 def _hide_in_run(connection: Connection, manifests: BlobStore, run_id: str) -> bool:
-    """Says whether the run's manifest could be read."""
+    """Mask one run's row and manifest. Returns False if the manifest could not be read."""
     run = connection.execute(select(runs).where(runs.c.id == run_id).with_for_update()).first()
     if run is None:
         return True
-    change = update(runs).where(runs.c.id == run_id)
+    update_run = update(runs).where(runs.c.id == run_id)
     config = without_secrets(run.config)
     if config != run.config:
-        connection.execute(change.values(config=config))
+        connection.execute(update_run.values(config=config))
         index_run(connection, run_id)
         log.warning("The config of run %s held credentials, which every account could read. Revoke them.", run_id)
     try:
@@ -53,12 +59,12 @@ def _hide_in_run(connection: Connection, manifests: BlobStore, run_id: str) -> b
     if hidden.config != stored.config:
         revision, data = as_stored(hidden)
         manifests.put(revision, data)
-        connection.execute(change.values(revision=revision))
+        connection.execute(update_run.values(revision=revision))
     return True
 
 
 def _delete_unmasked(manifests: BlobStore) -> None:
-    """The manifests that were just replaced, and those of earlier uploads and of deleted runs."""
+    """Delete every manifest that still holds credentials: old revisions, and the manifests of deleted runs."""
     for entry in list(manifests.entries()):
         with suppress(NotFoundError, InvalidRunError):
             config = stored_manifest(manifests, entry.sha256).config

@@ -1,4 +1,4 @@
-"""Who may call which route. A route states its rule, and one that states none is refused to everyone."""
+"""Role-based access control. Each route states the role that it needs. A route that states none refuses everyone."""
 
 from typing import Annotated, Any, get_args
 
@@ -8,20 +8,22 @@ from kdrift_core.protocol.schemas import Identity, Role
 from kdrift_store.errors import ForbiddenError
 
 RULE = "x-role"
-_RANKS = get_args(Role)
+_ROLES = get_args(Role)
+"""The roles, from the least privileged to the most."""
 
 
 def needs(role: Role) -> dict[str, Any]:
-    """A route's `openapi_extra`: the least role that may call it. The store also checks who owns what."""
+    """The `openapi_extra` of a route that needs at least this role. The store checks ownership of runs separately."""
     return {RULE: role}
 
 
 async def authorize(request: Request) -> None:
     """Refuse the request unless its user has the role that the route needs."""
-    role, user = (request.scope["route"].openapi_extra or {}).get(RULE), request.user
+    user = request.user
+    role = (request.scope["route"].openapi_extra or {}).get(RULE)
     if role is None:
         raise ForbiddenError("This route has no access rule, so nobody may call it.")
-    if _RANKS.index(user.role) < _RANKS.index(role):
+    if _ROLES.index(user.role) < _ROLES.index(role):
         raise ForbiddenError(f"This needs the role {role}, and {user.name} is a {user.role}. Ask an admin.")
 
 

@@ -26,7 +26,8 @@ from kdrift_store.store import Store
 
 def create_app(settings: Settings) -> FastAPI:
     """Bring the database and its jobs up to date, install the admin token, and build the API."""
-    # A request gives up the interpreter at each query, and would wait 5 ms behind every busy upload to get it back.
+    # A request releases the GIL at each query. With Python's default interval of 5 ms, it would then wait that long
+    # for every thread that is busy with an upload.
     sys.setswitchinterval(0.0005)
     store = Store(settings)
     replan_outdated(store)
@@ -48,17 +49,20 @@ def create_app(settings: Settings) -> FastAPI:
         redirect_slashes=False,
         lifespan=lifespan,
     )
-    app.state.store, app.state.probes, app.state.registry = store, Probes(store), create_registry(store)
-    app.state.room = UploadSpace(store.storage.blobs)
-    # A manifest can take a gigabyte while it is read, and checking it takes the CPU from those who poll.
+    app.state.store = store
+    app.state.probes = Probes(store)
+    app.state.registry = create_registry(store)
+    app.state.upload_space = UploadSpace(store.storage.blobs)
+    # Limit concurrent registrations: parsing a manifest can take a gigabyte, and checking it slows other requests.
     app.state.registering = asyncio.Semaphore(2)
-    # However many upload, they keep only so many threads busy, and leave the others and a core to those who poll.
-    app.state.hashing, app.state.storing = asyncio.Semaphore(1), asyncio.Semaphore(2)
+    # Limit the threads that hash and store uploads, so that threads and a core stay free for other requests.
+    app.state.hashing = asyncio.Semaphore(1)
+    app.state.storing = asyncio.Semaphore(2)
     app.include_router(health.router)
-    # The guard checks the token, before any body is read. `HTTPBearer` only tells OpenAPI.
+    # `RequestGuard` checks the token, before any body is read. `HTTPBearer` only documents the token in OpenAPI.
     checks = [Depends(HTTPBearer(auto_error=False)), Depends(authorize)]
-    for noun in (users, tokens, blobs, runs, jobs, results, metrics):
-        app.include_router(noun.router, prefix=API_PREFIX, dependencies=checks, responses=DOCUMENTED)
+    for module in (users, tokens, blobs, runs, jobs, results, metrics):
+        app.include_router(module.router, prefix=API_PREFIX, dependencies=checks, responses=DOCUMENTED)
     install_handlers(app)
     app.add_middleware(RequestGuard, store=store)
     app.add_middleware(ObserverMiddleware, observer=request_meter(app.state.registry))

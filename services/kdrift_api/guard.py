@@ -1,4 +1,4 @@
-"""Checks Host, Origin, token, rate and size ahead of routing, so that a new route is denied by default."""
+"""Checks each request's Host, Origin, token, rate and size before routing, so that no route can forget a check."""
 
 import math
 import re
@@ -26,20 +26,23 @@ RATE_SECONDS = 10
 
 
 class RequestGuard:
-    """ASGI middleware. A request that passes has its `Identity` in `request.user`."""
+    """The ASGI middleware that makes these checks. It puts the `Identity` of an accepted request in `request.user`."""
 
     def __init__(self, app: ASGIApp, store: Store) -> None:
-        self.app, self.store = app, store
+        self.app = app
+        self.store = store
         self._rate = RateLimitItemPerSecond(store.settings.requests_per_second * RATE_SECONDS, RATE_SECONDS)
         self._limiter = FixedWindowRateLimiter(MemoryStorage())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in OPEN_PATHS:
             return await self.app(scope, receive, send)
-        headers, limit, received = Headers(scope=scope), self._limit(scope), 0
+        headers = Headers(scope=scope)
+        limit = self._body_limit(scope)
+        received = 0
         try:
-            self._check_source(headers)
-            scope["user"] = await self._admit(presented_secret(headers))
+            self._check_host_and_origin(headers)
+            scope["user"] = await self._authenticate(presented_secret(headers))
             _check_size(int(headers.get("content-length", 0)), limit)
         except (HTTPException, KdriftError) as error:
             return await problem(error)(scope, receive, send)
@@ -51,14 +54,14 @@ class RequestGuard:
             _check_size(received, limit)
             return message
 
-        async def send_unsniffed(message: Message) -> None:
+        async def send_with_nosniff(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message)["X-Content-Type-Options"] = "nosniff"
             await send(message)
 
-        await self.app(scope, receive_within_limit, send_unsniffed)
+        await self.app(scope, receive_within_limit, send_with_nosniff)
 
-    def _check_source(self, headers: Headers) -> None:
+    def _check_host_and_origin(self, headers: Headers) -> None:
         host = headers.get("host", "").lower()
         name = re.sub(r":\d+$", "", host).strip("[]")
         if name not in self.store.settings.allowed_hosts:
@@ -69,9 +72,10 @@ class RequestGuard:
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             raise HTTPException(403, f"Pages from {origin!r} may not call this server. Only its own may.")
 
-    async def _admit(self, secret: str) -> Identity:
+    async def _authenticate(self, secret: str) -> Identity:
+        """Return the user to whom the secret belongs, and count the request against their rate limit."""
         user = await run_in_threadpool(authenticate, self.store, secret) if secret else None
-        # Outsiders share one allowance, so they cannot use up any user's.
+        # All requests without a valid token share one rate limit, so they cannot use up the limit of any user.
         caller = user.name if user else ""
         if not self._limiter.hit(self._rate, caller):
             wait = math.ceil(self._limiter.get_window_stats(self._rate, caller).reset_time - time.time())
@@ -82,11 +86,13 @@ class RequestGuard:
             raise HTTPException(429, detail, {"Retry-After": str(max(1, wait))})
         if user:
             return user
-        detail = "The token is wrong or was revoked. Ask the server's admin for one, and log in again."
-        missing = "This needs a token. Send it as `Authorization: Bearer TOKEN`."
-        raise HTTPException(401, detail if secret else missing, {"WWW-Authenticate": "Bearer"})
+        if secret:
+            detail = "The token is wrong or was revoked. Ask the server's admin for one, and log in again."
+        else:
+            detail = "This needs a token. Send it as `Authorization: Bearer TOKEN`."
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
 
-    def _limit(self, scope: Scope) -> int:
+    def _body_limit(self, scope: Scope) -> int:
         if scope.get("method") == "PUT" and scope["path"].startswith(f"{API_PREFIX}/blobs/"):
             return self.store.settings.max_blob_bytes
         return MAX_MANIFEST_BYTES if scope["path"] == f"{API_PREFIX}/runs" else MAX_BODY_BYTES

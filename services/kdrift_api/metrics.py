@@ -16,39 +16,40 @@ _METHODS = {"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT
 
 
 def create_registry(store: Store) -> CollectorRegistry:
-    """This process's memory and CPU, and what the database says at each scrape."""
+    """A registry with this process's memory and CPU use, and the server's statistics, read at each scrape."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Vitals(store))
+    registry.register(_StatsCollector(store))
     return registry
 
 
-class _Vitals(Collector):
+class _StatsCollector(Collector):
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def collect(self) -> Iterator[Metric]:
-        now = server_stats(self._store)
+        stats = server_stats(self._store)
         jobs = GaugeMetricFamily("kdrift_jobs", "Jobs by state.", labels=["state"])
-        for state, count in now.jobs.items():
+        for state, count in stats.jobs.items():
             jobs.add_metric([state], count)
         yield jobs
-        yield GaugeMetricFamily("kdrift_runs", "Stored runs.", now.runs)
-        yield GaugeMetricFamily("kdrift_workers", "Workers heard from within a lease's time.", now.workers)
+        yield GaugeMetricFamily("kdrift_runs", "Stored runs.", stats.runs)
+        yield GaugeMetricFamily("kdrift_workers", "Workers heard from within a lease's time.", stats.workers)
         yield GaugeMetricFamily(
-            "kdrift_oldest_ready_job_seconds", "The longest wait for a worker, or 0.", now.oldest_ready_seconds
+            "kdrift_oldest_ready_job_seconds", "The longest wait for a worker, or 0.", stats.oldest_ready_seconds
         )
 
 
 def request_meter(registry: CollectorRegistry) -> Observer:
-    """Counts and times requests, by the template of their route."""
+    """An observer that counts and times requests, by their method and the path template of their route."""
     labels = ["method", "route"]
     count = Counter("kdrift_requests", "Requests.", [*labels, "status"], registry=registry)
     times = Histogram("kdrift_request_seconds", "Time to the last byte.", labels, registry=registry, buckets=_BUCKETS)
 
     def measure(scope: Scope, status: int, seconds: float) -> None:
-        place = scope["method"] if scope["method"] in _METHODS else "other", route_of(scope) or "none"
-        count.labels(*place, status).inc()
-        times.labels(*place).observe(seconds)
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        route = route_of(scope) or "none"
+        count.labels(method, route, status).inc()
+        times.labels(method, route).observe(seconds)
 
     return measure

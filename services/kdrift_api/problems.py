@@ -1,4 +1,4 @@
-"""Every error leaves as application/problem+json (RFC 9457)."""
+"""Turns every error into a response of type application/problem+json (RFC 9457)."""
 
 import json
 import logging
@@ -35,9 +35,9 @@ def problem(error: Exception) -> Response:
             detail = f"{detail}. {API_PREFIX}/openapi.json lists the routes."
         return _response(error.status_code, detail, error.headers)
     if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        where = ".".join(str(part) for part in fault["loc"])
-        return _response(422, f"The request is not valid ({where}: {fault['msg']}).")
+        first_error = error.errors()[0]
+        where = ".".join(str(part) for part in first_error["loc"])
+        return _response(422, f"The request is not valid ({where}: {first_error['msg']}).")
     if isinstance(error, ClientDisconnect):
         return _response(400, "The request was cut off, and nothing of it was kept. Send it again.")
     if isinstance(error, UnavailableError):

@@ -1,4 +1,4 @@
-"""Refusing an upload that the server's disks have no room for."""
+"""Refusing an upload for which the server's disks have no space."""
 
 import tempfile
 import threading
@@ -11,31 +11,31 @@ from kdrift_store.disk_space import DiskSpace
 
 
 class UploadSpace:
-    """The room for uploads in the blob store, less that of the blobs which are being written."""
+    """The blob store's free space, minus the size of the blobs that this process is writing at the moment."""
 
     def __init__(self, blobs: BlobStore) -> None:
         self._blobs = blobs
-        self._writing = 0
+        self._reserved_bytes = 0
         self._lock = threading.Lock()
 
     def require(self, size: int) -> None:
-        """Raise `DiskFullError` unless so many bytes fit."""
+        """Raise `DiskFullError` unless `size` more bytes fit. A store that does not report its space always passes."""
         if space := self._blobs.space():
-            space.require(size + self._writing, "blob store")
+            space.require(size + self._reserved_bytes, "blob store")
 
     @contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        """Keep room for a blob while the block writes it."""
+    def reserving(self, size: int) -> Iterator[None]:
+        """Reserve `size` bytes while the block writes a blob, so that concurrent uploads cannot overfill the disk."""
         with self._lock:
-            self._writing += size
+            self._reserved_bytes += size
         try:
             self.require(0)
             yield
         finally:
             with self._lock:
-                self._writing -= size
+                self._reserved_bytes -= size
 
 
-def require_temporary_room(size: int) -> None:
-    """The same for the temporary folder, which may share its disk with the database."""
+def require_temporary_space(size: int) -> None:
+    """Raise `DiskFullError` unless `size` bytes fit in the temporary folder, whose disk may also hold the database."""
     DiskSpace.of(Path(tempfile.gettempdir())).require(size, "temporary folder")

@@ -1,4 +1,4 @@
-"""What a worker computes on. One that is meant for a GPU never settles for the CPU."""
+"""Chooses a worker's device. A worker that is configured for a GPU never falls back to the CPU."""
 
 import logging
 import os
@@ -10,9 +10,10 @@ log = logging.getLogger(__name__)
 
 
 def wanted_device() -> str:
-    """KDRIFT_DEVICE. Without it, a worker that CUDA_VISIBLE_DEVICES gives a GPU is meant to use it."""
+    """The value of KDRIFT_DEVICE. Its default is "cuda" if CUDA_VISIBLE_DEVICES names a GPU, and otherwise "auto"."""
     given_a_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip() not in ("", "-1", "NoDevFiles")
-    wanted = os.environ.get("KDRIFT_DEVICE", "").strip().lower() or ("cuda" if given_a_gpu else "auto")
+    default = "cuda" if given_a_gpu else "auto"
+    wanted = os.environ.get("KDRIFT_DEVICE", "").strip().lower() or default
     if wanted not in CHOICES:
         raise UsageError(
             f"KDRIFT_DEVICE is {wanted!r}, and must be one of {', '.join(CHOICES)}. CUDA_VISIBLE_DEVICES picks the GPU."
@@ -21,13 +22,13 @@ def wanted_device() -> str:
 
 
 def open_device() -> tuple[str, str]:
-    """The device for torch, and how the queue names it. Raises `UsageError` if a wanted GPU is not usable."""
+    """The torch device, and its description for users. Raises `UsageError` if a required GPU is not usable."""
     import torch
 
     wanted = wanted_device()
     threads = torch.get_num_threads()
-    cpu = f"CPU, {threads} thread{'s' * (threads > 1)}"
-    # The count comes from the driver's management library, and so includes GPUs that this torch cannot use.
+    cpu = f"CPU, {threads} threads" if threads > 1 else "CPU, 1 thread"
+    # `device_count` asks the driver, so it also counts GPUs that this build of torch cannot use.
     if wanted == "cpu" or (wanted == "auto" and not torch.cuda.device_count()):
         return "cpu", cpu
     try:

@@ -10,16 +10,16 @@ from kdrift_store.settings import Settings
 
 
 def problem() -> str | None:
-    """Why this host's worker is not healthy, if it is not."""
+    """Why no worker on this host is healthy, or None if one is."""
     try:
         settings = Settings.load()
         with closing(Database(settings.database_url)) as database:
-            presence = Heartbeat(database, settings.lease_seconds)
-            if presence.host_is_alive():
+            heartbeat = Heartbeat(database, settings.lease_seconds)
+            if heartbeat.host_is_alive():
                 return None
     except KdriftError as error:
         return str(error)
-    return f"No worker on {presence.host} has answered for {settings.lease_seconds:g} seconds. Check its log."
+    return f"No worker on {heartbeat.host} has answered for {settings.lease_seconds:g} seconds. Check its log."
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Blobs as local files whose content matches their name."""
+"""Provides blobs as local files, verified against their hashes."""
 
 import os
 import time
@@ -12,55 +12,64 @@ from kdrift_store.blobs.folder import FolderBlobStore
 
 
 class LocalBlobs:
-    """Reads a folder store in place. From S3 it keeps the most recently used blobs, up to `limit` bytes."""
+    """Finds the local file of a blob.
 
-    def __init__(self, shelf: BlobStore, folder: Path, limit: int) -> None:
-        self._shelf, self._folder, self._limit = shelf, folder, limit
+    A blob store in a folder is read in place. Blobs in S3 are downloaded to `folder`, which is a least recently used
+    cache of at most `limit` bytes.
+    """
+
+    def __init__(self, blob_store: BlobStore, folder: Path, limit: int) -> None:
+        self._blob_store = blob_store
+        self._folder = folder
+        self._limit = limit
         self._verified: dict[str, tuple[int, int]] = {}
-        """The size and the time of change that each blob had when it was last hashed."""
+        """The size and modification time of each blob when it was last verified. Unchanged files are not rehashed."""
 
     def locate(self, sha256: str) -> Path:
-        """The file of a blob. A later call may evict it."""
-        if isinstance(self._shelf, FolderBlobStore):
-            path = self._shelf.path(sha256)
-            if self._shelf.size(sha256) is None:
-                raise self._shelf.missing(sha256)
+        """The path of a verified file with the blob's bytes. A later call may evict that file from the cache."""
+        if isinstance(self._blob_store, FolderBlobStore):
+            path = self._blob_store.path(sha256)
+            if self._blob_store.size(sha256) is None:
+                raise self._blob_store.missing(sha256)
         else:
             path = self._folder / sha256
-            if not (path.is_file() and self._matches(path)):
+            if not (path.is_file() and self._matches_hash(path)):
                 self._download(sha256, path)
-        if not self._matches(path):
+        if not self._matches_hash(path):
             raise InvalidRunError(f"The server's copy of blob {sha256} is corrupt. Restore it from a backup.")
         if path.parent == self._folder:
-            # The kernel's time of access is too coarse to order blobs by, but it leaves one that lies ahead alone.
-            os.utime(path, ns=(time.time_ns() + 10**9, path.stat().st_mtime_ns))
+            # Eviction orders blobs by access time, which the kernel records too coarsely. So set an exact time, one
+            # second ahead, because the kernel does not overwrite an access time that is in the future.
+            accessed = time.time_ns() + 10**9
+            os.utime(path, ns=(accessed, path.stat().st_mtime_ns))
         return path
 
-    def _matches(self, path: Path) -> bool:
+    def _matches_hash(self, path: Path) -> bool:
         status = path.stat()
-        stamp = status.st_size, status.st_mtime_ns
-        if self._verified.get(path.name) != stamp:
+        size_and_time = status.st_size, status.st_mtime_ns
+        if self._verified.get(path.name) != size_and_time:
             with path.open("rb") as file:
                 if sha256_of(file) != path.name:
                     return False
-            self._verified[path.name] = stamp
+            self._verified[path.name] = size_and_time
         return True
 
     def _download(self, sha256: str, path: Path) -> None:
         self._verified.pop(sha256, None)
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._evict(self._limit - (self._shelf.size(sha256) or 0))
+        self._evict(self._limit - (self._blob_store.size(sha256) or 0))
         try:
             with atomic_file(path) as file:
-                file.writelines(self._shelf.chunks(sha256))
+                file.writelines(self._blob_store.chunks(sha256))
         except OSError:
-            # The cache itself may be what fills the disk, and then the next try has room.
+            # The cache may have filled the disk itself. Empty it, so that the next attempt has space.
             self._evict(0)
             raise
 
     def _evict(self, allowed: int) -> None:
+        """Delete the least recently used files until the cache holds at most `allowed` bytes."""
         files = []
-        # Only what this class wrote is deleted. Other workers may share the folder, and evict meanwhile.
+        # Match only the names that this class writes. A file may vanish, since other workers may share the folder.
         for path in [*self._folder.glob("[0-9a-f]" * 64), *self._folder.glob(".*.partial")]:
             with suppress(FileNotFoundError):
                 status = path.stat()

@@ -1,4 +1,4 @@
-"""A worker process: Celery's consumer in one thread, the reconciler in the main one."""
+"""The worker's entry point. Celery's consumer runs in one thread, and the reconciler in the main thread."""
 
 import logging
 import os
@@ -22,7 +22,10 @@ from kdrift_worker.supervisor import Supervisor
 
 
 def run_worker(settings: Settings) -> None:
-    """Compute jobs until SIGTERM or SIGINT, then hand the running one back and end the process. Main thread only."""
+    """Compute jobs until SIGTERM or SIGINT. Then queue the running job again, and exit the process.
+
+    Call this from the main thread, since it installs signal handlers.
+    """
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
@@ -31,32 +34,33 @@ def run_worker(settings: Settings) -> None:
         child = Supervisor(settings)
         if needs_gpu:
             _await_gpu(child, signals)
-        presence = Heartbeat(store.database, settings.lease_seconds)
-        runner = Runner(store, child, presence.id)
-        reconciler = Reconciler(store, runner, presence)
+        heartbeat = Heartbeat(store.database, settings.lease_seconds)
+        runner = Runner(store, child, heartbeat.id)
+        reconciler = Reconciler(store, runner, heartbeat)
         try:
-            consumer, due = _start_consumer(store, runner), 0.0
+            consumer = _start_consumer(store, runner)
+            next_step_at = 0.0
             while not signals:
                 if child.unfit:
                     raise KdriftError(child.unfit)
                 if not consumer.is_alive():
                     raise KdriftError("Celery's consumer stopped. The log holds the cause.")
-                if time.monotonic() >= due:
+                if time.monotonic() >= next_step_at:
                     reconciler.step()
-                    due = time.monotonic() + reconciler.interval
+                    next_step_at = time.monotonic() + reconciler.interval
                 time.sleep(POLL_SECONDS)
         finally:
             runner.stop()
-            state.should_stop = 0
+            state.should_stop = 0  # This tells Celery's consumer to stop. The value is its exit status.
             with suppress(UnavailableError):
-                presence.leave()
-        # Kombu's exit hook would use the connection that the consumer thread is still reading, and can hang.
-        # All it does is put back wake-ups, which the reconciler makes up for.
+                heartbeat.leave()
+        # Skip the exit hooks. Kombu's can hang, since it uses the connection that the consumer thread still reads.
+        # That hook only puts back unacknowledged wake-up messages, and the reconciler finds jobs without them.
         os._exit(0)
 
 
 def _await_gpu(child: Supervisor, signals: list[int]) -> None:
-    """Until its GPU has worked, a worker takes no job and does not show as alive."""
+    """Wait until the child has computed on its GPU. Until then the worker takes no job and sends no heartbeat."""
     while child.device is None and not signals:
         if report := child.receive(POLL_SECONDS):
             child.close()
@@ -67,7 +71,7 @@ def _start_consumer(store: Store, runner: Runner) -> threading.Thread:
     app = store.broker.celery
     # Celery's pool looks tasks up in the default application.
     app.set_default()
-    # These two would log every wake-up, and a wake-up says nothing.
+    # These loggers would write a line for every wake-up message, which carries no information.
     for name in ("celery.worker.strategy", "celery.app.trace"):
         logging.getLogger(name).setLevel(logging.WARNING)
 
@@ -75,11 +79,11 @@ def _start_consumer(store: Store, runner: Runner) -> threading.Thread:
     def wake() -> None:
         runner.drain()
 
-    # The controller alone: Celery's command would also take over the signals, the log and the terminal.
+    # Start only the controller, because Celery's `worker` command would take over signals, logging and the terminal.
     controller = app.WorkController(
         pool_cls="solo", concurrency=1, without_gossip=True, without_mingle=True, without_heartbeat=True
     )
-    # Celery takes seconds to notice a stop, and by then holds nothing worth waiting for.
+    # The thread is a daemon, since Celery takes seconds to notice a stop and has nothing to finish by then.
     consumer = threading.Thread(target=controller.start, name="celery", daemon=True)
     consumer.start()
     return consumer

@@ -1,6 +1,6 @@
-"""Keeps the child's appetite from harming anything else on its machine.
+"""Limits the memory of the child process, so that one job cannot exhaust its machine.
 
-The kernel's limits will not do: they count address space, of which CUDA and mapped blobs reserve far more than is used.
+`setrlimit` is not suitable: it limits address space, and CUDA and memory-mapped blobs reserve far more than they use.
 """
 
 import subprocess
@@ -27,9 +27,11 @@ class MemoryGuard:
 
     def __init__(self, process: "subprocess.Popen[bytes]", limit: int) -> None:
         self.tripped = False
-        self._process, self._limit = process, limit
+        """True once the guard has killed the process."""
+        self._process = process
+        self._limit = limit
         if sys.platform == "linux":
-            # Should the machine or the container run out all the same, the kernel kills this process first.
+            # If the machine or the container still runs out of memory, make the kernel kill the child first.
             with suppress(OSError):
                 Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000")
         threading.Thread(target=self._watch, args=[psutil.Process(process.pid)], name="memory", daemon=True).start()
@@ -38,7 +40,7 @@ class MemoryGuard:
         with suppress(psutil.NoSuchProcess):
             while self._process.returncode is None:
                 memory = watched.memory_info()
-                # The kernel can drop pages of libraries and blobs, so they do not count. Only Linux tells them apart.
+                # Mapped libraries and blobs do not count, as the kernel can drop them. Only Linux reports `shared`.
                 if memory.rss - getattr(memory, "shared", 0) > self._limit:
                     self.tripped = True
                     self._process.kill()

@@ -1,4 +1,4 @@
-"""What a worker and its child say to each other, as JSON."""
+"""The JSON messages between a worker and its child process."""
 
 from typing import Literal
 
@@ -8,22 +8,30 @@ from kdrift_core.protocol.schemas import Job
 
 
 class Order(BaseModel):
-    """Compute this job of the manifest with this hash."""
+    """Tells the child to compute a job. `revision` is the hash of the run's manifest."""
 
     job: Job
     revision: str
 
 
 class Report(BaseModel):
-    """How an order is going, or how it ended."""
+    """Tells the worker about the child's start, or about the progress or the end of a job."""
 
     kind: Literal["ready", "unfit", "progress", "stored", "refused", "broke", "lost", "held up"]
-    """`ready` comes once, unasked, or else `unfit`, from a child that lacks its GPU.
-    `refused` is the run's fault. `broke` is unexpected and spoils the child.
-    `lost` may work next time, and costs the job an attempt. `held up` is the server's fault, and costs it nothing."""
+    """What has happened:
+
+    - ready: the child has started, and has a device.
+    - unfit: the child cannot use the GPU that it needs, and exits.
+    - progress: the job is still running.
+    - stored: the job's result is in the blob store.
+    - refused: the job cannot be computed, for example because its run is invalid. The job fails.
+    - broke: an unexpected error or a timeout. The job fails, and the child is replaced.
+    - lost: a crash that may not happen again. The job is queued again, and uses up one of its attempts.
+    - held up: a part of the server does not work. The job is queued again, and uses up no attempt.
+    """
     progress: float = 0
     seconds: float | None = None
     text: str | None = None
-    """The error, why a stored result is not applicable, or the device of a child that is ready."""
+    """The error. For "ready" it is the device, and for "stored" the reason why the analysis does not apply, if any."""
     missing: str | None = None
     """The key of a needed result that the blob store has lost."""

@@ -1,4 +1,4 @@
-"""What every worker does besides computing: it shows that it is alive, mends the queue, and frees storage."""
+"""A worker's periodic duties: its heartbeat, recovering the jobs of dead workers, and garbage collection."""
 
 import logging
 import math
@@ -15,29 +15,35 @@ from kdrift_worker.runner import Runner
 RECONCILE_SECONDS = 2.0
 COLLECT_SECONDS = 3600.0
 FIRST_COLLECT_SECONDS = 120.0
-"""Soon, or a server that never runs for an hour would never collect."""
+"""The first garbage collection comes early, since some servers never stay up for a whole hour."""
 
 log = logging.getLogger(__name__)
 
 
 class Reconciler:
-    """Call `step` every `interval` seconds."""
+    """Does the periodic duties. The worker calls `step` every `interval` seconds."""
 
-    def __init__(self, store: Store, runner: Runner, presence: Heartbeat) -> None:
-        self._store, self._runner, self._presence = store, runner, presence
+    def __init__(self, store: Store, runner: Runner, heartbeat: Heartbeat) -> None:
+        self._store = store
+        self._runner = runner
+        self._heartbeat = heartbeat
         self.interval = min(RECONCILE_SECONDS, store.settings.lease_seconds / 8)
-        self._last_beat = self._in_touch_since = -math.inf
+        self._last_beat = -math.inf
+        self._connected_since = -math.inf
         self._collect_at = time.monotonic() + FIRST_COLLECT_SECONDS
 
     def step(self) -> None:
-        """Beat, requeue the jobs of dead workers, and start on jobs whose wake-up the broker lost."""
+        """Send a heartbeat, requeue the jobs of dead workers, and start any job whose wake-up message was lost."""
         if time.monotonic() >= self._collect_at:
             self._collect_at = math.inf
-            # It lists the whole blob store, which must not delay a beat.
+            # Garbage collection lists the whole blob store. It has its own thread, so that it delays no heartbeat.
             threading.Thread(target=self._collect, name="collect", daemon=True).start()
         try:
-            if self._beat() and (expired := leases.expire_leases(self._store)):
-                log.warning("Took back %d job(s) from workers that stopped answering.", expired)
+            may_expire_leases = self._beat()
+            if may_expire_leases:
+                expired = leases.expire_leases(self._store)
+                if expired:
+                    log.warning("Took back %d job(s) from workers that stopped answering.", expired)
             if self._runner.idle and leases.has_ready_jobs(self._store):
                 threading.Thread(target=self._runner.drain, name="drain", daemon=True).start()
         except UnavailableError as error:
@@ -46,7 +52,8 @@ class Reconciler:
 
     def _collect(self) -> None:
         try:
-            if (freed := collect(self._store)).objects:
+            freed = collect(self._store)
+            if freed.objects:
                 log.info("Collected %d object(s) of %d bytes that no run needs.", freed.objects.total(), freed.bytes)
         except UnavailableError as error:
             log.error("%s", error)
@@ -54,13 +61,15 @@ class Reconciler:
             self._collect_at = time.monotonic() + COLLECT_SECONDS
 
     def _beat(self) -> bool:
-        """Says whether the database has taken this worker's writes for a whole lease without a gap.
+        """Send a heartbeat. Returns whether this worker has reached the database for a whole lease period.
 
-        Until then, a lease may have run out only because nobody could renew it, and its job is not to blame.
+        After a database outage, a lease may have expired only because no worker could renew it. So every worker
+        gets one lease period to renew before its job is taken away.
         """
-        self._presence.beat(self._runner.device())
-        now, lease = time.monotonic(), self._store.settings.lease_seconds
+        self._heartbeat.beat(self._runner.device())
+        now = time.monotonic()
+        lease = self._store.settings.lease_seconds
         if now - self._last_beat > lease / 2:
-            self._in_touch_since = now
+            self._connected_since = now
         self._last_beat = now
-        return now - self._in_touch_since >= lease
+        return now - self._connected_since >= lease

@@ -1,4 +1,4 @@
-"""Takes jobs one at a time, and holds each one's lease while the child computes it."""
+"""Claims jobs one at a time, renews each job's lease while the child computes it, and records how it ended."""
 
 import logging
 import threading
@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import partial
 
 from kdrift_core.protocol.schemas import Job
-from kdrift_store.db.rows import title
 from kdrift_store.errors import UnavailableError
 from kdrift_store.queue import leases
+from kdrift_store.queue.descriptions import job_title
 from kdrift_store.queue.results import forget_result
 from kdrift_store.store import Store
 from kdrift_worker.messages import Order, Report
@@ -24,23 +24,25 @@ log = logging.getLogger(__name__)
 
 
 class Runner:
-    """One worker's loop."""
+    """The job loop of one worker."""
 
     def __init__(self, store: Store, child: Supervisor, worker: str) -> None:
-        self._store, self._child, self._worker = store, child, worker
-        self._shares = FairScheduler(store, worker)
-        self._interval = min(RENEW_SECONDS, store.settings.lease_seconds / 4)
-        self._pause = 0.0
+        self._store = store
+        self._child = child
+        self._worker = worker
+        self._scheduler = FairScheduler(store, worker)
+        self._renew_seconds = min(RENEW_SECONDS, store.settings.lease_seconds / 4)
+        self._backoff_seconds = 0.0
         self._stopping = threading.Event()
         self._working = threading.Lock()
 
     @property
     def idle(self) -> bool:
-        """Whether it is waiting to be woken."""
+        """Whether the runner has no job and is waiting to be woken."""
         return not self._working.locked()
 
     def device(self) -> str | None:
-        """What the child computes on, once it has said so. It may be called from any thread."""
+        """The child's device, or None until the child has reported it. Any thread may call this."""
         if self._child.device is None and self._working.acquire(blocking=False):
             try:
                 self._child.receive(0)
@@ -49,16 +51,16 @@ class Runner:
         return self._child.device
 
     def drain(self) -> None:
-        """Run jobs until none is ready. Another worker is woken whenever there may be work for two."""
+        """Run jobs until none is ready. Wake another worker whenever more than one job may be ready."""
         with self._working:
             wake_another = True
             while not self._stopping.is_set():
                 try:
-                    claim = self._shares.claim()
+                    claim = self._scheduler.claim()
                 except UnavailableError as error:
                     log.error("%s", error)
-                    # The claim may have been committed although its answer never came.
-                    self._insist(partial(leases.release_all, self._store, self._worker))
+                    # The database may have committed the claim before the connection broke, so undo it.
+                    self._retry_during_outage(partial(leases.release_all, self._store, self._worker))
                     self._back_off()
                     continue
                 if claim is None:
@@ -66,16 +68,20 @@ class Runner:
                 self._child.send(Order(job=claim.job, revision=claim.revision))
                 if wake_another:
                     self._store.broker.wake()
-                wake_another = self._settle(claim.job, self._watch(claim.job))
+                report = self._watch(claim.job)
+                wake_another = self._record_outcome(claim.job, report)
 
     def stop(self) -> None:
-        """Hand the running job back, and end the child. It may be called from any thread."""
+        """Queue the running job again, and end the child. Any thread may call this."""
         self._stopping.set()
         with self._working:
             self._child.close()
 
     def _watch(self, job: Job) -> Report | None:
-        """The report that ends a job, or None if the job is no longer this worker's to end."""
+        """Wait for the child's final report on a job, and renew the job's lease meanwhile.
+
+        Returns None if the worker is stopping, or if the job was cancelled, deleted or given to another worker.
+        """
         limit = self._store.settings.job_timeout_seconds
         started = renewed = time.monotonic()
         progress = 0.0
@@ -92,62 +98,74 @@ class Runner:
                         text=f"It ran past the limit of {limit:g} seconds. "
                         "Ask for fewer samples, or raise KDRIFT_JOB_TIMEOUT_SECONDS on the workers.",
                     )
-                if now - renewed >= self._interval:
+                if now - renewed >= self._renew_seconds:
                     renewed = now
                     if not self._renew(job, progress):
                         self._child.replace()
                         return None
         except BaseException:
-            # Or the next job would be answered with this one's report.
+            # The child is still computing. If it were kept, its report would be mistaken for the next job's.
             self._child.replace()
             raise
         return None
 
     def _renew(self, job: Job, progress: float) -> bool:
-        """False once the job is known to be no longer this worker's."""
+        """Renew the lease. Returns False only if the database says that this worker no longer holds the job."""
         try:
             return leases.renew(self._store, job, progress)
         except UnavailableError as error:
             log.warning("%s The job goes on meanwhile.", error)
             return True
 
-    def _settle(self, job: Job, report: Report | None) -> bool:
-        """Record how a job ended, and say whether that made other jobs ready."""
-        store, name = self._store, f"{title(job)} (run {job.run_id}, job {job.id})"
+    def _record_outcome(self, job: Job, report: Report | None) -> bool:
+        """Record how a job ended. Returns whether other jobs became ready."""
+        store = self._store
+        name = f"{job_title(job)} (run {job.run_id}, job {job.id})"
         if report and report.kind == "stored":
             log.info("Computed %s in %.2f s.", name, report.seconds)
-            self._pause = 0
+            self._backoff_seconds = 0
             commit = partial(leases.succeed, store, job, seconds=report.seconds, not_applicable=report.text)
-            return self._insist(commit, job)
+            return self._retry_during_outage(commit, job)
         if report is None or self._stopping.is_set():
             log.info("Let go of %s.", name)
-            self._insist(partial(leases.release, store, job))
+            self._retry_during_outage(partial(leases.release, store, job))
             store.broker.wake()
             return False
         log.warning("Could not compute %s: %s", name, report.text)
         if report.kind == "broke":
             self._child.replace()
         if report.missing:
-            self._insist(partial(forget_result, store, report.missing), job)
-        end = {"lost": leases.lose, "held up": leases.release}.get(report.kind, leases.fail)
-        self._insist(partial(end, store, job, report.text or ""), job)
+            self._retry_during_outage(partial(forget_result, store, report.missing), job)
+        end_job: Callable[[Store, Job, str], None]
+        if report.kind == "lost":
+            end_job = leases.lose
+        elif report.kind == "held up":
+            end_job = leases.release
+        else:
+            end_job = leases.fail
+        self._retry_during_outage(partial(end_job, store, job, report.text or ""), job)
         if report.kind == "held up":
             if not report.missing:
-                self._shares.pass_over(job.run_id)
+                self._scheduler.pass_over(job.run_id)
             self._back_off()
         return False
 
-    def _insist(self, change: Callable[[], bool | None], held: Job | None = None) -> bool:
-        """Make a change to the queue, however long an outage lasts, and keep the lease of `held` meanwhile."""
+    def _retry_during_outage(self, change: Callable[[], bool | None], held: Job | None = None) -> bool:
+        """Call `change` until no outage prevents it, and return its result. Renew the lease of `held` meanwhile.
+
+        Gives up and returns False if the worker is stopping, or has lost the job `held`.
+        """
         while True:
             try:
                 return bool(change())
             except UnavailableError as error:
                 log.error("%s", error)
-            if self._stopping.wait(self._interval) or (held and not self._renew(held, 1)):
+            if self._stopping.wait(self._renew_seconds):
+                return False
+            if held and not self._renew(held, progress=1):
                 return False
 
     def _back_off(self) -> None:
-        """Wait twice as long as after the last outage, up to a lease's time, until a job gets through."""
-        self._pause = min(max(2 * self._pause, POLL_SECONDS), self._store.settings.lease_seconds)
-        self._stopping.wait(self._pause)
+        """Wait with exponential backoff, for at most one lease period. A job that succeeds resets the wait."""
+        self._backoff_seconds = min(max(2 * self._backoff_seconds, POLL_SECONDS), self._store.settings.lease_seconds)
+        self._stopping.wait(self._backoff_seconds)

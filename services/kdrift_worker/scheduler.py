@@ -1,4 +1,4 @@
-"""How a busy worker divides its time, so that no run waits for ever behind requests or behind other runs."""
+"""How a busy worker divides its time, so that neither users' requests nor other runs can starve a run."""
 
 import time
 from collections.abc import Callable
@@ -11,32 +11,41 @@ ROTATION_SECONDS = 10.0
 
 
 class FairScheduler:
-    """Claims in the queue's order for a while, then from each waiting run in rotation for a shorter while.
+    """Alternates between two time slices: claiming jobs in the queue's order, and round-robin over the waiting runs.
 
-    Each while holds at least one job, however long that takes.
+    The slices last `ORDER_SECONDS` and `ROTATION_SECONDS`. A slice starts with its first claim, and jobs are never
+    interrupted. So each slice gets at least one job, even if jobs take longer than a slice.
     """
 
     def __init__(self, store: Store, worker: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self._store, self._worker, self._clock = store, worker, clock
+        self._store = store
+        self._worker = worker
+        self._clock = clock
         self._last_run = ""
         self._rotating = False
-        self._until: float | None = None
+        self._slice_end: float | None = None
 
     def claim(self) -> leases.Claim | None:
-        """The next job, if one is ready."""
+        """Claim the next job, or return None if no job is ready."""
         now = self._clock()
-        if self._until is not None and now >= self._until:
-            self._rotating, self._until = not self._rotating, None
-        if self._until is None:
-            self._until = now + (ROTATION_SECONDS if self._rotating else ORDER_SECONDS)
-        claim = leases.claim(self._store, self._worker, after=self._last_run if self._rotating else None)
+        if self._slice_end is not None and now >= self._slice_end:
+            self._start_slice(rotating=not self._rotating)
+        if self._slice_end is None:
+            self._slice_end = now + (ROTATION_SECONDS if self._rotating else ORDER_SECONDS)
+        after = self._last_run if self._rotating else None
+        claim = leases.claim(self._store, self._worker, after=after)
         if claim is None:
-            # Nobody is waiting, so whatever comes next is served in order.
-            self._rotating, self._until = False, None
+            # No run is waiting, so the next job to arrive is served in the queue's order.
+            self._start_slice(rotating=False)
         elif self._rotating:
             self._last_run = claim.job.run_id
         return claim
 
     def pass_over(self, run_id: str) -> None:
-        """Turn to the other runs, since this one's job cannot go on for now."""
-        self._last_run, self._rotating, self._until = run_id, True, None
+        """Switch to round-robin, starting after this run, because its job cannot be computed at the moment."""
+        self._last_run = run_id
+        self._start_slice(rotating=True)
+
+    def _start_slice(self, *, rotating: bool) -> None:
+        self._rotating = rotating
+        self._slice_end = None  # The next claim sets the slice's end.

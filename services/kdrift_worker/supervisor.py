@@ -1,4 +1,4 @@
-"""The parent's handle on the process that computes."""
+"""Starts, replaces and talks to the child process that computes a worker's jobs."""
 
 import os
 import signal
@@ -11,44 +11,45 @@ from kdrift_store.settings import Settings
 from kdrift_worker.memory_guard import MemoryGuard, memory_limit
 from kdrift_worker.messages import Order, Report
 
-# A new interpreter, since CUDA cannot fork. `-P` keeps the working directory off its import path.
+# The child is a new interpreter, since CUDA does not survive a fork. It does not import from the working directory.
 COMMAND = tuple(module_command("kdrift_worker.child"))
 TUNING = {
-    # Threads that spin while they wait crawl as soon as two workers share the cores.
+    # OpenMP threads busy-wait by default, which is very slow as soon as two workers share the cores.
     "OMP_WAIT_POLICY": "PASSIVE",
-    # glibc would hand each batch's memory back to the kernel, and fault it in again for the next.
+    # By default, glibc returns each batch's memory to the kernel, and the next batch pays for the page faults.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "MALLOC_TOP_PAD_": str(2**26),
-    # Torch would send some products on a GPU to Triton, which needs a C compiler at run time.
+    # By default, torch computes some matrix products on a GPU with Triton, which needs a C compiler at run time.
     "TORCH_DISABLE_NATIVE_JIT": "1",
 }
 """Defaults for the child's environment."""
 
 
 class Supervisor:
-    """Keeps one warm child, and replaces it on demand."""
+    """Keeps one child running between jobs, so that torch is loaded only once. Replaces the child on demand."""
 
     def __init__(self, settings: Settings, command: tuple[str, ...] = COMMAND) -> None:
-        self._command, self._environment = command, TUNING | os.environ | settings.environment()
+        self._command = command
+        self._environment = TUNING | os.environ | settings.environment()
         self._memory_limit = memory_limit(settings)
         self.device: str | None = None
-        """What the child computes on, once `receive` has heard it."""
+        """The child's device. `receive` sets it when the child reports that it is ready."""
         self.unfit: str | None = None
-        """Why a child found that this worker cannot compute, once `receive` has heard it."""
+        """Why this worker cannot compute. `receive` sets it if the child reports that its GPU is not usable."""
         self._start()
 
     def send(self, order: Order) -> None:
-        """Start a job. A child that died while idle is replaced first, at no cost to the job."""
+        """Start a job. A child that died while idle is replaced first, and the job loses no attempt."""
         if self._process.poll() is not None:
             self.replace()
-        self._orders += 1
-        # If it dies now, `receive` says so.
+        self._jobs_sent += 1
+        # If the child dies just now, the next `receive` reports that.
         with suppress(ConnectionError):
             self._pipe.send_bytes(order.model_dump_json().encode())
 
     def receive(self, timeout: float) -> Report | None:
-        """The child's next report, if one comes in time. Its death is reported as `lost`."""
+        """The child's next report, or None after `timeout`. A child that has died is reported as such, and replaced."""
         if not self._pipe.poll(timeout):
             return None
         try:
@@ -56,7 +57,7 @@ class Supervisor:
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
-            report = self._outgrown() if self._guard.tripped else _death(self._process.returncode)
+            report = self._out_of_memory_report() if self._guard.tripped else _crash_report(self._process.returncode)
             self.replace()
         if report.kind == "ready":
             self.device = report.text
@@ -77,28 +78,29 @@ class Supervisor:
             self._process.kill()
 
     def _start(self) -> None:
-        self._pipe, far_end = Pipe()
-        with far_end:
+        self._pipe, child_end = Pipe()
+        with child_end:
             self._process = subprocess.Popen(
-                [*self._command, str(far_end.fileno())],
+                [*self._command, str(child_end.fileno())],
                 stdin=subprocess.PIPE,
-                pass_fds=[far_end.fileno()],
+                pass_fds=[child_end.fileno()],
                 env=self._environment,
-                # Ctrl-C is for the parent, which hands the job back.
+                # Ctrl-C must reach only the parent, which then queues the job again.
                 start_new_session=True,
             )
-        self._guard, self._orders = MemoryGuard(self._process, self._memory_limit), 0
+        self._guard = MemoryGuard(self._process, self._memory_limit)
+        self._jobs_sent = 0
 
-    def _outgrown(self) -> Report:
+    def _out_of_memory_report(self) -> Report:
         text = (
             f"It needs more than the {self._memory_limit / 2**30:.3g} GiB of memory that a job may use. Check the "
             "sizes in the network, record with a smaller batch, or raise KDRIFT_JOB_MEMORY_BYTES on the workers."
         )
-        # What earlier jobs left behind may be to blame, so only a new child's verdict is final.
-        return Report(kind="refused" if self._orders == 1 else "lost", text=text)
+        # Memory left by earlier jobs may be the cause, so the job fails at once only if it was this child's first.
+        return Report(kind="refused" if self._jobs_sent == 1 else "lost", text=text)
 
 
-def _death(code: int | None) -> Report:
+def _crash_report(code: int | None) -> Report:
     if code == -signal.SIGKILL:
         text = "The analysis was killed, most likely for lack of memory. Give the worker more, and retry."
     else:

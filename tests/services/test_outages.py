@@ -8,7 +8,7 @@ from pydantic import HttpUrl, SecretStr
 
 from kdrift_api.app import create_app
 from kdrift_store.errors import UnavailableError
-from kdrift_store.runs import records as runs
+from kdrift_store.runs import listing
 from tests.store.driver import register
 from tests.support.deployment import fresh_settings
 
@@ -55,7 +55,7 @@ def test_a_failure_is_a_problem_that_shows_no_internals(tmp_path, monkeypatch, e
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(runs, "list_runs", fail)
+    monkeypatch.setattr(listing, "list_runs", fail)
     with api(tmp_path) as http:
         response = http.get("/api/v1/runs")
     assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")

@@ -13,7 +13,7 @@ from kdrift_core.run.folder import RunFolder
 from kdrift_store.blobs.storage import open_storage
 from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import DiskFullError
-from kdrift_store.runs import records as runs
+from kdrift_store.runs import registration
 from kdrift_store.upkeep.garbage import collect
 from tests.infra.programs import services, write_secrets
 from tests.services.test_outages import TOKEN, api
@@ -109,13 +109,13 @@ def test_readyz_says_when_the_reserve_is_in_use_and_results_leave_the_rest_to_th
 
 
 def test_freeing_at_once_spares_an_upload_whose_blobs_have_been_checked(http, new_run, monkeypatch):
-    store, check_run, collections = http.app.state.store, runs.check_run, []
+    store, check_run, collections = http.app.state.store, registration.check_run, []
 
     def check_and_collect(*arguments):
         check_run(*arguments)
         collections.append(collect(store, grace_seconds=0, spare_pinned=False))
 
-    monkeypatch.setattr(runs, "check_run", check_and_collect)
+    monkeypatch.setattr(registration, "check_run", check_and_collect)
     assert_whole(store, register(store, new_run()))
     assert [collection.paused for collection in collections] == [True]
 

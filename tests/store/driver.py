@@ -8,7 +8,7 @@ from kdrift_store.db.rows import run_row
 from kdrift_store.queue import leases
 from kdrift_store.queue.jobs import list_jobs
 from kdrift_store.queue.planning import plan_jobs
-from kdrift_store.runs.records import register_run
+from kdrift_store.runs.registration import register_run
 
 ADMIN = Identity(name="admin", role="admin")
 

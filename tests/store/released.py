@@ -15,7 +15,7 @@ from kdrift_store.blobs.storage import open_storage
 from kdrift_store.db import tables
 from kdrift_store.db.database import Database
 from kdrift_store.queue import leases
-from kdrift_store.runs.records import get_run, list_runs
+from kdrift_store.runs.listing import get_run, list_runs
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
 from tests.store.driver import finish, finish_all, register

@@ -1,4 +1,4 @@
-"""Personal tokens, and the sessions that browsers hold in their place. Only hashes are stored."""
+"""Personal tokens, and the sessions that browsers use instead of a token. Only the hashes of secrets are stored."""
 
 import hashlib
 import secrets
@@ -17,35 +17,36 @@ from kdrift_store.store import Store
 ADMIN = "admin"
 MAX_TOKENS = 100
 MAX_SESSIONS = 100
-"""Of one token. One more ends the oldest."""
+"""The most sessions that one token may have. Opening another ends the oldest."""
 
-_HOLDERS = select(users.c.name, users.c.role).join_from(tokens, users)
-_BY_TOKEN = _HOLDERS.where(tokens.c.digest == bindparam("digest"))
+_TOKEN_USERS = select(users.c.name, users.c.role).join_from(tokens, users)
+_USER_BY_TOKEN = _TOKEN_USERS.where(tokens.c.digest == bindparam("digest"))
 
 
 def create_token(store: Store, user: str, name: str) -> str:
     """Make a token, and return its secret. This is the only time that the secret is known."""
-    secret, name = _new_secret(), checked_handle(name, "token")
+    name = checked_handle(name, "token")
+    secret = _new_secret()
     with store.database.write() as connection:
         user = user_row(connection, user).name
         if connection.execute(select(func.count()).where(tokens.c.user == user)).scalar_one() >= MAX_TOKENS:
             raise ConflictError(f"{user} has {MAX_TOKENS} tokens, which is the limit. Revoke one first.")
-        if not _add(store, connection, user, name, secret):
+        if not _insert_token(store, connection, user, name, secret):
             raise ConflictError(f"{user} has a token named {name!r}. Revoke it, or choose another name.")
     return secret
 
 
 def install_admin_token(store: Store, secret: str) -> None:
-    """Make `secret` the token `admin` of the admin `admin`, in place of any earlier one."""
+    """Ensure that the user "admin" exists as an admin, and set their token named "admin" to `secret`."""
     with store.database.write() as connection:
         put_user(store, connection, ADMIN, "admin")
         earlier = (tokens.c.user == ADMIN) & (tokens.c.name == ADMIN) & (tokens.c.digest != _digest(secret))
         connection.execute(delete(tokens).where(earlier))
-        _add(store, connection, ADMIN, ADMIN, secret)
+        _insert_token(store, connection, ADMIN, ADMIN, secret)
 
 
 def list_tokens(store: Store, user: str | None = None) -> list[TokenInfo]:
-    """One user's tokens or everyone's, by name."""
+    """The tokens of one user, or of all users, sorted by user and name."""
     query = select(tokens.c.user, tokens.c.name, tokens.c.created_at).order_by(tokens.c.user, tokens.c.name)
     with store.database.read() as connection:
         if user is not None:
@@ -54,7 +55,7 @@ def list_tokens(store: Store, user: str | None = None) -> list[TokenInfo]:
 
 
 def revoke_token(store: Store, user: str, name: str | None = None) -> None:
-    """Make one of a user's tokens, or all, stop working at once. Their sessions end too."""
+    """Delete a user's token, or all their tokens if `name` is None. The sessions of those tokens end too."""
     with store.database.write() as connection:
         chosen = delete(tokens).where(tokens.c.user == user_row(connection, user).name)
         if name is not None:
@@ -64,7 +65,7 @@ def revoke_token(store: Store, user: str, name: str | None = None) -> None:
 
 
 def open_session(store: Store, token: str) -> str:
-    """A secret that stands for a token, until it expires or is closed or the token is revoked."""
+    """Open a session and return its secret. It acts as the token until it expires or the token is revoked."""
     secret = _new_secret()
     with store.database.write() as connection:
         connection.execute(delete(sessions).where(sessions.c.expires_at < store.database.now))
@@ -80,22 +81,23 @@ def open_session(store: Store, token: str) -> str:
 
 
 def close_session(store: Store, secret: str) -> None:
-    """End a session. A token is left as it is."""
+    """End a session. If `secret` is a token instead, nothing happens."""
     with store.database.write() as connection:
         connection.execute(delete(sessions).where(sessions.c.digest == _digest(secret)))
 
 
 def authenticate(store: Store, secret: str) -> Identity | None:
-    """Whose token or session this is, if anyone's."""
+    """The user to whom a token or a session belongs, or None if the secret is unknown or has expired."""
     digest = _digest(secret)
     with store.database.read() as connection:
-        if (row := connection.execute(_BY_TOKEN, {"digest": digest}).first()) is None:
+        row = connection.execute(_USER_BY_TOKEN, {"digest": digest}).first()
+        if row is None:
             alive = (sessions.c.digest == digest) & (sessions.c.expires_at > store.database.now)
-            row = connection.execute(_HOLDERS.join(sessions).where(alive)).first()
+            row = connection.execute(_TOKEN_USERS.join(sessions).where(alive)).first()
     return None if row is None else Identity(name=row.name, role=row.role)
 
 
-def _add(store: Store, connection: Connection, user: str, name: str, secret: str) -> bool:
+def _insert_token(store: Store, connection: Connection, user: str, name: str, secret: str) -> bool:
     values = {"digest": _digest(secret), "user": user, "name": name, "created_at": store.database.now}
     return insert_if_absent(connection, tokens, **values)
 
@@ -105,5 +107,5 @@ def _new_secret() -> str:
 
 
 def _digest(secret: str) -> str:
-    # A secret is random, not a password, so a slow hash would add nothing.
+    # Unlike a password, a random secret cannot be guessed, so a slow hash would add no safety.
     return hashlib.sha256(secret.encode()).hexdigest()

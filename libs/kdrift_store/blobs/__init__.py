@@ -1,1 +1,1 @@
-"""Blobs, manifests and results, stored under their hashes in a folder or an S3 bucket."""
+"""The blob store: uploaded files, manifests and results, in a folder or an S3 bucket."""

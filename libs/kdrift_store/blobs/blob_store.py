@@ -1,4 +1,4 @@
-"""Bytes by hash, in a folder or in an S3 bucket. A write is atomic: readers see all of it or none."""
+"""The interface that a folder and an S3 bucket both implement. Writes are atomic: readers never see a part of one."""
 
 import io
 import re
@@ -14,6 +14,7 @@ from kdrift_store.errors import NotFoundError
 Kind = Literal["blobs", "manifests", "results"]
 KINDS: tuple[Kind, ...] = ("blobs", "manifests", "results")
 MARK = "owner.json"
+"""The file that says which database the folder or the bucket belongs to: see ownership.py."""
 CHUNK = 2**20
 HASH = re.compile("[0-9a-f]{64}")
 
@@ -28,28 +29,31 @@ class StoredObject:
 
 
 class BlobStore(ABC):
-    """The objects of one kind, each named by a SHA-256."""
+    """The objects of one kind, each named by a SHA-256.
+
+    A blob or a manifest is named by the hash of its bytes. A result is named by its cache key.
+    """
 
     def __init__(self, kind: Kind, place: str) -> None:
         self.kind = kind
         self.place = place
-        """How messages name the folder or the bucket, which all kinds share."""
+        """The folder or the bucket, for use in messages. The three kinds share it."""
 
     @abstractmethod
     def prepare(self) -> None:
-        """Create the folder or the bucket if it is absent. It fails if the store is down."""
+        """Create the folder or the bucket if it is absent. Raises `UnavailableError` if the store is down."""
 
     @abstractmethod
     def space(self) -> DiskSpace | None:
-        """Of the disk under the store, or None if the store does not tell."""
+        """The space on the store's disk, or None if the store does not report it."""
 
     @abstractmethod
     def read_mark(self) -> bytes | None:
-        """The file that says which database the folder or the bucket belongs to, if there is one."""
+        """The content of the file that names the store's database, or None if there is no such file."""
 
     @abstractmethod
     def write_mark(self, data: bytes) -> None:
-        """Replace that file."""
+        """Create or replace the file that names the store's database."""
 
     @abstractmethod
     def size(self, sha256: str) -> int | None:
@@ -57,40 +61,40 @@ class BlobStore(ABC):
 
     @abstractmethod
     def open(self, sha256: str, offset: int = 0, length: int = 0) -> AbstractContextManager[Any]:
-        """An object as a stream that starts at `offset`. The caller reads `length` bytes at most (0: all)."""
+        """Open an object at `offset`. The caller reads at most `length` bytes, or to the end if `length` is 0."""
 
     @abstractmethod
     def put_file(self, sha256: str, file: IO[bytes], size: int) -> None:
-        """Store the next `size` bytes of a file, which are all that it has left."""
+        """Store the rest of an open file as an object. Exactly `size` bytes must remain in the file."""
 
     @abstractmethod
     def entries(self) -> Iterator[StoredObject]:
-        """Every object. What else lies in the folder or the bucket is not ours, and is left out."""
+        """List every object. Files whose names are not hashes belong to someone else, and are left out."""
 
     @abstractmethod
     def delete(self, hashes: Sequence[str]) -> None:
-        """Remove objects. Those that are absent are no error."""
+        """Delete objects. An absent object is not an error."""
 
     @abstractmethod
     def delete_partials(self, before: float) -> None:
-        """Remove what is left of writes that were cut off, and were last added to before this time."""
+        """Delete the temporary files of interrupted writes, if they were last modified before the time `before`."""
 
     def put(self, sha256: str, data: bytes) -> None:
         """Store an object."""
         self.put_file(sha256, io.BytesIO(data), len(data))
 
     def get(self, sha256: str) -> bytes:
-        """A whole object."""
+        """Read a whole object."""
         with self.open(sha256) as stream:
             return stream.read()
 
     def read(self, sha256: str, offset: int, length: int) -> bytes:
-        """Up to `length` bytes of an object."""
+        """Read up to `length` bytes of an object."""
         with self.open(sha256, offset, length) as stream:
             return stream.read(length)
 
     def chunks(self, sha256: str) -> Iterator[bytes]:
-        """A whole object, in constant memory."""
+        """Read a whole object piece by piece, in constant memory."""
         with self.open(sha256) as stream:
             yield from iter(lambda: stream.read(CHUNK), b"")
 

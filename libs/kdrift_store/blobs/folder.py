@@ -1,4 +1,4 @@
-"""Blobs in a folder."""
+"""A blob store in a folder."""
 
 import os
 import shutil
@@ -14,44 +14,44 @@ from kdrift_store.errors import DiskFullError, UnavailableError
 
 
 class FolderBlobStore(BlobStore):
-    """Files on this machine."""
+    """Stores each object as the file `root/kind/ab/abcd...`."""
 
     def __init__(self, kind: Kind, root: Path) -> None:
         super().__init__(kind, str(root))
         self.root = root
 
     def path(self, sha256: str) -> Path:
-        """Where an object lies, whether or not it exists."""
+        """The path of an object, whether or not it exists."""
         return self.root / self._name(sha256)
 
     def prepare(self) -> None:
-        with self._translated():
+        with self._translating_errors():
             self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
-            # The root may have been made by hand, and be open to others.
+            # The root may have been made by hand and be readable by others, so the subfolder is private too.
             (self.root / self.kind).mkdir(exist_ok=True, mode=0o700)
 
     def space(self) -> DiskSpace:
         self.prepare()
-        with self._translated():
+        with self._translating_errors():
             return DiskSpace.of(self.root)
 
     def read_mark(self) -> bytes | None:
-        with self._translated(), suppress(FileNotFoundError):
+        with self._translating_errors(), suppress(FileNotFoundError):
             return (self.root / MARK).read_bytes()
         return None
 
     def write_mark(self, data: bytes) -> None:
-        with self._translated():
+        with self._translating_errors():
             write_atomically(self.root / MARK, data)
 
     def size(self, sha256: str) -> int | None:
-        with self._translated(), suppress(FileNotFoundError):
+        with self._translating_errors(), suppress(FileNotFoundError):
             return self.path(sha256).stat().st_size
         return None
 
     @contextmanager
     def open(self, sha256: str, offset: int = 0, length: int = 0) -> Iterator[IO[bytes]]:
-        with self._translated():
+        with self._translating_errors():
             try:
                 file = self.path(sha256).open("rb")
             except FileNotFoundError:
@@ -69,12 +69,12 @@ class FolderBlobStore(BlobStore):
 
     @contextmanager
     def writing(self, sha256: str) -> Iterator[IO[bytes]]:
-        """A file that becomes the object when the block ends, unless it raises."""
+        """A temporary file that becomes the object when the block ends. If the block raises, nothing is stored."""
         path = self.path(sha256)
-        with self._translated():
+        with self._translating_errors():
             with atomic_file(path) as file:
                 yield file
-            # The new name must outlast a power cut, since the database is about to rely on it.
+            # Sync the folder too, so that the rename survives a power cut. The database is about to refer to the file.
             folder = os.open(path.parent, os.O_RDONLY)
             try:
                 os.fsync(folder)
@@ -87,24 +87,24 @@ class FolderBlobStore(BlobStore):
                 yield StoredObject(path.name, status.st_size, status.st_mtime)
 
     def delete(self, hashes: Sequence[str]) -> None:
-        with self._translated():
+        with self._translating_errors():
             for sha256 in hashes:
                 self.path(sha256).unlink(missing_ok=True)
 
     def delete_partials(self, before: float) -> None:
-        with self._translated():
+        with self._translating_errors():
             for path, status in self._files(".*.partial"):
                 if status.st_mtime < before:
                     path.unlink(missing_ok=True)
 
     def _files(self, pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
-        with self._translated():
+        with self._translating_errors():
             for path in self.root.glob(f"{self.kind}/??/{pattern}"):
                 with suppress(FileNotFoundError):
                     yield path, path.stat()
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -1,4 +1,4 @@
-"""How full MinIO's disks are. S3 itself has no such question, so this uses MinIO's admin API."""
+"""How full MinIO's disks are. S3 has no call for that, so this uses MinIO's admin API."""
 
 import json
 import math
@@ -10,25 +10,28 @@ from urllib3.exceptions import HTTPError
 
 from kdrift_store.disk_space import DiskSpace
 
-_FRESH_SECONDS = 1
-_UNKNOWN_SECONDS = 300
+_CACHE_SECONDS = 1
+_CACHE_REFUSAL_SECONDS = 300
 
 
 class MinioSpace:
-    """Asks at most once a second, and seldom if the server is not MinIO or the account may not ask."""
+    """A function that returns the space on MinIO's disks, and caches the answer briefly.
+
+    It returns None if the server is not MinIO or the account may not use the admin API. That answer is cached longer.
+    """
 
     def __init__(self, admin: MinioAdmin) -> None:
         self._admin = admin
         self._space: DiskSpace | None = None
-        self._due = -math.inf
+        self._cached_until = -math.inf
 
     def __call__(self) -> DiskSpace | None:
-        if time.monotonic() >= self._due:
+        if time.monotonic() >= self._cached_until:
             try:
                 self._space = self._ask()
             except HTTPError:
                 return None  # The server is down, which the next read or write reports.
-            self._due = time.monotonic() + (_FRESH_SECONDS if self._space else _UNKNOWN_SECONDS)
+            self._cached_until = time.monotonic() + (_CACHE_SECONDS if self._space else _CACHE_REFUSAL_SECONDS)
         return self._space
 
     def _ask(self) -> DiskSpace | None:

@@ -1,8 +1,10 @@
-"""A blob store belongs to one database. To any other, its objects would look like garbage.
+"""Ties a blob store to one database. With any other database, garbage collection would delete the store's objects.
 
-The store holds a mark: the id of its database, and a random stamp that changes with each upload. The stamp exposes a
-copy of the right database that lacks the latest runs. It is committed before it is written to the mark, and the mark is
-read before the database, so the right database always knows it.
+The blob store holds a file, the mark, with the id of its database and a random stamp that changes with each upload.
+The id detects a different database. The stamp detects an outdated copy of the right one, which lacks the latest runs.
+
+A stamp is committed to the database before it is written to the mark, and a check reads the mark before the database.
+So the right database always knows the stamp that a check finds.
 """
 
 import secrets
@@ -33,21 +35,24 @@ UNPROVEN = (
 )
 
 
-class Mark(BaseModel):
-    """Which database a store belongs to, and the latest stamp that it gave."""
+class OwnerMark(BaseModel):
+    """The content of the mark: the id of the store's database, and that database's latest stamp."""
 
     database: str
     stamp: str
 
 
 def check_mark(database: Database, storage: Storage) -> bool:
-    """Whether the store has a mark. Raises `UnavailableError` if that is another database's, or a later copy's."""
+    """Return whether the blob store has a mark.
+
+    Raises `UnavailableError` if the mark was written by another database, or by a more recent copy of this one.
+    """
     place = storage.blobs.place
     data = storage.blobs.read_mark()
     if data is None:
         return False
     try:
-        found = Mark.model_validate_json(data)
+        found = OwnerMark.model_validate_json(data)
     except ValidationError:
         raise UnavailableError(f"The blob store {place} has a damaged owner.json. {_ADOPT}") from None
     with database.read() as connection:
@@ -59,9 +64,10 @@ def check_mark(database: Database, storage: Storage) -> bool:
 
 
 def claim_store(database: Database, storage: Storage) -> bool:
-    """Whether the store is this database's own. One without a mark gets it, if the database accounts for its runs.
+    """Return whether the blob store belongs to this database. Raises `UnavailableError` if it clearly does not.
 
-    Raises `UnavailableError` if it is clearly another's. In doubt the store may be used, but nothing deleted from it.
+    A store without a mark is given one if the database knows all its manifests. False means that ownership is
+    unproven: the caller may use the store, but must not delete from it.
     """
     if check_mark(database, storage):
         return True
@@ -70,8 +76,10 @@ def claim_store(database: Database, storage: Storage) -> bool:
         has_runs = connection.scalar(select(runs.c.id).limit(1)) is not None
         has_users = connection.scalar(select(users.c.name).limit(1)) is not None
     is_new = not (has_runs or has_users)
-    holds_objects = any(next(shelf.entries(), None) for shelf in storage)
-    if not known and ((is_new and holds_objects) or (has_runs and unknown)):
+    holds_objects = any(next(blob_store.entries(), None) for blob_store in storage)
+    new_database_on_used_store = is_new and holds_objects
+    holds_other_runs = has_runs and unknown > 0
+    if not known and (new_database_on_used_store or holds_other_runs):
         raise UnavailableError(_FOREIGN.format(place=storage.blobs.place))
     if not unknown:
         mark_store(database, storage)
@@ -79,12 +87,16 @@ def claim_store(database: Database, storage: Storage) -> bool:
 
 
 def count_manifests(database: Database, storage: Storage) -> tuple[int, int]:
-    """How many of the store's manifests the database knows of, and how many it does not."""
+    """Count the store's manifests that the database knows, and those that it does not know.
+
+    An earlier revision of one of the database's runs counts as known.
+    """
     listed = {entry.sha256 for entry in storage.manifests.entries()}
     with database.read() as connection:
         rows = connection.execute(select(runs.c.id, runs.c.revision, runs.c.stages)).all()
-        # The pin of an upload outlasts the deletion of its run.
-        known = listed & {*(row.revision for row in rows), *connection.scalars(select(pins.c.sha256))}
+        # An upload pins its manifest, so the pins also cover runs that were uploaded recently and then deleted.
+        pinned = set(connection.scalars(select(pins.c.sha256)))
+    known = listed & ({row.revision for row in rows} | pinned)
     stages = {row.id: row.stages for row in rows}
     unknown = 0
     for revision in listed - known:
@@ -92,7 +104,7 @@ def count_manifests(database: Database, storage: Storage) -> tuple[int, int]:
             manifest = stored_manifest(storage.manifests, revision)
         except (NotFoundError, InvalidRunError):
             continue
-        if len(manifest.stages) <= stages.get(manifest.id, -1):
+        if manifest.id in stages and len(manifest.stages) <= stages[manifest.id]:
             known.add(revision)
         else:
             unknown += 1
@@ -100,16 +112,16 @@ def count_manifests(database: Database, storage: Storage) -> tuple[int, int]:
 
 
 def renew_mark(database: Database, storage: Storage) -> None:
-    """Call it once new runs or stages are committed. From now on the store refuses older copies of the database."""
+    """Write a new stamp, so that older copies of the database are refused. Call this after committing an upload."""
     if check_mark(database, storage):
         mark_store(database, storage)
 
 
 def mark_store(database: Database, storage: Storage) -> None:
-    """Give the store to this database as it is now, whoever had it."""
+    """Write a mark for this database with a new stamp, even if the store belonged to another database."""
     stamp = secrets.token_hex(16)
     with database.write() as connection:
         connection.execute(insert(stamps).values(stamp=stamp))
-        mark = Mark(database=connection.execute(select(server.c.id)).scalar_one(), stamp=stamp)
+        mark = OwnerMark(database=connection.execute(select(server.c.id)).scalar_one(), stamp=stamp)
     database.checkpoint()
     storage.blobs.write_mark(mark.model_dump_json().encode())

@@ -1,4 +1,4 @@
-"""Blobs in a bucket."""
+"""A blob store in an S3 bucket."""
 
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,9 @@ from kdrift_store.blobs.blob_store import HASH, MARK, BlobStore, Kind, StoredObj
 from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import DiskFullError, UnavailableError
 
-_PART_BYTES, _MAX_PARTS = 16 * 2**20, 10_000
+_PART_BYTES = 16 * 2**20
+_MAX_PARTS = 10_000
+"""S3 allows no more parts in one multipart upload."""
 
 
 class S3BlobStore(BlobStore):
@@ -22,11 +24,12 @@ class S3BlobStore(BlobStore):
 
     def __init__(self, kind: Kind, client: Minio, bucket: str, space: Callable[[], DiskSpace | None]) -> None:
         super().__init__(kind, f"s3://{bucket}")
-        self._client, self._bucket = client, bucket
+        self._client = client
+        self._bucket = bucket
         self._space = space
 
     def prepare(self) -> None:
-        with self._translated(ignore="BucketAlreadyOwnedByYou"):
+        with self._translating_errors(ignore="BucketAlreadyOwnedByYou"):
             if not self._client.bucket_exists(bucket_name=self._bucket):
                 self._client.make_bucket(bucket_name=self._bucket)
 
@@ -35,24 +38,24 @@ class S3BlobStore(BlobStore):
 
     def read_mark(self) -> bytes | None:
         with (
-            self._translated(ignore="NoSuchKey"),
+            self._translating_errors(ignore="NoSuchKey"),
             closing(self._client.get_object(bucket_name=self._bucket, object_name=MARK)) as response,
         ):
             return response.read()
         return None
 
     def write_mark(self, data: bytes) -> None:
-        with self._translated():
+        with self._translating_errors():
             self._client.put_object(bucket_name=self._bucket, object_name=MARK, data=io.BytesIO(data), length=len(data))
 
     def size(self, sha256: str) -> int | None:
-        with self._translated(ignore="NoSuchKey"):
+        with self._translating_errors(ignore="NoSuchKey"):
             return self._client.stat_object(bucket_name=self._bucket, object_name=self._name(sha256)).size
         return None
 
     @contextmanager
     def open(self, sha256: str, offset: int = 0, length: int = 0) -> Iterator[Any]:
-        with self._translated():
+        with self._translating_errors():
             try:
                 response = self._client.get_object(
                     bucket_name=self._bucket, object_name=self._name(sha256), offset=offset, length=length
@@ -71,7 +74,7 @@ class S3BlobStore(BlobStore):
                 response.release_conn()
 
     def put_file(self, sha256: str, file: Any, size: int) -> None:
-        with self._translated():
+        with self._translating_errors():
             self._client.put_object(
                 bucket_name=self._bucket,
                 object_name=self._name(sha256),
@@ -82,23 +85,24 @@ class S3BlobStore(BlobStore):
             )
 
     def entries(self) -> Iterator[StoredObject]:
-        with self._translated():
+        with self._translating_errors():
             for found in self._client.list_objects(bucket_name=self._bucket, prefix=f"{self.kind}/", recursive=True):
                 name = (found.object_name or "").rpartition("/")[2]
                 if HASH.fullmatch(name) and found.last_modified:
                     yield StoredObject(name, found.size or 0, found.last_modified.timestamp())
 
     def delete(self, hashes: Sequence[str]) -> None:
-        doomed = [DeleteObject(self._name(sha256)) for sha256 in hashes]
-        with self._translated():
-            for error in self._client.remove_objects(bucket_name=self._bucket, delete_object_list=doomed):
+        objects = [DeleteObject(self._name(sha256)) for sha256 in hashes]
+        with self._translating_errors():
+            for error in self._client.remove_objects(bucket_name=self._bucket, delete_object_list=objects):
                 raise UnavailableError(f"The S3 server did not delete {error.name} ({error.code}). Check its policy.")
 
     def delete_partials(self, before: float) -> None:
-        """MinIO drops them by itself after a day. Other servers do it by a lifecycle rule."""
+        """Do nothing. MinIO drops unfinished uploads after a day, and other servers do so by a lifecycle rule."""
 
     @contextmanager
-    def _translated(self, ignore: str = "") -> Iterator[None]:
+    def _translating_errors(self, ignore: str = "") -> Iterator[None]:
+        """Turn the client's errors into the store's. The S3 error code `ignore` ends the block without an error."""
         try:
             yield
         except (MinioException, urllib3.exceptions.HTTPError) as error:

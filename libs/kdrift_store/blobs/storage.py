@@ -1,4 +1,4 @@
-"""The three shelves of a server."""
+"""A server's three blob stores, opened from its settings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from kdrift_store.settings import Settings
 
 @dataclass(frozen=True)
 class Storage:
-    """What users uploaded, the manifests that name it, and what was computed from it."""
+    """The files that users uploaded, the manifests that list those files, and the results of analyses."""
 
     blobs: BlobStore
     manifests: BlobStore
@@ -28,7 +28,7 @@ class Storage:
 
 
 def open_storage(settings: Settings) -> Storage:
-    """The folder or the bucket that the settings name."""
+    """Open the folder or the bucket that the settings name."""
     if settings.blob_dir is not None:
         return Storage(*(FolderBlobStore(kind, settings.blob_dir) for kind in KINDS))
     assert settings.s3_url and settings.s3_access_key and settings.s3_secret_key

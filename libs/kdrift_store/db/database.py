@@ -1,9 +1,7 @@
-"""Connections, transactions and the clock, alike on Postgres and on SQLite."""
+"""Transactions, migrations and the clock, with one interface for Postgres and SQLite."""
 
-import fcntl
-import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from sqlalchemy import (
@@ -11,23 +9,20 @@ from sqlalchemy import (
     Double,
     Engine,
     Table,
-    create_engine,
-    event,
     func,
     literal_column,
-    make_url,
     select,
 )
 from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.sql import ColumnElement
 
+from kdrift_store.db.engines import postgres_engine, sqlite_engine
 from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import DiskFullError, UnavailableError
 
 _SCHEMA_LOCK = 0x6B647269
-OLDEST_SQLITE = (3, 24)
-"""The first with ON CONFLICT. So statements use neither RETURNING (3.35) nor NULLS LAST (3.30)."""
+"""The key of the Postgres advisory lock that a migration holds."""
 _CLOCKS = {
     "postgresql": "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS DOUBLE PRECISION)",
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
@@ -40,25 +35,25 @@ class Database:
     def __init__(self, url: str) -> None:
         is_file = url.startswith("sqlite:///")
         self._file = Path(url.removeprefix("sqlite:///")) if is_file else None
-        self._engine = _sqlite(self._file) if self._file else _postgres(url)
-        # On SQLite, a transaction that reads first cannot wait for the write lock later, so a writer takes it at once.
+        self._engine = sqlite_engine(self._file) if self._file else postgres_engine(url)
+        # A SQLite transaction that has already read cannot wait for the write lock, so writers take it at the start.
         self._writer = self._engine.execution_options(begin="BEGIN IMMEDIATE")
-        # Postgres shows each statement the latest state anyway, so BEGIN and COMMIT would only be two more trips.
+        # On Postgres each statement sees the latest commits anyway, so BEGIN and COMMIT would only add round trips.
         self._reader = self._engine if is_file else self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self.now: ColumnElement[float] = literal_column(_CLOCKS[self._engine.name], Double)
-        """The database's clock, in seconds since 1970. Workers' own clocks may disagree."""
+        """The database's clock, in seconds since 1970. Leases use it, since workers' clocks may disagree."""
 
     def read(self) -> AbstractContextManager[Connection]:
-        """A connection that changes nothing and waits for nobody."""
+        """A connection for reading. It does not wait for writers."""
         return self._transaction(self._reader)
 
     def snapshot(self) -> AbstractContextManager[Connection]:
-        """The same, but it sees all tables as of one moment."""
+        """A connection for reading, on which all queries see the database as it was at one moment."""
         level = {"isolation_level": "REPEATABLE READ"} if self._engine.name == "postgresql" else {}
         return self._transaction(self._engine.execution_options(**level))
 
     def write(self) -> AbstractContextManager[Connection]:
-        """A transaction that commits unless it raises. On SQLite it excludes every other writer."""
+        """A transaction that commits unless the block raises. On SQLite it excludes every other writer."""
         return self._transaction(self._writer)
 
     @contextmanager
@@ -69,7 +64,7 @@ class Database:
         except PoolTimeoutError as error:
             raise UnavailableError("The database is too busy to answer. Try again in a moment.") from error
         except DBAPIError as error:
-            # Postgres ends the session of a process that froze with an error of another class.
+            # When Postgres has ended a frozen process's session, the error is no `OperationalError`, but is an outage.
             if not (isinstance(error, OperationalError) or error.connection_invalidated):
                 raise
             cause = str(error.orig).partition("\n")[0]
@@ -101,16 +96,17 @@ class Database:
                 ) from error
 
     def space(self) -> DiskSpace | None:
-        """Of the disk under SQLite. Postgres does not tell."""
+        """The space on the disk that holds the SQLite file. None for Postgres, which does not report it."""
         return DiskSpace.of(self._file.parent) if self._file else None
 
     def checkpoint(self, *, wait: bool = False) -> None:
-        """Copy SQLite's latest changes from its `-wal` file into the main one, so that this is whole by itself.
+        """Copy SQLite's latest changes from its `-wal` file into the main file, which is then complete by itself.
 
-        With `wait`, it waits for other connections, and empties the `-wal` file.
+        With `wait`, also wait for other connections and empty the `-wal` file. On Postgres this does nothing.
         """
         if self._file:
-            self._outside_transaction(f"PRAGMA wal_checkpoint({'TRUNCATE' if wait else 'PASSIVE'})")
+            mode = "TRUNCATE" if wait else "PASSIVE"
+            self._outside_transaction(f"PRAGMA wal_checkpoint({mode})")
 
     def compact(self, table: Table) -> None:
         """Rewrite a table's file, so that no trace of its deleted and replaced rows stays in it."""
@@ -124,56 +120,3 @@ class Database:
     def close(self) -> None:
         """Close the connections."""
         self._engine.dispose()
-
-
-def _postgres(url: str) -> Engine:
-    return create_engine(
-        make_url(url).set(drivername="postgresql+psycopg"),
-        pool_pre_ping=True,
-        # An overflow is closed after each use. A busy API would have Postgres start a process for every request.
-        pool_size=15,
-        max_overflow=0,
-        pool_use_lifo=True,
-        hide_parameters=True,
-        connect_args={
-            "connect_timeout": 5,
-            # A process that freezes inside a transaction must not keep its locks.
-            "options": "-c idle_in_transaction_session_timeout=120s",
-            # Nor may a server whose machine has vanished keep a query waiting for hours.
-            "keepalives_idle": 10,
-            "keepalives_interval": 5,
-            "keepalives_count": 3,
-            "tcp_user_timeout": 30_000,
-        },
-    )
-
-
-def _sqlite(path: Path) -> Engine:
-    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
-        raise UnavailableError(
-            f"This Python has SQLite {sqlite3.sqlite_version}, and KnowledgeDrift needs "
-            f"{OLDEST_SQLITE[0]}.{OLDEST_SQLITE[1]} or later. Use a Python with a newer one, such as conda's."
-        )
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    # SQLite gives its `-wal` and `-shm` files the permissions of this one.
-    with suppress(FileExistsError):
-        path.touch(0o600, exist_ok=False)
-    engine = create_engine(
-        make_url("sqlite://").set(database=str(path)), hide_parameters=True, connect_args={"timeout": 30}
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.isolation_level = None
-        connection.execute("PRAGMA foreign_keys = ON")
-        # The switch to WAL fails, rather than waits, if another process makes it at the same time.
-        with path.with_name(f"{path.name}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            connection.execute("PRAGMA journal_mode = WAL")
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        if statement := connection.get_execution_options().get("begin", "BEGIN"):
-            connection.exec_driver_sql(statement)
-
-    return engine

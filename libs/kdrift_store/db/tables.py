@@ -28,7 +28,7 @@ metadata = MetaData(
 ACTIVE = ("queued", "running")
 STOPPED = ("failed", "cancelled")
 
-# One row, about this database. A backup leaves it out.
+# A single row that identifies this database. Backups leave it out.
 server = Table(
     "server",
     metadata,
@@ -37,7 +37,7 @@ server = Table(
     Column("secrets_hidden", Boolean, nullable=False),
 )
 
-# Every stamp that this database has put on its blob store: see ownership.py. A backup leaves them out too.
+# Every stamp that this database has written to its blob store: see blobs/ownership.py. Backups leave them out.
 stamps = Table("stamps", metadata, Column("stamp", Text, primary_key=True))
 
 users = Table(
@@ -59,7 +59,7 @@ tokens = Table(
     UniqueConstraint("user", "name"),
 )
 
-# What a browser holds in place of the token that it signed in with.
+# A browser signs in with a token, and from then on holds only the secret of a session.
 sessions = Table(
     "sessions",
     metadata,
@@ -72,7 +72,7 @@ runs = Table(
     "runs",
     metadata,
     Column("id", Text, primary_key=True),
-    # The SHA-256 of the manifest, which lies in the blob store. The next five columns are copied from it.
+    # The SHA-256 of the run's manifest in the blob store. The next five columns are copied from that manifest.
     Column("revision", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("scenario", Text, nullable=False),
@@ -82,13 +82,13 @@ runs = Table(
     Column("metrics", JSON, nullable=False, default={}),
     Column("created_at", Double, nullable=False, index=True),
     Column("updated_at", Double, nullable=False),
-    # None if the user was removed, or if the run is older than accounts. Only admins change such a run.
+    # None if the user was removed, or if the run was stored before there were users. Only admins change such a run.
     Column("owner", Text),
     Column("project", Text, nullable=False, server_default=""),
     Column("notes", Text, nullable=False, server_default=""),
-    # What a search looks through, case-folded here because SQLite folds only ASCII.
+    # The run's searchable text. It is stored case-folded, because SQLite ignores case only for ASCII.
     Column("words", Text, nullable=False, server_default=""),
-    # The `release_digest` that its jobs were planned under.
+    # The `release_digest` of the release that planned the run's jobs.
     Column("planned_by", Text, nullable=False, server_default=""),
 )
 
@@ -110,27 +110,28 @@ jobs = Table(
     Column("stage", Text),
     Column("params", JSON, nullable=False),
     Column("state", Text, nullable=False),
-    # Its place in lists, which never changes, and its place in its run's queue, which does.
+    # The job's place in the list of its run's jobs. It never changes.
     Column("position", Integer, nullable=False),
+    # The job's rank by priority within its run. Workers take low turns first, and planning renumbers them.
     Column("turn", Integer, nullable=False, default=0),
-    # When someone last asked for it; 0 if nobody has.
+    # When a user last asked for the job's result, or 0 if nobody has.
     Column("requested_at", Double, nullable=False, default=0),
-    # How many of its needs have not succeeded.
+    # How many of the jobs that this job needs have not succeeded yet.
     Column("waiting", Integer, nullable=False),
-    # The fencing token: it only ever grows.
+    # Grows with each claim. It is a fencing token (Kleppmann, 2016): changes from earlier attempts are ignored.
     Column("attempt", Integer, nullable=False, default=0),
-    # Attempts since the last retry that ended in a crash or an expired lease.
+    # How many attempts ended in a crash or an expired lease. A user's retry resets it.
     Column("losses", Integer, nullable=False, default=0),
     Column("lease_until", Double),
     Column("progress", Double, nullable=False, default=0),
     Column("error", Text),
-    # Whether it stopped only because one of its needs did.
+    # True if the job failed or was cancelled only because a job that it needs was.
     Column("blocked", Boolean, nullable=False, default=False),
     Column("not_applicable", Text),
     Column("seconds", Double),
-    # Who added it to the run, unless it was planned with the upload.
+    # The user who added the job to the run. None if it was planned with the upload.
     Column("requested_by", Text),
-    # Where and when its latest attempt began.
+    # The worker and the start time of the latest attempt.
     Column("worker", Text),
     Column("started_at", Double),
     CheckConstraint("state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="state"),
@@ -141,6 +142,7 @@ jobs = Table(
 # A claim reads the first entry of this index, however many jobs are queued.
 Index("ix_jobs_order", jobs.c.state, jobs.c.waiting, jobs.c.requested_at.desc(), jobs.c.turn, jobs.c.run_id)
 
+# The dependencies between jobs: `job_id` reads the result of `need_id`.
 needs = Table(
     "needs",
     metadata,
@@ -148,7 +150,7 @@ needs = Table(
     Column("need_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True, index=True),
 )
 
-# A row here promises that the result is in the blob store. It outlives the jobs that made it.
+# A row here means that the result is in the blob store. The row stays when the job that computed it is deleted.
 results = Table(
     "results",
     metadata,
@@ -167,7 +169,7 @@ workers = Table(
     Column("seen_at", Double, nullable=False),
 )
 
-# Objects that an upload in progress relies on. Collection spares them until the time given.
+# Objects that an upload in progress relies on. Garbage collection spares them until the time given.
 pins = Table(
     "pins",
     metadata,

@@ -1,4 +1,4 @@
-"""Whether each thing that a service depends on answers, and has room."""
+"""The readiness check: whether the database, the blob store and the broker answer, and have free space."""
 
 import threading
 import time
@@ -13,10 +13,11 @@ from kdrift_store.store import Store
 
 State = Literal["ok", "down", "full"]
 _ABANDON_SECONDS = 15
+"""A probe that has hung for this long is abandoned, and the next caller starts a new one."""
 
 
 class Probes:
-    """Asks the database, the blob store and the broker side by side. Callers share a probe that is under way."""
+    """Probes the three dependencies in parallel. Concurrent callers share a probe that is still running."""
 
     def __init__(self, store: Store) -> None:
         def ask_database() -> DiskSpace | None:
@@ -36,12 +37,13 @@ class Probes:
         self._latest: dict[str, tuple[float, Future[State]]] = {}
 
     def start(self) -> dict[str, Future[State]]:
-        """The state of each. One that hangs may take minutes to say, so wait with a time-out."""
+        """Start the probes, and return their futures by name. A probe may hang for minutes, so wait with a timeout."""
         for name, check in self._checks.items():
             started, answer = self._latest.get(name, (0, None))
             if answer is None or answer.done() or time.monotonic() - started > _ABANDON_SECONDS:
-                self._latest[name] = time.monotonic(), (answer := Future())
-                # Not in a pool, which would wait for it when the process ends.
+                answer = Future()
+                self._latest[name] = (time.monotonic(), answer)
+                # A thread pool would wait for a hanging probe when the process exits. A daemon thread does not.
                 threading.Thread(target=_probe, args=(check, answer), daemon=True).start()
         return {name: answer for name, (_, answer) in self._latest.items()}
 

@@ -1,4 +1,9 @@
-"""What workers do with jobs. Each step after the claim counts only while its `attempt` is the job's."""
+"""What workers do with jobs: claim one, renew its lease, and record how it ended.
+
+A worker holds a job under a lease (Gray and Cheriton, 1989). If the lease expires, the job is queued again.
+Each claim increments the job's `attempt`, and every later step has an effect only if that number is unchanged. So a
+worker that has lost its job cannot change it.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +14,13 @@ from sqlalchemy import ColumnElement, Connection, Row, select, update
 
 from kdrift_core.errors import KdriftError
 from kdrift_core.protocol.schemas import Job
+from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_store.db.rows import job_row, run_row
 from kdrift_store.db.statements import avoid_sorting, insert_if_absent
 from kdrift_store.db.tables import jobs, results, runs
 from kdrift_store.errors import UnavailableError
 from kdrift_store.queue.dependants import shift_waiting, stop_blocked
-from kdrift_store.queue.planning import OVERVIEW, plan_jobs
+from kdrift_store.queue.planning import plan_jobs
 from kdrift_store.queue.results import stored_results
 from kdrift_store.store import Store
 
@@ -24,7 +30,7 @@ MAX_ERROR_LENGTH = 4000
 READY = (jobs.c.state == "queued") & (jobs.c.waiting == 0)
 """The jobs that a worker may take."""
 ORDER = (jobs.c.requested_at.desc(), jobs.c.turn, jobs.c.run_id)
-"""The order in which it takes them. The index `ix_jobs_order` must match."""
+"""The order in which workers take ready jobs. The index `ix_jobs_order` must match."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +42,24 @@ class Claim:
 
 
 def claim(store: Store, worker: str | None = None, *, after: str | None = None) -> Claim | None:
-    """Take the first job whose needs have succeeded: the latest request, or else the lowest turn of any run.
+    """Start the next ready job: the most recently requested one, or else the one with the lowest turn of any run.
 
-    With `after`, a run's id, take the first of the next run that has one, going round by id.
-    A job whose result another run has stored meanwhile succeeds on the way.
+    If `after` is a run's id, take a job from the next run by id that has a ready job, for round-robin scheduling.
+    A job whose result is already stored, as by another run, is marked as succeeded and skipped.
     """
-    start = {"state": "running", "attempt": jobs.c.attempt + 1, "progress": 0, "error": None, "worker": worker}
-    take = update(jobs).values(**start, started_at=store.database.now, lease_until=_lease_end(store))
+    take = update(jobs).values(
+        state="running",
+        attempt=jobs.c.attempt + 1,
+        progress=0,
+        error=None,
+        worker=worker,
+        started_at=store.database.now,
+        lease_until=_lease_end(store),
+    )
     while True:
         with store.database.write() as connection:
-            if (job_id := _lock_first(connection, after)) is None:
+            job_id = _lock_first(connection, after)
+            if job_id is None:
                 return None
             connection.execute(take.where(jobs.c.id == job_id))
             row = job_row(connection, job_id)
@@ -59,8 +73,8 @@ def claim(store: Store, worker: str | None = None, *, after: str | None = None) 
 def _lock_first(connection: Connection, after: str | None) -> str | None:
     first = select(jobs.c.id).where(READY).order_by(*ORDER).limit(1).with_for_update(skip_locked=True)
     if after is not None:
-        waiting = select(jobs.c.run_id).where(READY).order_by(jobs.c.run_id).limit(1)
-        run_id = connection.scalar(waiting.where(jobs.c.run_id > after)) or connection.scalar(waiting)
+        first_run = select(jobs.c.run_id).where(READY).order_by(jobs.c.run_id).limit(1)
+        run_id = connection.scalar(first_run.where(jobs.c.run_id > after)) or connection.scalar(first_run)
         if job_id := connection.scalar(first.where(jobs.c.run_id == run_id)):
             return job_id
     avoid_sorting(connection)
@@ -74,20 +88,20 @@ def has_ready_jobs(store: Store) -> bool:
 
 
 def renew(store: Store, job: Job, progress: float) -> bool:
-    """Extend the lease. False means that the job was cancelled, deleted or given to another worker."""
+    """Extend the lease and save the progress. Returns False if the job was cancelled, deleted or reassigned."""
     with store.database.write() as connection:
         renewal = update(jobs).where(_held(job)).values(lease_until=_lease_end(store), progress=progress)
         return connection.execute(renewal).rowcount == 1
 
 
 def succeed(store: Store, job: Job, *, seconds: float | None, not_applicable: str | None) -> bool:
-    """Commit a result that is already in the blob store. Says whether that made other jobs ready."""
+    """Mark a job as succeeded, once its result is in the blob store. Returns whether other jobs became ready."""
     try:
         return _succeed(store, job, seconds, not_applicable)
     except UnavailableError:
         raise
     except KdriftError as error:
-        # The jobs that follow from it cannot be planned, as when the run's manifest is lost.
+        # Planning the run's further jobs failed, for example because the run's manifest is lost.
         fail(store, job, str(error))
         return False
 
@@ -97,48 +111,49 @@ def _succeed(store: Store, job: Job, seconds: float | None, not_applicable: str 
     with _locked(store, _held(job), job.run_id) as (connection, row):
         if row is None:
             return False
-        _change(connection, row, state="succeeded", progress=1, seconds=seconds, not_applicable=reason)
+        _update_job(connection, row, state="succeeded", progress=1, seconds=seconds, not_applicable=reason)
         insert_if_absent(connection, results, key=job.key, not_applicable=reason, created_at=store.database.now)
-        left = shift_waiting(connection, job.id, -1)
-        if job.analysis == OVERVIEW:
-            # It tells which task and stage are the worst, and so what else to compute and in which order.
+        waiting_counts = shift_waiting(connection, job.id, -1)
+        if job.analysis == PERFORMANCE:
+            # The planner uses this result to choose and rank further jobs, starting with the most forgotten task.
             plan_jobs(store, connection, run_row(connection, job.run_id))
             return True
-        return 0 in left
+        return 0 in waiting_counts
 
 
 def fail(store: Store, job: Job, error: str) -> None:
-    """End a job that would fail the same way again, and those that need it."""
+    """Mark a job as failed, and the jobs that need it too. This is for errors that another attempt would repeat."""
     with _locked(store, _held(job), job.run_id) as (connection, row):
         if row is not None:
             _fail(connection, row, error)
 
 
 def lose(store: Store, job: Job, cause: str) -> None:
-    """Queue a job again after a crash, unless that was its last attempt."""
+    """Queue a job again after a crash. After `MAX_ATTEMPTS` crashes the job fails instead."""
     with _locked(store, _held(job), job.run_id) as (connection, row):
         if row is not None:
             _lose(connection, row, cause)
 
 
 def release(store: Store, job: Job, cause: str | None = None) -> None:
-    """Hand a job back because its worker is stopping, or for an outage. This does not count against the job."""
-    _release(store, _held(job), cause and _storable(f"It goes on by itself once this is mended: {cause}"))
+    """Queue a job again without counting a lost attempt, because its worker is stopping or there is an outage."""
+    error = cause and _storable(f"It goes on by itself once this is mended: {cause}")
+    _release(store, _held(job), error)
 
 
 def release_all(store: Store, worker: str) -> None:
-    """Hand back whatever a worker holds, also if it does not know that it does."""
+    """Queue all of a worker's running jobs again, including a job whose claim the worker never saw confirmed."""
     _release(store, (jobs.c.state == "running") & (jobs.c.worker == worker), None)
 
 
 def expire_leases(store: Store) -> int:
-    """Take their jobs from workers that have gone silent, and say how many there were."""
+    """Treat each running job whose lease has expired as crashed. Returns the number of such jobs."""
     expired = (jobs.c.state == "running") & (jobs.c.lease_until < store.database.now)
     with store.database.read() as connection:
         found = connection.execute(select(jobs.c.id, jobs.c.run_id).where(expired)).all()
     taken = 0
     for job in found:
-        # A worker that froze inside a transaction keeps its locks for a while, and must not hold up the caller.
+        # Skip locked rows: a worker that froze inside a transaction keeps its locks, and must not block the caller.
         with _locked(store, expired & (jobs.c.id == job.id), job.run_id, wait=False) as (connection, row):
             if row is not None:
                 _lose(connection, row, "Its worker stopped answering. Check the worker's log and memory.")
@@ -150,10 +165,16 @@ def expire_leases(store: Store) -> int:
 def _locked(
     store: Store, condition: ColumnElement[bool], run_id: str, *, wait: bool = True
 ) -> Iterator[tuple[Connection, Row[Any] | None]]:
+    """A transaction that locks a run, and then the job that matches `condition`.
+
+    It yields the connection and the job's row. The row is None if no job matches, or if `wait` is False and another
+    transaction holds either lock.
+    """
     run = select(runs.c.id).where(runs.c.id == run_id).with_for_update(skip_locked=not wait)
     job = select(jobs).where(condition).with_for_update(skip_locked=not wait)
     with store.database.write() as connection:
-        yield connection, connection.execute(job).first() if connection.scalar(run) else None
+        row = connection.execute(job).first() if connection.scalar(run) else None
+        yield connection, row
 
 
 def _release(store: Store, condition: ColumnElement[bool], error: str | None) -> None:
@@ -166,9 +187,9 @@ def _release(store: Store, condition: ColumnElement[bool], error: str | None) ->
 
 
 def _requeue(connection: Connection, row: Row[Any], **values: Any) -> None:
-    _change(connection, row, state="queued", progress=0, **values)
+    _update_job(connection, row, state="queued", progress=0, **values)
     if row.waiting:
-        # A need's result was lost while the job ran, and that need may have stopped since.
+        # While this job ran, one of its needs was requeued because its result was lost. It may have failed since.
         stop_blocked(connection, row.run_id)
 
 
@@ -180,15 +201,16 @@ def _lose(connection: Connection, row: Row[Any], cause: str) -> None:
 
 
 def _fail(connection: Connection, row: Row[Any], error: str) -> None:
-    _change(connection, row, state="failed", error=_storable(error))
+    _update_job(connection, row, state="failed", error=_storable(error))
     stop_blocked(connection, row.run_id)
 
 
-def _change(connection: Connection, row: Row[Any], **values: Any) -> None:
+def _update_job(connection: Connection, row: Row[Any], **values: Any) -> None:
     connection.execute(update(jobs).where(jobs.c.id == row.id).values(values))
 
 
 def _held(job: Job) -> ColumnElement[bool]:
+    """A condition that matches the job only while this attempt is still running."""
     return (jobs.c.id == job.id) & (jobs.c.attempt == job.attempt) & (jobs.c.state == "running")
 
 
@@ -197,5 +219,5 @@ def _lease_end(store: Store) -> ColumnElement[float]:
 
 
 def _storable(text: str) -> str:
-    # Messages quote uploaded files, and Postgres refuses NUL and lone surrogates.
+    # An error may quote an uploaded file, and Postgres refuses text with NUL characters or lone surrogates.
     return text[:MAX_ERROR_LENGTH].replace("\0", "\\0").encode(errors="backslashreplace").decode()

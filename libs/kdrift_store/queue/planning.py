@@ -1,87 +1,84 @@
-"""Keeps a run's jobs in step with its manifest, and in order. The caller holds the run's lock."""
+"""Creates and ranks the jobs that a run's `Planner` asks for. The caller must hold the run's lock."""
 
-import hashlib
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
-from importlib.metadata import version
-from typing import Any
+from operator import itemgetter
+from typing import Any, cast
 
-from sqlalchemy import Connection, Row, Text, bindparam, cast, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, Text, bindparam, delete, func, insert, select, update
 
-from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import UsageError
 from kdrift_core.limits import MAX_VARIANT_JOBS
 from kdrift_core.planning.planner import Planner
 from kdrift_core.planning.requests import AnalysisRequest
-from kdrift_core.results import Result, jsonable
-from kdrift_core.run.manifest import Manifest
+from kdrift_core.results import jsonable
+from kdrift_core.results.predictions import PERFORMANCE, Performance
 from kdrift_store.blobs.checked_reads import stored_result
 from kdrift_store.db.statements import rows_with
 from kdrift_store.db.tables import jobs, needs, results, runs
 from kdrift_store.errors import ConflictError, NotFoundError
 from kdrift_store.queue.dependants import stop_blocked
+from kdrift_store.queue.release import release_digest
 from kdrift_store.queue.results import compute_again, stored_results
 from kdrift_store.store import Store
 
-OVERVIEW = "performance"
-
-
-def release_digest() -> str:
-    """A hash of what the keys of jobs depend on besides the run: the analyses, their defaults, and the format."""
-    analyses = [(name, spec.version, spec.planned, spec.options().model_dump()) for name, spec in ANALYSES.items()]
-    return hashlib.sha256(f"{analyses} {_release()}".encode()).hexdigest()
-
-
-@cache
-def _release() -> str:
-    return f"{version('knowledgedrift')} {Manifest.model_json_schema()}"
-
 
 def plan_jobs(store: Store, connection: Connection, run: Row[Any], extra: Iterable[AnalysisRequest] = ()) -> None:
-    """Give each unit that is planned, was asked for before or is in `extra` one job with its present key."""
+    """Bring all the jobs of a run up to date with its manifest and with this release.
+
+    Afterwards the run has one job for each request that the planner makes, that had a job before, or that is in
+    `extra`. A job whose key is outdated is replaced by a job with the current key.
+    """
     planner = store.planner(run.revision)
-    performance = _overview(store, connection, run.id, planner)
-    before = connection.execute(select(jobs).where(jobs.c.run_id == run.id).order_by(jobs.c.position)).all()
-    askers = {unit: job.requested_by for job, unit in _units(planner, before)}
-    wanted = _by_key(planner, [*planner.initial(performance), *askers, *extra])
-    if stale := [{"stale": job.id} for job in before if job.key not in wanted]:
+    performance = _stored_performance(store, connection, run.id, planner)
+    existing = connection.execute(select(jobs).where(jobs.c.run_id == run.id).order_by(jobs.c.position)).all()
+    requested_by = {request: job.requested_by for job, request in _with_requests(planner, existing)}
+    wanted = _with_needs_by_key(planner, [*planner.initial(performance), *requested_by, *extra])
+    stale = [{"stale": job.id} for job in existing if job.key not in wanted]
+    if stale:
         connection.execute(delete(jobs).where(jobs.c.id == bindparam("stale")), stale)
-    _add_jobs(connection, run.id, planner, wanted, {job.key: job for job in before}, askers)
-    _rank_jobs(connection, run, planner, performance)
-    connection.execute(update(runs).where(runs.c.id == run.id).values(planned_by=release_digest()))
+    _add_jobs(connection, run.id, planner, wanted, {job.key: job for job in existing}, requested_by)
+    _rank_jobs(connection, run.id, planner, performance)
+    this_run = update(runs).where(runs.c.id == run.id)
+    connection.execute(this_run.values(metrics=_scalar_metrics(performance), planned_by=release_digest()))
 
 
-def plan_request(store: Store, connection: Connection, run: Row[Any], unit: AnalysisRequest, user: str) -> None:
-    """Add the jobs that one unit lacks, in a user's name. The rest of the run is not looked at."""
+def plan_request(store: Store, connection: Connection, run: Row[Any], request: AnalysisRequest, user: str) -> None:
+    """Add the missing jobs for one request and its needs, in a user's name, without planning the whole run."""
     planner = store.planner(run.revision)
-    wanted, of_run = _by_key(planner, [unit]), select(jobs).where(jobs.c.run_id == run.id)
-    present = {job.key: job for job in rows_with(connection, of_run, jobs.c.key, list(wanted))}
-    askers = {part: user for key, part in wanted.items() if key not in present}
-    _check_variants(connection, run.id, user, sum(bool(part.params) for part in askers))
+    wanted = _with_needs_by_key(planner, [request])
+    jobs_of_run = select(jobs).where(jobs.c.run_id == run.id)
+    existing = {job.key: job for job in rows_with(connection, jobs_of_run, jobs.c.key, list(wanted))}
+    missing = {each for key, each in wanted.items() if key not in existing}
+    _check_variant_limit(connection, run.id, user, added=sum(1 for each in missing if each.params))
 
-    alike = of_run.where(jobs.c.analysis.in_({part.analysis for part in askers}))
-    if unit.task is not None:
-        alike = alike.where(jobs.c.task == planner.manifest.tasks[unit.task].name)
-    outdated = any(part in askers for _, part in _units(planner, connection.execute(alike).all()))
-    _add_jobs(connection, run.id, planner, wanted, present, askers)
-    if outdated:
-        # One of them had a job under another key. So another release planned the run, and all of it is due.
+    # If a missing request has a job under another key, then another release planned the run.
+    similar = jobs_of_run.where(jobs.c.analysis.in_({each.analysis for each in missing}))
+    if request.task is not None:
+        similar = similar.where(jobs.c.task == planner.manifest.tasks[request.task].name)
+    is_outdated = any(each in missing for _, each in _with_requests(planner, connection.execute(similar).all()))
+
+    _add_jobs(connection, run.id, planner, wanted, existing, dict.fromkeys(missing, user))
+    if is_outdated:
         plan_jobs(store, connection, run)
 
 
-def _check_variants(connection: Connection, run_id: str, user: str, added: int) -> None:
-    theirs = jobs.c.run_id == run_id, jobs.c.requested_by == user, cast(jobs.c.params, Text) != "{}"
-    if added and added + connection.execute(select(func.count()).where(*theirs)).scalar_one() > MAX_VARIANT_JOBS:
+def _check_variant_limit(connection: Connection, run_id: str, user: str, added: int) -> None:
+    """Limit how many variants one user may add to a run. A variant is a job whose parameters are not the defaults."""
+    if not added:
+        return
+    is_variant = jobs.c.params.cast(Text) != "{}"
+    count = select(func.count()).where(jobs.c.run_id == run_id, jobs.c.requested_by == user, is_variant)
+    if connection.execute(count).scalar_one() + added > MAX_VARIANT_JOBS:
         raise ConflictError(
             f"With this, {user} would have over {MAX_VARIANT_JOBS:,} jobs with changed parameters in run {run_id}, "
             "which is the limit. Download the run and sweep with `analyze`, or have it deleted and uploaded again."
         )
 
 
-def _by_key(planner: Planner, units: Iterable[AnalysisRequest]) -> dict[str, AnalysisRequest]:
-    return {planner.key(unit): unit for unit in planner.with_needs(units)}
+def _with_needs_by_key(planner: Planner, requests: Iterable[AnalysisRequest]) -> dict[str, AnalysisRequest]:
+    return {planner.key(request): request for request in planner.with_needs(requests)}
 
 
 def _add_jobs(
@@ -89,71 +86,86 @@ def _add_jobs(
     run_id: str,
     planner: Planner,
     wanted: Mapping[str, AnalysisRequest],
-    present: Mapping[str, Row[Any]],
-    askers: Mapping[AnalysisRequest, str | None],
+    existing: Mapping[str, Row[Any]],
+    requested_by: Mapping[AnalysisRequest, str | None],
 ) -> None:
-    """Give a job to each wanted key that is not present. `wanted` holds the needs of all that it holds."""
-    new = {key: unit for key, unit in wanted.items() if key not in present}
-    ids = {key: job.id for key, job in present.items()} | {key: secrets.token_hex(8) for key in new}
+    """Insert a job for each key in `wanted` that is not in `existing`. `wanted` must include its requests' needs.
+
+    A job whose result is already stored is inserted as succeeded.
+    """
+    new = {key: request for key, request in wanted.items() if key not in existing}
+    ids = {key: job.id for key, job in existing.items()} | {key: secrets.token_hex(8) for key in new}
     stored = stored_results(connection, list(new))
-    done = {key for key, job in present.items() if job.state == "succeeded"} | set(stored)
-    first = connection.scalar(select(func.max(jobs.c.position) + 1).where(jobs.c.run_id == run_id)) or 0
-    rows, edges = [], []
-    for position, (key, unit) in enumerate(new.items(), first):
-        needed = [planner.key(need) for need in planner.needs(unit)]
-        edges += [{"job_id": ids[key], "need_id": ids[need]} for need in needed]
-        rows.append(
+    succeeded = {key for key, job in existing.items() if job.state == "succeeded"} | set(stored)
+    next_position = connection.scalar(select(func.max(jobs.c.position) + 1).where(jobs.c.run_id == run_id)) or 0
+    job_rows = []
+    need_rows = []
+    for position, (key, request) in enumerate(new.items(), next_position):
+        needed_keys = [planner.key(need) for need in planner.needs(request)]
+        need_rows += [{"job_id": ids[key], "need_id": ids[need]} for need in needed_keys]
+        job_rows.append(
             {
                 "id": ids[key],
                 "run_id": run_id,
                 "key": key,
-                "analysis": unit.analysis,
-                "task": None if unit.task is None else planner.manifest.tasks[unit.task].name,
-                "stage": None if unit.stage is None else planner.manifest.stages[unit.stage].name,
-                "params": unit.params,
+                "analysis": request.analysis,
+                "task": None if request.task is None else planner.manifest.tasks[request.task].name,
+                "stage": None if request.stage is None else planner.manifest.stages[request.stage].name,
+                "params": request.params,
                 "position": position,
                 "turn": position,
-                "waiting": sum(need not in done for need in needed),
+                "waiting": sum(need not in succeeded for need in needed_keys),
                 "state": "succeeded" if key in stored else "queued",
-                "progress": float(key in stored),
+                "progress": 1.0 if key in stored else 0.0,
                 "not_applicable": stored.get(key),
-                "requested_by": askers.get(unit),
+                "requested_by": requested_by.get(request),
             }
         )
-    for table, values in ((jobs, rows), (needs, edges)):
-        if values:
-            connection.execute(insert(table), values)
+    if job_rows:
+        connection.execute(insert(jobs), job_rows)
+    if need_rows:
+        connection.execute(insert(needs), need_rows)
     stop_blocked(connection, run_id)
 
 
-def _overview(store: Store, connection: Connection, run_id: str, planner: Planner) -> Result | None:
-    """The run's `performance`, once it is stored. If it was lost, its job is queued again."""
-    key = planner.key(planner.request(OVERVIEW))
-    if stored := stored_results(connection, [key]):
+def _stored_performance(store: Store, connection: Connection, run_id: str, planner: Planner) -> Performance | None:
+    """The run's `performance` result, or None if there is none. If the blob store has lost it, its job is requeued."""
+    key = planner.key(planner.request(PERFORMANCE))
+    stored = stored_results(connection, [key])
+    if key in stored:
+        is_applicable = stored[key] is None
+        if not is_applicable:
+            return None
         try:
-            return stored_result(store.storage.results, key) if stored[key] is None else None
+            return cast(Performance, stored_result(store.storage.results, key))
         except NotFoundError:
             connection.execute(delete(results).where(results.c.key == key))
     compute_again(store, connection, run_id, key)
     return None
 
 
-def _rank_jobs(connection: Connection, run: Row[Any], planner: Planner, performance: Result | None) -> None:
-    """Number a run's jobs in the order of `Planner.priority`, and copy the overview's metrics to the run.
+def _scalar_metrics(performance: Performance | None) -> dict[str, float | None]:
+    """The metrics that are single numbers. They are copied to the run's row, so that runs can be sorted by them."""
+    if performance is None:
+        return {}
+    return jsonable({name: value for name, value in performance.items() if isinstance(value, float)})
 
-    Workers take the lowest number of any run, so runs advance side by side however large each is.
+
+def _rank_jobs(connection: Connection, run_id: str, planner: Planner, performance: Performance | None) -> None:
+    """Set the `turn` of a run's jobs to 0, 1, 2 and so on, in the order of `Planner.priority`.
+
+    Workers take the lowest turn of any run, so a large run cannot hold up a small one.
     """
-    metrics = {name: value for name, value in (performance or {}).items() if isinstance(value, float)}
-    connection.execute(update(runs).where(runs.c.id == run.id).values(metrics=jsonable(metrics)))
-
-    present = connection.execute(select(jobs).where(jobs.c.run_id == run.id).order_by(jobs.c.position))
-    ranked = sorted(_units(planner, present), key=lambda pair: planner.priority(pair[1], performance))
-    if moved := [{"job": job.id, "turn": turn} for turn, (job, _) in enumerate(ranked) if job.turn != turn]:
+    rows = connection.execute(select(jobs).where(jobs.c.run_id == run_id).order_by(jobs.c.position))
+    priorities = [(job, planner.priority(request, performance)) for job, request in _with_requests(planner, rows)]
+    ranked = [job for job, _ in sorted(priorities, key=itemgetter(1))]
+    moved = [{"job": job.id, "turn": turn} for turn, job in enumerate(ranked) if job.turn != turn]
+    if moved:
         connection.execute(update(jobs).where(jobs.c.id == bindparam("job")), moved)
 
 
-def _units(planner: Planner, rows: Iterable[Row[Any]]) -> Iterator[tuple[Row[Any], AnalysisRequest]]:
+def _with_requests(planner: Planner, rows: Iterable[Row[Any]]) -> Iterator[tuple[Row[Any], AnalysisRequest]]:
+    """Pair each job with its request. A job from another release is skipped if its request is not valid here."""
     for job in rows:
-        # Another release may have made a job that this one does not know. Planning drops it.
         with suppress(UsageError):
             yield job, planner.request(job.analysis, job.task, job.stage, job.params)

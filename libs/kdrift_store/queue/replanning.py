@@ -1,4 +1,4 @@
-"""After an upgrade, jobs follow the new release: a result whose analysis has changed is computed again."""
+"""Planning runs again after an upgrade, so that the results of analyses that have changed are recomputed."""
 
 import logging
 
@@ -8,17 +8,20 @@ from kdrift_core.errors import InvalidRunError
 from kdrift_store.db.rows import run_row
 from kdrift_store.db.tables import runs
 from kdrift_store.errors import NotFoundError
-from kdrift_store.queue.planning import plan_jobs, release_digest
+from kdrift_store.queue.planning import plan_jobs
+from kdrift_store.queue.release import release_digest
 from kdrift_store.store import Store
 
 log = logging.getLogger(__name__)
 
 
 def replan_outdated(store: Store, only: str | None = None) -> None:
-    """Plan each run again, or `only` one, if another release planned it. Jobs whose keys are the same stay."""
+    """Plan again each run that another release planned, or just the run `only`. Jobs with unchanged keys stay."""
     query = select(runs.c.id).where(runs.c.planned_by != release_digest())
+    if only:
+        query = query.where(runs.c.id == only)
     with store.database.read() as connection:
-        outdated = connection.scalars(query.where(runs.c.id == only) if only else query).all()
+        outdated = connection.scalars(query).all()
     for run_id in outdated:
         try:
             with store.database.write() as connection:

@@ -1,4 +1,4 @@
-"""Which workers there are. One is alive while it has been heard from within a lease's time."""
+"""The heartbeats of workers. A worker counts as alive if its last heartbeat is more recent than one lease period."""
 
 import secrets
 import socket
@@ -13,12 +13,12 @@ from kdrift_store.db.statements import insert_if_absent
 from kdrift_store.db.tables import workers
 
 PURGE_LEASES = 10
-"""A worker that has been silent for this many leases loses its row."""
+"""A worker's row is deleted after this many lease periods without a heartbeat."""
 
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """One worker process's row. It takes only the database, so that a health check loads little."""
+    """Maintains one worker's row. It takes a `Database`, not a `Store`, so that the health check imports little."""
 
     database: Database
     lease_seconds: float
@@ -26,13 +26,13 @@ class Heartbeat:
     host: str = field(default_factory=socket.gethostname)
 
     def beat(self, device: str | None) -> None:
-        """Say that this worker is alive, and purge those long dead. One that was purged joins again."""
+        """Record that this worker is alive, creating its row if needed, and delete the rows of long-dead workers."""
         now = self.database.now
-        # A worker that froze in the middle of its own beat must not hold up the others.
         dead = select(workers.c.id).where(workers.c.seen_at < now - PURGE_LEASES * self.lease_seconds)
         with self.database.write() as connection:
             insert_if_absent(connection, workers, id=self.id, host=self.host, started_at=now, seen_at=now)
             connection.execute(update(workers).where(workers.c.id == self.id).values(seen_at=now, device=device))
+            # Skip locked rows, so that a worker that froze during its own heartbeat does not block this one.
             connection.execute(delete(workers).where(workers.c.id.in_(dead.with_for_update(skip_locked=True))))
 
     def leave(self) -> None:
@@ -47,11 +47,12 @@ class Heartbeat:
 
 
 def live_workers(database: Database, connection: Connection, lease_seconds: float) -> list[Worker]:
-    """The workers that are alive, by host."""
-    return [Worker(**row) for row in connection.execute(_alive(database), {"lease": lease_seconds}).mappings()]
+    """The workers that are alive, sorted by host."""
+    rows = connection.execute(_live_workers_query(database), {"lease": lease_seconds}).mappings()
+    return [Worker(**row) for row in rows]
 
 
 @lru_cache(maxsize=1)
-def _alive(database: Database) -> Executable:
+def _live_workers_query(database: Database) -> Executable:
     alive = workers.c.seen_at > database.now - bindparam("lease")
     return select(workers).where(alive).order_by(workers.c.host, workers.c.started_at)

@@ -1,1 +1,1 @@
-"""The stored runs and their labels."""
+"""Stored runs: registering an upload, listing runs, and editing or deleting them."""

@@ -1,4 +1,8 @@
-"""Keeping collection away from some objects, or from all, for a while."""
+"""Protecting objects from garbage collection for a while.
+
+A pin is a row that protects one object until it expires. A pause protects all objects. It is stored as a pin whose
+name starts with `PAUSE` or `REGISTERING`.
+"""
 
 import secrets
 import time
@@ -13,34 +17,46 @@ from kdrift_store.errors import UnavailableError
 from kdrift_store.store import Store
 
 PIN_SECONDS = 6 * 3600
-"""How long an upload may take."""
+"""How long a pin lasts, and so how long an upload may take."""
 PAUSE = "pause-"
+"""The prefix of a pause that stops every garbage collection."""
 REGISTERING = "registering-"
-"""A pause for only those collections that disregard pins."""
+"""The prefix of a pause that stops only `kdrift admin collect --now`, which ignores the pins on single objects."""
 _PAUSE_SECONDS = 3600
+_RENEW_PAUSE_SECONDS = 60
 
 
 def pin(store: Store, hashes: Iterable[str], seconds: float = PIN_SECONDS) -> None:
-    """Spare these objects for a while. Call it outside any transaction, and before looking whether they exist."""
-    # Sorted, so that two uploads of the same blobs cannot deadlock.
-    if rows := [{"sha256": sha256} for sha256 in sorted(set(hashes))]:
-        with store.database.write() as connection:
-            new = upsert(connection, pins).values(until=store.database.now + seconds)
-            connection.execute(
-                new.on_conflict_do_update(index_elements=["sha256"], set_={"until": new.excluded.until}), rows
-            )
+    """Protect these objects from garbage collection for `seconds`.
+
+    Call this outside any transaction, and before checking that the objects exist. Otherwise an object could be
+    deleted between the check and the pin.
+    """
+    # Rows are locked in sorted order, so that two uploads of the same blobs cannot deadlock.
+    rows = [{"sha256": sha256} for sha256 in sorted(set(hashes))]
+    if not rows:
+        return
+    with store.database.write() as connection:
+        new = upsert(connection, pins).values(until=store.database.now + seconds)
+        statement = new.on_conflict_do_update(index_elements=["sha256"], set_={"until": new.excluded.until})
+        connection.execute(statement, rows)
 
 
 @contextmanager
-def paused(store: Store, kind: str = PAUSE) -> Iterator[Callable[[], None]]:
-    """Nothing is collected while the block runs. It calls what it is given often: a dead process's pause lapses."""
-    name, due = kind + secrets.token_hex(8), 0.0
+def paused(store: Store, prefix: str = PAUSE) -> Iterator[Callable[[], None]]:
+    """Pause garbage collection while the block runs.
+
+    The pause expires by itself in case this process dies. A long block must often call the yielded function, which
+    renews the pause.
+    """
+    name = prefix + secrets.token_hex(8)
+    renew_at = 0.0
 
     def renew() -> None:
-        nonlocal due
-        if time.monotonic() >= due:
+        nonlocal renew_at
+        if time.monotonic() >= renew_at:
             pin(store, [name], _PAUSE_SECONDS)
-            due = time.monotonic() + 60
+            renew_at = time.monotonic() + _RENEW_PAUSE_SECONDS
 
     renew()
     try:

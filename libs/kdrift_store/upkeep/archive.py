@@ -1,7 +1,7 @@
-"""A backup folder: objects laid out as in a server's folder, and one index for each backup that was completed.
+"""A backup folder. It holds objects in the layout of a server's blob folder, and one index for each finished backup.
 
-Nothing that an index names is ever removed, and the index is written last. So a backup that is cut off leaves
-the earlier ones whole, and what it copied serves the next.
+An object that an index lists is never removed, and a backup writes its index last. So an interrupted backup leaves
+the earlier backups intact, and the next backup reuses the objects that it had copied.
 """
 
 import fcntl
@@ -23,42 +23,44 @@ from kdrift_store.errors import NotFoundError
 
 
 class DamagedError(NotFoundError):
-    """An object whose bytes do not have the hash that they should."""
+    """An object's bytes do not have the expected hash."""
 
 
 class BackupIndex(BaseModel):
-    """One whole backup."""
+    """The table of contents of one finished backup."""
 
     format: Literal[1]
     created_at: datetime
     revision: str
-    """Alembic's, of the tables in `database`."""
+    """The Alembic revision of the tables in `database`."""
     runs: int
     database: Sha256
-    """A SQLite file among the blobs, whichever database the server has."""
+    """The name of the blob that holds the tables. It is a SQLite file, even if the server uses Postgres."""
     objects: dict[Kind, dict[Sha256, Sha256]]
-    """The hash of each object's bytes, by its name. Only a result has a name that is not its hash."""
+    """For each kind, the hash of each object's bytes by the object's name. The two differ only for results."""
 
     @property
     def name(self) -> str:
-        """Its time in UTC, so that names sort by age."""
+        """The backup's name, which is its time in UTC, so that names sort by age."""
         return f"{self.created_at:%Y%m%dT%H%M%S.%fZ}"
 
 
 class Archive:
-    """The folder."""
+    """Reads and writes one backup folder."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._indexes = folder, folder / "indexes"
-        self.shelves = {kind: FolderBlobStore(kind, folder) for kind in KINDS}
+        self.folder = folder
+        self._indexes = folder / "indexes"
+        self.stores = {kind: FolderBlobStore(kind, folder) for kind in KINDS}
 
     def names(self) -> list[str]:
-        """The whole backups, oldest first."""
+        """The names of the finished backups, oldest first."""
         return sorted(path.stem for path in self._indexes.glob("*.json"))
 
     def index(self, name: str | None = None) -> BackupIndex:
-        """The backup of this name, or the newest."""
-        if not (names := self.names()):
+        """Read the index of the backup called `name`, or else of the newest."""
+        names = self.names()
+        if not names:
             raise UsageError(
                 f"{self.folder} holds no whole backup. If one was cut off, run `kdrift admin backup` on it again."
             )
@@ -75,7 +77,7 @@ class Archive:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Create the folder, make it private, and keep other backups out of it."""
+        """Create the folder, make it private, and lock it against other backups while the block runs."""
         self.folder.mkdir(parents=True, exist_ok=True)
         if not self._indexes.is_dir() and any(path.name != "lost+found" for path in self.folder.iterdir()):
             raise UsageError(f"{self.folder} holds files that are not a backup. Choose an empty or a new folder.")
@@ -86,21 +88,21 @@ class Archive:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UsageError(f"Another backup is writing to {self.folder}. Wait until it ends.") from None
-            for shelf in self.shelves.values():
-                shelf.delete_partials(float("inf"))
+            for blob_store in self.stores.values():
+                blob_store.delete_partials(float("inf"))
             yield
 
     def digest(self, kind: Kind, name: str) -> str | None:
         """The hash of an object's bytes as they are now, or None if it is absent."""
-        if self.shelves[kind].size(name) is None:
+        if self.stores[kind].size(name) is None:
             return None
-        with self.shelves[kind].open(name) as file:
+        with self.stores[kind].open(name) as file:
             return sha256_of(file)
 
     def add(self, kind: Kind, name: str, chunks: Iterable[bytes], expected: str | None) -> str:
-        """Store an object, unless its bytes lack the `expected` hash. Returns their hash."""
+        """Store an object and return its hash. If that is not `expected`, store nothing and raise `DamagedError`."""
         digest = hashlib.sha256()
-        with self.shelves[kind].writing(name) as file:
+        with self.stores[kind].writing(name) as file:
             for chunk in chunks:
                 digest.update(chunk)
                 file.write(chunk)
@@ -112,10 +114,10 @@ class Archive:
         """Raise `DamagedError` unless an object is there with this hash."""
         if self.digest(kind, name) != expected:
             raise DamagedError(
-                f"The backup is damaged: {self.shelves[kind].path(name)} is missing or does not match its hash. "
+                f"The backup is damaged: {self.stores[kind].path(name)} is missing or does not match its hash. "
                 "Nothing was restored. Use another copy of the folder, or an earlier backup with --name."
             )
 
     def complete(self, index: BackupIndex) -> None:
-        """Make a backup whole."""
+        """Finish a backup by writing its index."""
         write_atomically(self._indexes / f"{index.name}.json", index.model_dump_json().encode())

@@ -1,1 +1,1 @@
-"""One file of routes for each noun."""
+"""The routes, with one file for each resource. Their docstrings are published in the OpenAPI document."""

@@ -1,4 +1,4 @@
-"""The files of runs, each named by its SHA-256."""
+"""Routes to upload and download the files of runs, each named by its SHA-256."""
 
 import hashlib
 import logging
@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 
 from kdrift_api.access import needs
 from kdrift_api.parameters import TheStore
-from kdrift_api.upload_space import UploadSpace, require_temporary_room
+from kdrift_api.upload_space import UploadSpace, require_temporary_space
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.protocol.schemas import BlobList, BlobQuery
 from kdrift_core.run.manifest_parts import Sha256
@@ -20,8 +20,9 @@ from kdrift_store.runs.pins import pin
 from kdrift_store.store import Store
 
 BYTES = "application/octet-stream"
-_IN_MEMORY = 4 * 2**20
-_BATCH = 2 * 2**20
+_MAX_BYTES_IN_MEMORY = 4 * 2**20
+"""A larger upload is buffered in a temporary file until its hash is checked."""
+_BATCH_BYTES = 2 * 2**20
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/blobs", tags=["blobs"])
@@ -29,27 +30,30 @@ router = APIRouter(prefix="/blobs", tags=["blobs"])
 
 @router.post("/missing", openapi_extra=needs("member"))
 def missing_blobs(store: TheStore, asked: BlobQuery, request: Request) -> BlobList:
-    """Which of these blobs the server lacks. It keeps the others for six hours, even if their runs are deleted."""
+    """Which of these blobs the server lacks. It keeps the other blobs for six hours, even if their runs are deleted."""
     if asked.upload_bytes:
-        request.app.state.room.require(asked.upload_bytes)
+        request.app.state.upload_space.require(asked.upload_bytes)
     pin(store, asked.blobs)
     return BlobList(blobs=[blob for blob in asked.blobs if store.storage.blobs.size(blob) is None])
 
 
 @router.put("/{sha256}", status_code=204, openapi_extra=needs("member") | {"requestBody": {"content": {BYTES: {}}}})
 async def put_blob(store: TheStore, sha256: Sha256, request: Request) -> None:
-    """Store the body, if this is its hash and there is room for it."""
-    room = request.app.state.room
-    await run_in_threadpool(room.require, int(request.headers.get("content-length", 0)))
+    """Store the body as a blob, if the body has this SHA-256 and the server has space for it."""
+    upload_space = request.app.state.upload_space
+    await run_in_threadpool(upload_space.require, int(request.headers.get("content-length", 0)))
     try:
-        with SpooledTemporaryFile(_IN_MEMORY) as spool:
-            if (found := await _receive(request, spool)) != sha256:
+        with SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY) as spool:
+            found = await _receive(request, spool)
+            if found != sha256:
                 raise InvalidRunError(
                     f"Blob {sha256} arrived cut off or corrupt: its {spool.tell():,} bytes have the hash "
                     f"{found}. Nothing was kept. Upload again."
                 )
-            async with request.app.state.storing if spool.tell() > _IN_MEMORY else nullcontext():
-                await run_in_threadpool(_keep, store, room, sha256, spool)
+            # Only large blobs wait for their turn to be stored, so that they do not delay small ones.
+            turn = request.app.state.storing if spool.tell() > _MAX_BYTES_IN_MEMORY else nullcontext()
+            async with turn:
+                await run_in_threadpool(_store_blob, store, upload_space, sha256, spool)
     except OSError as error:
         detail = (
             f"The API cannot write to its temporary folder ({error.strerror}), so the blob was not kept. "
@@ -74,30 +78,34 @@ def get_blob(store: TheStore, sha256: Sha256) -> StreamingResponse:
 
 
 async def _receive(request: Request, spool: IO[bytes]) -> str:
-    """Write the body, and return its hash."""
-    digest, chunks, size = hashlib.sha256(), [], 0
+    """Write the request's body to `spool`, and return the body's SHA-256."""
+    digest = hashlib.sha256()
 
     def write(batch: list[bytes]) -> None:
         data = b"".join(batch)
         digest.update(data)
-        if spool.tell() + len(data) > _IN_MEMORY:
-            require_temporary_room(len(data))
+        if spool.tell() + len(data) > _MAX_BYTES_IN_MEMORY:
+            require_temporary_space(len(data))
         spool.write(data)
 
-    # Handing each chunk to a thread would cost more than hashing it. The stream ends with an empty one.
+    # Chunks go to the thread in batches, since handing over each one would cost more than hashing it.
+    chunks = []
+    size = 0
     async for chunk in request.stream():
         chunks.append(chunk)
         size += len(chunk)
-        if size >= _BATCH or not chunk:
+        is_last = not chunk  # Starlette ends the stream with an empty chunk.
+        if size >= _BATCH_BYTES or is_last:
             async with request.app.state.hashing:
                 await run_in_threadpool(write, chunks)
-            chunks, size = [], 0
+            chunks = []
+            size = 0
     return digest.hexdigest()
 
 
-def _keep(store: Store, room: UploadSpace, sha256: str, spool: IO[bytes]) -> None:
+def _store_blob(store: Store, upload_space: UploadSpace, sha256: str, spool: IO[bytes]) -> None:
     size = spool.tell()
     spool.seek(0)
-    with room.holding(size):
+    with upload_space.reserving(size):
         pin(store, [sha256])
         store.storage.blobs.put_file(sha256, spool, size)

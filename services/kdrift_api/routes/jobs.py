@@ -1,4 +1,4 @@
-"""Jobs."""
+"""Routes to list, request, cancel and retry jobs."""
 
 from fastapi import APIRouter
 
@@ -6,8 +6,7 @@ from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
 from kdrift_core.protocol.schemas import Job, JobRequest, JobState, Page, Queue
 from kdrift_core.run.manifest_parts import Name
-from kdrift_store.queue import jobs
-from kdrift_store.queue import status as queue
+from kdrift_store.queue import jobs, status
 
 router = APIRouter(tags=["jobs"])
 
@@ -30,7 +29,7 @@ def list_jobs(
 
 @router.post("/runs/{run_id}/jobs", openapi_extra=needs("viewer"))
 def request_job(store: TheStore, user: TheUser, run_id: str, request: JobRequest) -> Job:
-    """Move an analysis to the front with all that it needs. If it is not there, a member's request queues it."""
+    """Move an analysis and the jobs that it needs to the front. Only members and admins can create missing jobs."""
     return jobs.request_job(store, run_id, request, user)
 
 
@@ -42,17 +41,17 @@ def get_job(store: TheStore, job_id: str) -> Job:
 
 @router.post("/jobs/{job_id}/cancel", openapi_extra=needs("member"))
 def cancel_job(store: TheStore, user: TheUser, job_id: str) -> Job:
-    """Stop a queued or running job, and those that need it. Any other job is returned as it is."""
+    """Cancel a queued or running job, and the jobs that need it. A job in any other state is returned unchanged."""
     return jobs.cancel_job(store, job_id, user)
 
 
 @router.post("/jobs/{job_id}/retry", openapi_extra=needs("member"))
 def retry_job(store: TheStore, user: TheUser, job_id: str) -> Job:
-    """Queue a failed or cancelled job again, with its needs. Any other job is returned as it is."""
+    """Queue a failed or cancelled job again, with the jobs that it needs. Any other job is returned unchanged."""
     return jobs.retry_job(store, job_id, user)
 
 
 @router.get("/queue", openapi_extra=needs("viewer"))
 def get_queue(store: TheStore) -> Queue:
-    """The workers, and the jobs of all runs that are running, next or lately failed."""
-    return queue.get_queue(store)
+    """The workers, and the jobs of all runs that are running, are next in line or have failed most recently."""
+    return status.get_queue(store)

@@ -1,4 +1,4 @@
-"""What jobs computed."""
+"""The route that serves the results of jobs."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from kdrift_core.protocol.schemas import JobRequest
 from kdrift_core.results import MEDIA_TYPE
 from kdrift_store.queue.results import read_result
 
-_IN_ONE_PIECE = 2**20
+_MAX_UNSTREAMED_BYTES = 2**20
 _NOT_PARAMETERS = ("task", "stage", "omit")
 
 router = APIRouter(tags=["results"])
@@ -29,14 +29,18 @@ def get_result(
     stage: str | None = None,
     omit: Annotated[tuple[str, ...], Query(description="Entries to leave out")] = (),
 ) -> Response:
-    """A finished result, as JSON or, by `Accept`, as safetensors. Other query keys are its parameters."""
+    """A finished result: JSON, or safetensors if `Accept` asks for that. Other query keys are analysis parameters."""
     params = {name: value for name, value in request.query_params.items() if name not in _NOT_PARAMETERS}
     wanted = JobRequest.model_validate({"analysis": analysis, "task": task, "stage": stage, "params": params})
-    result, headers = read_result(store, run_id, wanted, omit), {"Vary": "Accept"}
+    result = read_result(store, run_id, wanted, omit)
+    headers = {"Vary": "Accept"}
     if MEDIA_TYPE in request.headers.get("accept", ""):
-        pieces, media_type, headers["Content-Length"] = result.safetensors(), MEDIA_TYPE, str(result.size)
+        pieces = result.safetensors()
+        media_type = MEDIA_TYPE
+        headers["Content-Length"] = str(result.size)
     else:
-        pieces, media_type = result.json(), "application/json"
-    if result.size <= _IN_ONE_PIECE:
+        pieces = result.json()
+        media_type = "application/json"
+    if result.size <= _MAX_UNSTREAMED_BYTES:
         return Response(b"".join(pieces), headers=headers, media_type=media_type)
     return StreamingResponse(pieces, headers=headers, media_type=media_type)

@@ -1,4 +1,4 @@
-"""Runs."""
+"""Routes to register, list, edit and delete runs."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -7,7 +7,7 @@ from kdrift_api.access import TheUser, needs
 from kdrift_api.parameters import DEFAULT_LIMIT, Limit, Offset, TheStore
 from kdrift_core.protocol.schemas import Line, Page, RunChange, RunFilter, RunInfo, RunOrder
 from kdrift_core.run.manifest import Manifest, parse_manifest
-from kdrift_store.runs import records as runs
+from kdrift_store.runs import editing, listing, registration
 
 _MANIFEST_BODY = {"application/json": {"schema": {"$ref": "#/components/schemas/Manifest"}}}
 
@@ -21,10 +21,10 @@ router = APIRouter(prefix="/runs", tags=["runs"])
     openapi_extra=needs("member") | {"requestBody": {"required": True, "content": _MANIFEST_BODY}},
 )
 async def register_run(store: TheStore, user: TheUser, request: Request, response: Response) -> RunInfo:
-    """Register a run whose blobs are uploaded, or take its new stages, name and config, and queue its jobs."""
+    """Register a run whose blobs are uploaded, and queue its jobs. A known run gets its new stages, name and config."""
     body = await request.body()
     async with request.app.state.registering:
-        run, created = await run_in_threadpool(lambda: runs.register_run(store, parse_manifest(body), user))
+        run, created = await run_in_threadpool(lambda: registration.register_run(store, parse_manifest(body), user))
     response.status_code = 201 if created else 200
     return run
 
@@ -42,30 +42,30 @@ def list_runs(
 ) -> Page[RunInfo]:
     """Runs, newest first unless `sort` names another order."""
     wanted = RunFilter(search=search, owner=owner, project=project, tag=tag)
-    return runs.list_runs(store, offset, limit, wanted, sort)
+    return listing.list_runs(store, offset, limit, wanted, sort)
 
 
 @router.get("/{run_id}", openapi_extra=needs("viewer"))
 async def get_run(store: TheStore, run_id: str) -> RunInfo:
     """One run, with the state of its jobs."""
-    # This is what clients poll, and FastAPI would take a second thread to check a plain function's answer.
-    return await run_in_threadpool(runs.get_run, store, run_id)
+    # Clients poll this route. It is async because FastAPI validates a sync route's response in a second thread.
+    return await run_in_threadpool(listing.get_run, store, run_id)
 
 
 @router.get("/{run_id}/manifest", response_model=Manifest, openapi_extra=needs("viewer"))
 def get_manifest(store: TheStore, run_id: str) -> Response:
     """A run's tasks, classes and stages."""
-    data = store.storage.manifests.get(runs.run_revision(store, run_id))
+    data = store.storage.manifests.get(listing.run_revision(store, run_id))
     return Response(data, media_type="application/json")
 
 
 @router.patch("/{run_id}", openapi_extra=needs("member"))
 def edit_run(store: TheStore, user: TheUser, run_id: str, change: RunChange) -> RunInfo:
     """Change a run's owner, project, tags or notes."""
-    return runs.edit_run(store, run_id, change, user)
+    return editing.edit_run(store, run_id, change, user)
 
 
 @router.delete("/{run_id}", status_code=204, openapi_extra=needs("member"))
 def delete_run(store: TheStore, user: TheUser, run_id: str) -> None:
     """Delete a run, and stop and delete its jobs."""
-    runs.delete_run(store, run_id, user)
+    editing.delete_run(store, run_id, user)

@@ -1,4 +1,4 @@
-"""Personal tokens, and browsers' sessions."""
+"""Routes for personal tokens and for browser sessions."""
 
 from typing import Annotated
 
@@ -15,6 +15,7 @@ router = APIRouter(tags=["tokens"])
 
 
 async def _holder(user: TheUser, name: Handle) -> str:
+    """The user named in the path, if the caller may manage that user's tokens."""
     if user.role != "admin" and user.name != name:
         raise ForbiddenError(f"Only {name} or an admin may manage these tokens.")
     return name
@@ -25,14 +26,14 @@ Holder = Annotated[str, Depends(_holder)]
 
 @router.get("/users/{name}/tokens", openapi_extra=needs("viewer"))
 def list_tokens(store: TheStore, holder: Holder) -> Page[TokenInfo]:
-    """One's own tokens, on one page. An admin sees anyone's."""
+    """A user's tokens, on one page. Users see their own, and admins see anyone's."""
     found = tokens.list_tokens(store, holder)
     return Page(items=found, total=len(found))
 
 
 @router.post("/users/{name}/tokens", status_code=201, openapi_extra=needs("viewer"))
 def create_token(store: TheStore, holder: Holder, request: TokenRequest) -> Secret:
-    """Make a token for oneself. An admin makes them for anyone."""
+    """Create a token. Users create their own, and admins create them for anyone."""
     return Secret(token=tokens.create_token(store, holder, request.name))
 
 
@@ -44,7 +45,7 @@ def revoke_token(store: TheStore, holder: Holder, token: Handle) -> None:
 
 @router.post("/session", status_code=201, openapi_extra=needs("viewer"))
 def open_session(store: TheStore, request: Request) -> Secret:
-    """Trade the token of this request for a secret that expires."""
+    """Open a session for this request's token. The returned secret works like the token until it expires."""
     return Secret(token=tokens.open_session(store, presented_secret(request.headers)))
 
 

@@ -7,7 +7,7 @@ from kdrift_core.protocol.schemas import JobRequest
 from kdrift_core.results import load_result
 from kdrift_store.errors import ConflictError, UnavailableError
 from kdrift_store.queue.results import read_result
-from kdrift_store.runs.records import run_revision
+from kdrift_store.runs.listing import run_revision
 from kdrift_store.upkeep.garbage import collect
 from tests.store.driver import finish_all, register, replan
 

@@ -9,7 +9,8 @@ from kdrift_store.blobs.blob_store import MARK
 from kdrift_store.blobs.ownership import mark_store
 from kdrift_store.db.tables import runs
 from kdrift_store.errors import UnavailableError
-from kdrift_store.runs.records import delete_run, list_runs
+from kdrift_store.runs.editing import delete_run
+from kdrift_store.runs.listing import list_runs
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
 from kdrift_store.upkeep.garbage import collect

@@ -11,7 +11,7 @@ from kdrift_store.db.tables import pins
 from kdrift_store.errors import UnavailableError
 from kdrift_store.queue.results import forget_result
 from kdrift_store.queue.status import get_queue
-from kdrift_store.runs.records import list_runs
+from kdrift_store.runs.listing import list_runs
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
 from tests.store.driver import finish_all, register

@@ -12,7 +12,7 @@ from kdrift_store.errors import ConflictError, ForbiddenError
 from kdrift_store.queue import leases, planning
 from kdrift_store.queue.jobs import cancel_job, request_job, retry_job
 from kdrift_store.queue.results import forget_result
-from kdrift_store.runs.records import get_run, list_runs
+from kdrift_store.runs.listing import get_run, list_runs
 from kdrift_worker.scheduler import ORDER_SECONDS, ROTATION_SECONDS, FairScheduler
 from tests.store.driver import ADMIN, finish, finish_all, jobs_of, overview, place, register, replan
 

@@ -6,7 +6,7 @@ from kdrift_store.queue import leases
 from kdrift_store.queue.jobs import get_job
 from kdrift_store.queue.status import get_queue
 from kdrift_store.queue.workload import Workload
-from kdrift_store.runs.records import get_run
+from kdrift_store.runs.listing import get_run
 from tests.store.driver import finish, finish_all, register
 
 

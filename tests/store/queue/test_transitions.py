@@ -11,7 +11,8 @@ from kdrift_store.db.tables import jobs, workers
 from kdrift_store.queue import leases
 from kdrift_store.queue.jobs import cancel_job, get_job, request_job, retry_job
 from kdrift_store.queue.workers import Heartbeat
-from kdrift_store.runs.records import delete_run, get_run
+from kdrift_store.runs.editing import delete_run
+from kdrift_store.runs.listing import get_run
 from tests.store.driver import ADMIN, finish, finish_all, jobs_of, place, register
 
 

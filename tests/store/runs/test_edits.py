@@ -5,7 +5,8 @@ import pytest
 from kdrift_core.protocol.schemas import Identity, RunChange, RunFilter
 from kdrift_store.errors import ConflictError, ForbiddenError
 from kdrift_store.queue import leases
-from kdrift_store.runs.records import edit_run, get_run, list_runs, run_revision
+from kdrift_store.runs.editing import edit_run
+from kdrift_store.runs.listing import get_run, list_runs, run_revision
 from tests.store.driver import ADMIN, finish, jobs_of, register
 
 

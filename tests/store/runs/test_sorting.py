@@ -7,7 +7,7 @@ from sqlalchemy import insert
 
 from kdrift_core.protocol.schemas import RunFilter, RunOrder
 from kdrift_store.db.tables import runs
-from kdrift_store.runs.records import list_runs
+from kdrift_store.runs.listing import list_runs
 
 # From the oldest upload. As text, 10 would come before 9, and 5e-05 after 0.9.
 ROWS = [

@@ -16,10 +16,11 @@ from kdrift_store.blobs.storage import open_storage
 from kdrift_store.db.tables import metadata
 from kdrift_store.errors import ConflictError
 from kdrift_store.queue import leases
-from kdrift_store.runs.records import delete_run, edit_run, get_run, list_runs
+from kdrift_store.runs.editing import delete_run, edit_run
+from kdrift_store.runs.listing import get_run, list_runs
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
-from kdrift_store.upkeep import backup as backups
+from kdrift_store.upkeep import table_copies
 from kdrift_store.upkeep.archive import Archive, BackupIndex, DamagedError
 from kdrift_store.upkeep.backup import backup, restore
 from kdrift_store.upkeep.garbage import collect
@@ -81,7 +82,7 @@ def test_everything_goes_from_embedded_to_team_and_back(source, empty, folders, 
 def test_a_backup_is_of_one_moment_while_runs_come_and_go(store, empty, folders, tmp_path, monkeypatch):
     run_id = register(store, folders[0])
     finish_all(store)
-    before, copy_rows = contents(store), backups._copy_rows
+    before, copy_rows = contents(store), table_copies._copy_rows
 
     def copy_and_meddle(table, *connections):
         copy_rows(table, *connections)
@@ -95,7 +96,7 @@ def test_a_backup_is_of_one_moment_while_runs_come_and_go(store, empty, folders,
             assert collect(store, grace_seconds=0).paused
 
     with monkeypatch.context() as patch:
-        patch.setattr(backups, "_copy_rows", copy_and_meddle)
+        patch.setattr(table_copies, "_copy_rows", copy_and_meddle)
         backup(store, tmp_path / "backup", collect_once)
     assert collect(store, grace_seconds=0).objects["blobs"] > 0
     restore(empty, tmp_path / "backup")

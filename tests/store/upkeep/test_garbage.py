@@ -1,4 +1,4 @@
-"""Collection deletes what no run needs, and nothing else, whatever happens beside it."""
+"""Garbage collection deletes what no run needs and nothing else, also during uploads and planning."""
 
 import os
 import threading
@@ -10,11 +10,12 @@ from sqlalchemy import select, update
 from kdrift_store.db.tables import jobs, pins, results, runs
 from kdrift_store.errors import UnavailableError
 from kdrift_store.queue import leases, planning
+from kdrift_store.runs.editing import delete_run
+from kdrift_store.runs.listing import run_revision
 from kdrift_store.runs.pins import paused, pin
-from kdrift_store.runs.records import delete_run, run_revision
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
-from kdrift_store.upkeep import garbage as collection
+from kdrift_store.upkeep import garbage
 from kdrift_store.upkeep.garbage import collect
 from tests.store.driver import ADMIN, finish_all, jobs_of, register
 
@@ -33,7 +34,7 @@ def let_pins_lapse(store):
 
 
 def abandoned(store, folder):
-    """Leave all the objects of a finished run, and no run."""
+    """Compute a run and delete it, so that all its objects are garbage."""
     run_id = register(store, folder)
     finish_all(store)
     delete_run(store, run_id, ADMIN)
@@ -159,7 +160,7 @@ def test_an_upload_is_never_promised_a_blob_that_is_being_deleted(store, monkeyp
 
 
 def test_collections_side_by_side_delete_everything(store, folders, monkeypatch):
-    monkeypatch.setattr(collection, "_BATCH", 7)
+    monkeypatch.setattr(garbage, "_BATCH", 7)
     abandoned(store, folders[0])
     together = threading.Barrier(3)
     with ThreadPoolExecutor(3) as pool:

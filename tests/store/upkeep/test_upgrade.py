@@ -1,4 +1,4 @@
-"""What becomes of the runs that an earlier release stored: their secrets are hidden, and their jobs follow."""
+"""After an upgrade, the secrets of stored runs are masked, and their jobs are planned again."""
 
 import shutil
 from dataclasses import replace
@@ -11,12 +11,13 @@ from kdrift_core.catalog import ANALYSES
 from kdrift_core.protocol.schemas import JobRequest, RunFilter
 from kdrift_store.accounts.users import set_user
 from kdrift_store.queue.results import read_result
-from kdrift_store.runs import records as runs
-from kdrift_store.runs.records import delete_run, get_run, list_runs, run_revision
+from kdrift_store.runs import registration
+from kdrift_store.runs.editing import delete_run
+from kdrift_store.runs.listing import get_run, list_runs, run_revision
 from kdrift_store.settings import Settings
 from kdrift_store.store import Store
-from kdrift_store.upkeep import backup as backups
 from kdrift_store.upkeep.backup import backup, restore
+from kdrift_store.upkeep.table_copies import save_tables
 from tests.store.driver import ADMIN, finish_all, jobs_of, register
 from tests.store.upkeep.test_garbage import assert_whole
 
@@ -42,10 +43,10 @@ def leave_as_released(store):
 
 @pytest.fixture
 def leaky(settings, folders, monkeypatch):
-    """A server that masks nothing and marks no store. One run has grown, and another was deleted."""
+    """A server of an earlier release, with unmasked secrets and no mark. One run has grown, and one was deleted."""
     whole = folders[0].read_manifest()
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "masked", lambda manifest: manifest)
+        patch.setattr(registration, "masked", lambda manifest: manifest)
         patch.setattr("kdrift_store.blobs.ownership.mark_store", lambda *_: None)
         store = Store(settings)
         set_user(store, "admin", "admin")
@@ -78,19 +79,19 @@ def test_stored_secrets_leave_the_tables_the_files_and_new_backups(leaky, folder
     leave_as_released(leaky)
     with Store(leaky.settings) as store:
         backup(store, tmp_path / "backup")
-        register(store, folders[0], config=CONFIG)  # As an old client sends an old folder.
+        register(store, folders[0], config=CONFIG)  # An old client uploads its folder unmasked.
         assert_hidden(store, run_id, tmp_path)
         assert jobs_of(store, run_id) == before
 
 
 @pytest.mark.parametrize("settings", ["embedded"], indirect=True)
 def test_an_old_backup_is_restored_without_them(leaky, folders, tmp_path, monkeypatch):
-    def copy_as_released(source, copy, copy_tables=backups._copy_tables):
-        copy_tables(source, copy)
+    def copy_as_released(source, copy):
+        save_tables(source, copy)
         as_revision_2(copy)
 
     with monkeypatch.context() as patch:
-        patch.setattr(backups, "_copy_tables", copy_as_released)
+        patch.setattr("kdrift_store.upkeep.backup.save_tables", copy_as_released)
         backup(leaky, tmp_path / "backup")
     with Store(Settings.embedded(tmp_path / "new")) as store:
         restore(store, tmp_path / "backup")

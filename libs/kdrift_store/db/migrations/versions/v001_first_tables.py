@@ -1,4 +1,4 @@
-"""Tokens, runs, jobs, their needs and their results."""
+"""Creates the tables for tokens, runs, jobs, the dependencies between jobs, and results."""
 
 import sqlalchemy as sa
 from alembic import op

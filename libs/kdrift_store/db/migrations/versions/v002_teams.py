@@ -1,4 +1,4 @@
-"""Users and their sessions, the labels of runs, workers, and pins. Each token becomes a user of its name."""
+"""Adds users, sessions, the labels of runs, workers and pins. Each existing token gets a user with the token's name."""
 
 import json
 import unicodedata

@@ -1,4 +1,4 @@
-"""The database's identity, and which release planned each run's jobs.
+"""Adds the database's id and stamps, and records which release planned each run's jobs.
 
 Hiding the secrets of stored runs needs the blob store, so `stored_secrets.py` does it when the server is next opened.
 """
