@@ -13,9 +13,11 @@ class Copies:
     def __init__(self, folder):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            # Too few test samples for UMAP, which every new child would take seconds to import.
+            # With so few test samples UMAP is not used. Every new child would take seconds to import it.
             record_model(folder / "original", TinyNet(), tasks=2, test_size=8)
-        self.original, self._folder, self._numbers = RunFolder(folder / "original"), folder, itertools.count(1)
+        self.original = RunFolder(folder / "original")
+        self._folder = folder
+        self._numbers = itertools.count(1)
 
     def fresh(self):
         """A run that shares no blob and no result with any other."""

@@ -1,4 +1,4 @@
-"""The faults. Each breaks a lab, mends only what an operator would have to, and leaves the rest to the server."""
+"""The faults. Each breaks a test deployment, and repairs only what an operator would. The server must do the rest."""
 
 import signal
 import threading
@@ -71,7 +71,7 @@ def freeze_worker_past_its_lease(lab, random):
             assert time.monotonic() - since < 120, "nobody takes the frozen worker's job"
             time.sleep(0.1)
             if lab.job(job.id).attempt == job.attempt and time.monotonic() - since > 5 * LEASE:
-                # It froze inside a transaction, whose locks outlast this test. It freezes again just after that.
+                # The worker froze inside a transaction and holds locks. Let it commit, and freeze it again.
                 frozen.send_signal(signal.SIGCONT)
                 time.sleep(0.05)
                 frozen.send_signal(signal.SIGSTOP)
@@ -169,7 +169,7 @@ def delete_under_its_jobs(lab, random):
 
 
 def delete_while_an_upload_shares_its_blobs(lab, random):
-    # First at the worst moment: the upload has been told that the blobs are there, and has not registered.
+    # First delete at the worst moment: the upload has been told that the blobs exist, but has not registered yet.
     def delete_and_collect(*_):
         lab.delete(first)
         assert collect(lab.store, grace_seconds=0).objects["blobs"] >= 1
@@ -179,7 +179,7 @@ def delete_while_an_upload_shares_its_blobs(lab, random):
     second = lab.upload(lab.copies.twin(lab.acknowledged[first]), delete_and_collect)
     lab.check()
 
-    # Then at any moment, with one collection after another.
+    # Then delete at a random moment, while garbage collection runs in a loop.
     def keep_collecting():
         while not done.is_set():
             collect(lab.store, grace_seconds=0)
@@ -225,13 +225,13 @@ def _expect_no_loss(lab, run_id):
 
 
 def _expect_held_up(lab, run_id):
-    """A job has been tried as often as would fail it for crashes, stays queued, and says why."""
+    """Check that a job is still queued after `MAX_ATTEMPTS` attempts, and that its error names the outage."""
     tried = (jobs.c.run_id == run_id) & (jobs.c.attempt >= MAX_ATTEMPTS) & (jobs.c.state == "queued")
     assert "does not work" in eventually(lambda: lab.jobs(tried), "a job that is held up")[0].error
 
 
 def _expect_refusal(lab):
-    """An upload is refused with the cause. Returns its run."""
+    """Check that an upload is refused with the cause. Returns the folder of the refused run."""
     folder = lab.copies.fresh()
     blob = folder.read_manifest().blobs()[0]
     response = lab.put(blob, folder.blob_path(blob).read_bytes())

@@ -1,4 +1,4 @@
-"""A deployment that may be broken, and the check that nothing it acknowledged has suffered."""
+"""The lab: a deployment that tests may break, with a check that every run that it accepted is still intact."""
 
 import time
 from contextlib import ExitStack, contextmanager
@@ -16,7 +16,7 @@ from tests.support.servers import child_of, eventually, own_servers
 LEASE = 2
 MEMORY = 2**30
 
-# The database itself notes every commit of a result, so that a second one cannot hide behind the first.
+# A trigger records each time that a job succeeds, so that the check notices a job that was committed twice.
 _COMMITS = table("commits", column("job_id"))
 _TRIGGER = "CREATE TRIGGER note AFTER UPDATE OF state ON jobs FOR EACH ROW WHEN (NEW.state = 'succeeded') "
 _NOTE = "INSERT INTO commits VALUES (NEW.id);"
@@ -47,7 +47,11 @@ def open_lab(profile, folder, copies):
 
 class Lab:
     def __init__(self, server, servers, store, client, copies):
-        self.server, self.servers, self.store, self.client, self.copies = server, servers, store, client, copies
+        self.server = server
+        self.servers = servers
+        self.store = store
+        self.client = client
+        self.copies = copies
         self.acknowledged = {}
         """The folder of each run that the server has accepted, and that nobody has deleted."""
         self._checked = set()
@@ -64,12 +68,12 @@ class Lab:
         del self.acknowledged[run_id]
 
     def put(self, blob, content):
-        """One request of an upload, without the client's patience."""
+        """Upload one blob directly, without the client's retries."""
         headers = {"Authorization": f"Bearer {self.server.token}"}
         return httpx.put(f"{self.server.url}{API_PREFIX}/blobs/{blob}", content=content, headers=headers, timeout=60)
 
     def lapse_pins(self):
-        """What the passing of hours does: earlier uploads no longer protect their blobs from collection."""
+        """Delete all pins, as if hours had passed. Earlier uploads then no longer protect their blobs."""
         with self.store.database.write() as connection:
             connection.execute(delete(pins))
 
@@ -84,10 +88,11 @@ class Lab:
         return child_of(self.server.worker)
 
     def busy(self, random):
-        """Upload a run, and freeze the child in a job somewhere along it. Returns the job and the child."""
+        """Upload a run, and freeze the child during a random one of its jobs. Returns the job and the child."""
         child = self.child()
         child.suspend()
-        run_id, wanted = self.upload(), random.randrange(len(self.undisturbed) - 3)
+        run_id = self.upload()
+        wanted = random.randrange(len(self.undisturbed) - 3)
         child.resume()
         deadline = time.monotonic() + 120
         while len(self.jobs(jobs.c.run_id == run_id, jobs.c.state == "succeeded")) < wanted:
@@ -110,7 +115,7 @@ class Lab:
         return run_id
 
     def check(self, *, again=False):
-        """Every acknowledged run finishes by itself, with the results of the undisturbed one, committed once."""
+        """Check that each accepted run finishes with the undisturbed run's results, and commits each job once."""
         for run_id in sorted(set(self.acknowledged) - (set() if again else self._checked)):
             found = self._results(self.finished(run_id))
             assert found.keys() == self.undisturbed.keys()

@@ -1,4 +1,4 @@
-"""Ways to take away what a lab depends on, each for the length of a block."""
+"""Context managers that each take one of the lab's dependencies away."""
 
 import shutil
 import signal
@@ -25,7 +25,7 @@ def broker_wiped(lab):
 
 
 def database_away(lab, random):
-    """Postgres is shut down, in order or as in a crash. SQLite, which has no server, is locked by someone else."""
+    """Postgres is shut down, cleanly or as in a crash. SQLite, which has no server, is locked by someone else."""
     if lab.servers:
         return _stopped(lab.servers.daemons["postgres"], random.choice([signal.SIGINT, signal.SIGQUIT]))
     return lab.store.database.write()
@@ -80,7 +80,7 @@ def disk_full(*processes, account=None):
 
 @contextmanager
 def database_disk_full(lab):
-    """Postgres exits when it cannot write its log of changes. It is then started again, as its container would be."""
+    """Postgres exits when it cannot write its write-ahead log. It is then started again, as its container would be."""
     if not lab.servers:
         with disk_full(lab.server.api, lab.server.worker):
             yield

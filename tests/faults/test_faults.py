@@ -26,7 +26,7 @@ def test_a_lost_result_is_computed_again(lab):
     run_id = lab.finished(lab.upload())
     keys = {job.analysis: job.key for job in lab.client.jobs(run_id, task="T1", stage="M2")}
     lab.store.storage.results.delete([keys["predictions"], keys["saliency"]])
-    # A reader finds the one loss, and the job that mends it finds the other.
+    # Reading a result reveals the first loss. The job that recomputes that result then finds the second.
     with pytest.raises(ServerError, match="queued again"):
         lab.client.result(run_id, "saliency", "T1", "M2")
     lab.finished(run_id)
@@ -55,7 +55,7 @@ def test_an_enormous_tensor_fails_its_own_job_and_nothing_else(lab, size, cause)
     child = lab.child()
     child.suspend()
     run_id = lab.upload(lab.copies.altered(folder, greedy, [manifest.stages[0].evaluations[0].graph]))
-    # Every job that runs the graph fails alike, and each would take a new child.
+    # Every job that runs the graph would fail the same way, and each would take the time to start a new child.
     for job in lab.client.jobs(run_id):
         if job.analysis not in ("predictions", "pictures", "performance"):
             lab.client.cancel(job.id)

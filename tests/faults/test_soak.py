@@ -16,7 +16,7 @@ COUNT = int(os.environ.get("SOAK_FAULTS") or 100)
 @pytest.mark.timeout(120 * (COUNT + 1))
 def test_every_acknowledged_run_outlives_random_faults(lab, capsys):
     for number in range(1, COUNT + 1):
-        # A fault's own draws depend on timing, so each has a generator of its own.
+        # How many random numbers a fault draws depends on timing, so each fault gets its own generator.
         random = Random(f"{SEED} {number}")
         fault = random.choice(FAULTS)
         with capsys.disabled():

@@ -87,7 +87,7 @@ def test_only_what_is_new_is_computed(server, client, new_run):
     assert finished(server, client, folder).stages == 3
     after = client.jobs(whole.id)
     planner = Planner(whole)
-    planned = {planner.key(unit) for unit in planner.initial(client.result(whole.id, "performance"))}
+    planned = {planner.key(request) for request in planner.initial(client.result(whole.id, "performance"))}
     unchanged = [job for job in before if job.stage or job.analysis == "pictures"]
     assert [job for job in after if job in before] == unchanged
     assert {job.key for job in after} == planned | {job.key for job in unchanged}

@@ -39,7 +39,7 @@ def finish(store, claim, not_applicable=None):
 
 
 def finish_all(store):
-    """The jobs that had to be computed, in their order."""
+    """Finish every job, and return those that had to be computed, in the order of their claims."""
     return [finish(store, claim) for claim in iter(lambda: leases.claim(store), None)]
 
 

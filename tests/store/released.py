@@ -30,10 +30,10 @@ def fill_as_released(settings, scratch):
         register(source, RUN, name="Große Übung", config={"optimiser": "A\N{COMBINING RING ABOVE}dam"})
         for _ in range(3):
             finish(source, leases.claim(source))
-        for origin, shelf in zip(source.storage, open_storage(settings), strict=True):
-            shelf.prepare()
+        for origin, blob_store in zip(source.storage, open_storage(settings), strict=True):
+            blob_store.prepare()
             for entry in origin.entries():
-                shelf.put(entry.sha256, origin.get(entry.sha256))
+                blob_store.put(entry.sha256, origin.get(entry.sha256))
         config, old, rows = Config(), MetaData(), {}
         config.set_main_option("script_location", "kdrift_store.db:migrations")
         with database.write() as target, source.database.read() as connection:

@@ -1,4 +1,4 @@
-"""What the blob store has lost or garbled comes back."""
+"""Objects that the blob store has lost or damaged are recomputed or uploaded again."""
 
 import pytest
 
@@ -43,7 +43,7 @@ def test_an_unreadable_result_is_computed_again(store, folders):
             read_result(store, run_id, wanted)
         assert [again.id for again in finish_all(store)] == [job.id]
 
-    # Planning reads the overview too.
+    # Planning also reads `performance`, and so it too notices the loss.
     store.storage.results.put(job.key, good[:40])
     replan(store, run_id)
     assert job.id in {again.id for again in finish_all(store)}

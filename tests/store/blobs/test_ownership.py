@@ -23,12 +23,12 @@ def with_database(settings, path):
 
 
 def remove_mark(store):
-    """As an earlier release left it."""
-    shelf = store.storage.blobs
+    """Remove the mark, as in a blob store of an earlier release."""
+    blob_store = store.storage.blobs
     if store.settings.blob_dir:
-        (shelf.root / MARK).unlink()
+        (blob_store.root / MARK).unlink()
     else:
-        shelf._client.remove_object(bucket_name=store.settings.s3_bucket, object_name=MARK)
+        blob_store._client.remove_object(bucket_name=store.settings.s3_bucket, object_name=MARK)
 
 
 def test_a_new_or_another_database_is_refused_with_a_mark_and_without(store, folders, tmp_path):
@@ -54,7 +54,7 @@ def test_a_copy_of_the_database_that_lacks_an_upload_is_refused(folders, tmp_pat
     home = tmp_path / "home"
     with Store(Settings.embedded(home)) as store:
         register(store, folders[0])
-        # Without its -wal file, and while the server runs: what a kill leaves.
+        # Copy the running server's database without its -wal file, as someone might after the server was killed.
         shutil.copyfile(home / "kdrift.db", tmp_path / "copy.db")
         with Store(with_database(store.settings, tmp_path / "copy.db")) as copy:
             assert list_runs(copy, 0, 10).total == 1

@@ -22,9 +22,9 @@ BOB = Identity(name="bob", role="member")
 
 def test_jobs_follow_the_planners_priority_once_the_overview_is_known(store, folders):
     run_id, planner = register(store, folders[0]), Planner(folders[0].read_manifest())
-    units = [planner.request(*place(job)) for job in finish_all(store)]
-    assert units == sorted(planner.initial(overview()), key=lambda unit: planner.priority(unit, overview()))
-    assert units != sorted(planner.initial(overview()), key=planner.priority)
+    requests = [planner.request(*place(job)) for job in finish_all(store)]
+    assert requests == sorted(planner.initial(overview()), key=lambda request: planner.priority(request, overview()))
+    assert requests != sorted(planner.initial(overview()), key=planner.priority)
     assert get_run(store, run_id).metrics == {"bwt": -0.5}
 
 
@@ -82,10 +82,10 @@ def test_an_appended_stage_replaces_only_the_stale_jobs(store, folders):
     assert get_run(store, run_id).metrics == {}
     planner = Planner(whole)
     verdict = [planner.request(name, 0, 1) for name in ("recovery", "blame")]
-    units = planner.with_needs([*planner.initial(), *verdict, planner.request("information", 0, params={"seed": 1})])
+    requests = planner.with_needs([*planner.initial(), *verdict, planner.request("information", 0, params={"seed": 1})])
     now = {job.key: job.id for job in jobs_of(store, run_id)}
-    assert set(now) == {planner.key(unit) for unit in units}
-    later = {planner.key(unit) for unit in planner.initial(overview())}
+    assert set(now) == {planner.key(request) for request in requests}
+    later = {planner.key(request) for request in planner.initial(overview())}
     assert {job.key for job in finish_all(store)} == (set(now) | later) - set(old)
     assert now.items() & old.items()
 
@@ -116,10 +116,10 @@ def test_a_stream_of_requests_and_a_large_run_leave_each_other_run_its_share(sto
         finish(store, leases.claim(store))
     greedy, late = register(store, folders[1]), register(store, folders[1], id=TWIN, batch_size=7)
     now, served = 0, []
-    shares = FairScheduler(store, "worker", lambda: now)
+    scheduler = FairScheduler(store, "worker", lambda: now)
     while now < 2 * (ORDER_SECONDS + ROTATION_SECONDS):
         request_job(store, greedy, JobRequest(analysis="information", task="T1", params={"seed": len(served)}), ADMIN)
-        served.append(finish(store, shares.claim()).run_id)
+        served.append(finish(store, scheduler.claim()).run_id)
         now += ROTATION_SECONDS / 4
     for period in (served[:16], served[16:]):
         assert period[:12] == [greedy] * 12
@@ -127,11 +127,12 @@ def test_a_stream_of_requests_and_a_large_run_leave_each_other_run_its_share(sto
 
 
 def test_a_run_that_is_held_up_is_passed_over(store, folders):
-    run_ids, shares = {register(store, folder) for folder in folders}, FairScheduler(store, "worker")
-    stuck = shares.claim().job
+    run_ids = {register(store, folder) for folder in folders}
+    scheduler = FairScheduler(store, "worker")
+    stuck = scheduler.claim().job
     leases.release(store, stuck, "The disk is full.")
-    shares.pass_over(stuck.run_id)
-    assert {stuck.run_id, shares.claim().job.run_id} == run_ids
+    scheduler.pass_over(stuck.run_id)
+    assert {stuck.run_id, scheduler.claim().job.run_id} == run_ids
 
 
 def test_a_forgotten_result_is_computed_again_once_for_all_runs_and_first(store, folders):
@@ -193,7 +194,7 @@ def test_a_member_cannot_restart_the_owners_job_through_one_that_needs_it(store,
 def test_a_request_that_replans_a_run_owns_only_what_it_needs(store, folders):
     run_id = register(store, folders[0])
     with store.database.write() as connection:
-        # As when a release has changed these jobs' keys.
+        # Imitate an upgrade that has changed the keys of these jobs.
         connection.execute(update(jobs).where(jobs.c.analysis == "model_drift").values(key=jobs.c.id))
     request_job(store, run_id, JobRequest(analysis="model_drift", task="T1"), BOB)
     askers = {job.task: job.requested_by for job in jobs_of(store, run_id, analysis="model_drift")}

@@ -43,7 +43,10 @@ def contents(store):
     with store.database.read() as connection:
         names = set(metadata.tables) - {"pins", "server", "sessions", "stamps", "workers"}
         rows = {name: sorted(connection.execute(select(metadata.tables[name])).all(), key=repr) for name in names}
-    return rows, {shelf.kind: {e.sha256: shelf.get(e.sha256) for e in shelf.entries()} for shelf in store.storage}
+    return rows, {
+        blob_store.kind: {e.sha256: blob_store.get(e.sha256) for e in blob_store.entries()}
+        for blob_store in store.storage
+    }
 
 
 @pytest.fixture
@@ -200,8 +203,8 @@ def test_a_backup_with_older_tables_is_migrated(store, tmp_path):
     before = fill_as_released(old, tmp_path / "scratch")
     archive = Archive(shutil.copytree(old.blob_dir, tmp_path / "backup"))
     objects = {
-        shelf.kind: {e.sha256: archive.digest(shelf.kind, e.sha256) for e in shelf.entries()}
-        for shelf in open_storage(old)
+        blob_store.kind: {e.sha256: archive.digest(blob_store.kind, e.sha256) for e in blob_store.entries()}
+        for blob_store in open_storage(old)
     }
     data = (tmp_path / "old" / "kdrift.db").read_bytes()
     database = archive.add("blobs", hashlib.sha256(data).hexdigest(), [data], None)

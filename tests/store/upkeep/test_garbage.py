@@ -25,7 +25,9 @@ OTHER = "f" * 16
 def held(store):
     with store.database.read() as connection:
         rows = set(connection.scalars(select(results.c.key)))
-    return {"rows": rows} | {shelf.kind: {entry.sha256 for entry in shelf.entries()} for shelf in store.storage}
+    return {"rows": rows} | {
+        blob_store.kind: {entry.sha256 for entry in blob_store.entries()} for blob_store in store.storage
+    }
 
 
 def let_pins_lapse(store):
@@ -58,7 +60,9 @@ def test_only_what_a_deleted_run_alone_needed_goes(store, folders):
     delete_run(store, register(store, folders[0], id=OTHER), ADMIN)
     abandoned(store, folders[1])
     everything = held(store)
-    size = sum(e.size for shelf in store.storage for e in shelf.entries() if e.sha256 not in kept[shelf.kind])
+    size = sum(
+        e.size for blob_store in store.storage for e in blob_store.entries() if e.sha256 not in kept[blob_store.kind]
+    )
 
     assert not collect(store).objects
     foreseen = collect(store, grace_seconds=0, dry_run=True)
@@ -105,8 +109,8 @@ def test_the_manifest_of_a_run_that_has_just_grown_stays_for_its_running_job(sto
 @pytest.mark.parametrize("kind", ["blobs", "results"])
 def test_a_run_that_arrives_after_the_search_keeps_its_objects(store, folders, monkeypatch, kind):
     abandoned(store, folders[0])
-    shelf, arrived = getattr(store.storage, kind), []
-    listing = list(shelf.entries())
+    blob_store, arrived = getattr(store.storage, kind), []
+    listing = list(blob_store.entries())
 
     def entries():
         if not arrived:
@@ -115,7 +119,7 @@ def test_a_run_that_arrives_after_the_search_keeps_its_objects(store, folders, m
         return iter(listing)
 
     with monkeypatch.context() as patch:
-        patch.setattr(shelf, "entries", entries)
+        patch.setattr(blob_store, "entries", entries)
         collect(store, grace_seconds=0)
     assert_whole(store, OTHER)
     assert {job.state for job in jobs_of(store, OTHER)} == {"succeeded"}

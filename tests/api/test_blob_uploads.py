@@ -1,18 +1,13 @@
-"""Upkeep as its users meet it: over HTTP, and on the command line."""
+"""Uploads of blobs during garbage collection, and with a full temporary folder."""
 
 import errno
 import hashlib
 import os
 import tempfile
 
-import numpy as np
-
 from kdrift_api.routes import blobs
-from kdrift_core import analyze, open_run
 from kdrift_store.upkeep.garbage import collect
-from tests.cli.command import User
-from tests.services.test_outages import api
-from tests.support.deployment import deployment
+from tests.api.in_process import api
 
 
 def test_blobs_that_an_upload_sent_or_was_told_of_are_not_collected(tmp_path):
@@ -42,19 +37,3 @@ def test_a_full_spool_is_named_and_the_upload_can_be_repeated(tmp_path, monkeypa
         assert "No space left on device" in refusal.json()["detail"]
         assert http.put(url, content=data).status_code == 204
         assert http.get(url).content == data
-
-
-def test_the_jobs_in_a_backup_of_a_running_embedded_server_finish_on_a_team_server(tmp_path, new_run):
-    folder = new_run()
-    with deployment("embedded", tmp_path / "old", worker=False) as old, old.client() as client:
-        run = client.upload(folder.path)
-        owner = User(tmp_path / "owner", old.settings.environment())
-        made = owner.json("admin", "backup", tmp_path / "backup")
-        assert "Would delete 0 blobs" in owner.run("admin", "collect", "--dry-run").stdout
-    assert made["runs"] == 1
-    with deployment("team", tmp_path / "new") as new, new.client() as client:
-        owner = User(tmp_path / "owner", new.settings.environment())
-        assert owner.json("admin", "restore", tmp_path / "backup") == made
-        assert {job.state for job in client.jobs(client.wait(run.id).id)} == {"succeeded"}
-        accuracy = client.result(run.id, "performance")["accuracy"]
-    np.testing.assert_equal(accuracy, analyze(open_run(folder.path), "performance")["accuracy"])

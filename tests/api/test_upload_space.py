@@ -15,8 +15,8 @@ from kdrift_store.disk_space import DiskSpace
 from kdrift_store.errors import DiskFullError
 from kdrift_store.runs import registration
 from kdrift_store.upkeep.garbage import collect
+from tests.api.in_process import TOKEN, api
 from tests.infra.programs import services, write_secrets
-from tests.services.test_outages import TOKEN, api
 from tests.store.driver import register
 from tests.store.upkeep.test_garbage import assert_whole
 from tests.support.runs import record_tiny

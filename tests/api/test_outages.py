@@ -3,16 +3,12 @@
 import socket
 
 import pytest
-from fastapi.testclient import TestClient
 from pydantic import HttpUrl, SecretStr
 
-from kdrift_api.app import create_app
 from kdrift_store.errors import UnavailableError
 from kdrift_store.runs import listing
+from tests.api.in_process import api
 from tests.store.driver import register
-from tests.support.deployment import fresh_settings
-
-TOKEN = "a token for this test"
 
 
 @pytest.fixture
@@ -21,12 +17,6 @@ def closed():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{held.getsockname()[1]}"
-
-
-def api(folder, **overrides):
-    app = create_app(fresh_settings("embedded", folder, admin_token=SecretStr(TOKEN), **overrides))
-    headers = {"Authorization": f"Bearer {TOKEN}"}
-    return TestClient(app, "http://localhost", raise_server_exceptions=False, headers=headers)
 
 
 def test_a_run_is_accepted_without_the_broker_and_readyz_names_it(tmp_path, closed, new_run):

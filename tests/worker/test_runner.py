@@ -1,33 +1,22 @@
-"""Supervision, with a child that misbehaves on cue; the reconciler; and the cache of blobs."""
+"""How the runner and the supervisor deal with a child that crashes, hangs or uses too much memory."""
 
-import errno
-import hashlib
 import itertools
 import os
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from multiprocessing import Pipe
-from types import SimpleNamespace
 
 import pytest
-from sqlalchemy import update
 
-from kdrift_core.errors import InvalidRunError
-from kdrift_store.db.tables import jobs
 from kdrift_store.errors import UnavailableError
 from kdrift_store.queue import leases
 from kdrift_store.queue.jobs import cancel_job, get_job
-from kdrift_store.queue.workers import Heartbeat
 from kdrift_store.store import Store
-from kdrift_worker import reconciler as reconciling
-from kdrift_worker.local_blobs import LocalBlobs
 from kdrift_worker.runner import Runner
 from kdrift_worker.supervisor import COMMAND, Supervisor
 from tests.store.driver import ADMIN, jobs_of, register
-from tests.support.deployment import PROFILES, fresh_settings
-from tests.support.servers import eventually
+from tests.support.deployment import fresh_settings
 
 CHILD = """
 import json, os, sys, time
@@ -124,45 +113,6 @@ def test_reserved_address_space_is_not_counted_and_the_kernel_would_kill_the_chi
     assert (job.state, job.attempt) == ("succeeded", 1)
 
 
-@pytest.fixture
-def reconciler(tmp_path, monkeypatch):
-    """A store, and a function that reconciles it at the times given."""
-    with Store(fresh_settings("embedded", tmp_path, lease_seconds=30)) as store:
-        clock = SimpleNamespace(monotonic=lambda: 0)
-        monkeypatch.setattr(reconciling, "time", clock)
-        busy = SimpleNamespace(idle=False, device=lambda: "CPU, 2 threads")
-        reconciler = reconciling.Reconciler(store, busy, Heartbeat(store.database, 30))
-
-        def step_at(*times):
-            for now in times:
-                clock.monotonic = lambda now=now: now
-                reconciler.step()
-
-        yield store, step_at
-
-
-def test_after_an_outage_every_worker_gets_a_whole_lease_to_renew(reconciler, new_run):
-    store, step_at = reconciler
-    step_at(0, 10, 20, 30)
-    register(store, new_run())
-    job = leases.claim(store).job
-    with store.database.write() as connection:
-        connection.execute(update(jobs).values(lease_until=0))
-    step_at(70, 80, 90)
-    assert get_job(store, job.id).state == "running"
-    step_at(100)
-    assert get_job(store, job.id).state == "queued"
-
-
-def test_storage_is_freed_with_no_ones_help(reconciler):
-    store, step_at = reconciler
-    orphan = hashlib.sha256(b"orphan").hexdigest()
-    store.storage.blobs.put(orphan, b"orphan")
-    os.utime(store.storage.blobs.path(orphan), (0, 0))
-    step_at(reconciling.FIRST_COLLECT_SECONDS)
-    eventually(lambda: store.storage.blobs.size(orphan) is None, "the collection")
-
-
 def test_the_child_ends_when_its_parent_does_whatever_it_is_doing(tmp_path):
     orders, far_end = Pipe()
     environment = os.environ | fresh_settings("embedded", tmp_path).environment()
@@ -173,51 +123,3 @@ def test_the_child_ends_when_its_parent_does_whatever_it_is_doing(tmp_path):
     with orders, far_end:
         child.stdin.close()
         assert child.wait(60) == 0
-
-
-def test_the_cache_keeps_the_recent_blobs_within_its_limit(tmp_path):
-    contents = {hashlib.sha256(data).hexdigest(): data for data in (b"a" * 100, b"b" * 100, b"c" * 100)}
-    first, second, third = contents
-    cache = tmp_path / "cache"
-    cache.mkdir()
-    (cache / "notes.txt").write_text("not ours" * 100)
-    (cache / first).write_bytes(b"damaged")
-    with Store(fresh_settings("team", tmp_path)) as store:
-        for name, data in contents.items():
-            store.storage.blobs.put(name, data)
-        blobs = LocalBlobs(store.storage.blobs, cache, limit=250)
-        for name in (first, second, first, third):
-            assert blobs.locate(name).read_bytes() == contents[name]
-        assert {path.name for path in cache.iterdir()} == {first, third, "notes.txt"}
-        assert blobs.locate(second).read_bytes() == contents[second]
-
-
-@pytest.mark.parametrize("damaged", [b"weig", b"weighty"])
-def test_a_cached_blob_that_is_damaged_after_its_first_use_is_fetched_again(tmp_path, damaged):
-    fetched = []
-    shelf = SimpleNamespace(size=lambda _: 7, chunks=lambda name: fetched.append(name) or [b"weights"])
-    blobs, name = LocalBlobs(shelf, tmp_path, limit=100), hashlib.sha256(b"weights").hexdigest()
-    assert blobs.locate(name) == blobs.locate(name)
-    time.sleep(0.02)  # A tick of the clock that stamps files.
-    (tmp_path / name).write_bytes(damaged)
-    assert blobs.locate(name).read_bytes() == b"weights"
-    assert fetched == [name, name]
-
-
-def test_a_cache_that_fills_its_disk_makes_room(tmp_path):
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    (tmp_path / ("a" * 64)).write_bytes(b"an earlier blob")
-    with pytest.raises(OSError, match="No space"):
-        LocalBlobs(SimpleNamespace(size=lambda _: 1, chunks=full), tmp_path, limit=100).locate("b" * 64)
-    assert list(tmp_path.iterdir()) == []
-
-
-@pytest.mark.parametrize("profile", PROFILES)
-def test_a_blob_that_was_damaged_in_the_store_is_not_used(tmp_path, profile):
-    name = hashlib.sha256(b"weights").hexdigest()
-    with Store(fresh_settings(profile, tmp_path)) as store:
-        store.storage.blobs.put(name, b"weighty")
-        with pytest.raises(InvalidRunError, match="corrupt"):
-            LocalBlobs(store.storage.blobs, tmp_path / "cache", limit=100).locate(name)
