@@ -34,7 +34,7 @@ class _StatsCollector(Collector):
             jobs.add_metric([state], count)
         yield jobs
         yield GaugeMetricFamily("kdrift_runs", "Stored runs.", stats.runs)
-        yield GaugeMetricFamily("kdrift_workers", "Workers heard from within a lease's time.", stats.workers)
+        yield GaugeMetricFamily("kdrift_workers", "Workers with a heartbeat in the last lease period.", stats.workers)
         yield GaugeMetricFamily(
             "kdrift_oldest_ready_job_seconds", "The longest wait for a worker, or 0.", stats.oldest_ready_seconds
         )

@@ -95,7 +95,7 @@ def _error_report(error: Exception, order: Order) -> Report:
         return Report(kind="refused", text=str(error))
     if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
         return Report(kind="held up", text=f"A worker's disk does not work ({error.strerror}). Check its space.")
-    log.error("Job %s broke.", order.job.id, exc_info=error)
+    log.error("Job %s raised an unexpected error.", order.job.id, exc_info=error)
     text = f"{type(error).__name__}: {error} (The worker's log holds the traceback.)"
     # An `OSError` deserves another attempt: another worker may have evicted a file from a shared cache.
     return Report(kind="lost" if isinstance(error, OSError) else "broke", text=text)

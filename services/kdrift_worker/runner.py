@@ -114,7 +114,7 @@ class Runner:
         try:
             return leases.renew(self._store, job, progress)
         except UnavailableError as error:
-            log.warning("%s The job goes on meanwhile.", error)
+            log.warning("%s The job keeps running meanwhile.", error)
             return True
 
     def _record_outcome(self, job: Job, report: Report | None) -> bool:
@@ -127,7 +127,7 @@ class Runner:
             commit = partial(leases.succeed, store, job, seconds=report.seconds, not_applicable=report.text)
             return self._retry_during_outage(commit, job)
         if report is None or self._stopping.is_set():
-            log.info("Let go of %s.", name)
+            log.info("Stopped working on %s.", name)
             self._retry_during_outage(partial(leases.release, store, job))
             store.broker.wake()
             return False

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
-import psutil
 import pytest
 
 from kdrift_store.db.tables import jobs
@@ -15,15 +14,16 @@ from kdrift_store.queue.leases import MAX_ATTEMPTS
 from kdrift_store.upkeep.garbage import collect
 from tests.faults import outages
 from tests.faults.lab import LEASE
+from tests.services.processes import has_ended
 from tests.support.servers import eventually, stop
 
 
 def kill_worker(lab, random):
     job, child = lab.busy(random)
     stop(lab.server.worker, signal.SIGKILL)
-    if not _has_ended(child):
+    if not has_ended(child):
         child.resume()
-    eventually(lambda: _has_ended(child), "the child to die with its worker")
+    eventually(lambda: has_ended(child), "the child to die with its worker")
     lab.server.start_worker()
     _expect_one_loss(lab, job)
 
@@ -237,10 +237,3 @@ def _expect_refusal(lab):
     response = lab.put(blob, folder.blob_path(blob).read_bytes())
     assert (response.status_code, "does not work" in response.text) == (503, True), response.text
     return folder
-
-
-def _has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

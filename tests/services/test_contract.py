@@ -12,6 +12,7 @@ from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import NotApplicableError, ServerError
 from kdrift_core.planning.planner import Planner
 from kdrift_store.store import Store
+from tests.services.processes import has_ended
 from tests.support.deployment import PROFILES, deployment
 from tests.support.servers import child_of, eventually
 
@@ -34,13 +35,6 @@ def finished(server, client, folder):
     run = settled(server, client.upload(folder.path).id)
     assert [job.error for job in client.jobs(run.id) if job.state != "succeeded"] == []
     return run
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_results_equal_those_of_analyze(server, client, http, new_run):

@@ -1,4 +1,4 @@
-"""Ties a blob store to one database. With any other database, garbage collection would delete the store's objects.
+"""Ties a blob store to one database, since garbage collection with any other would delete the store's objects.
 
 The blob store holds a file, the mark, with the id of its database and a random stamp that changes with each upload.
 The id detects a different database. The stamp detects an outdated copy of the right one, which lacks the latest runs.

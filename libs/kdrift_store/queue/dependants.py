@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, Executable, bindparam, select, update
 
 from kdrift_store.db.tables import STOPPED, jobs, needs
 from kdrift_store.queue.descriptions import how_it_stopped, job_title
@@ -18,7 +18,7 @@ def shift_waiting(connection: Connection, need_id: str, change: int) -> Sequence
 def stop_blocked(connection: Connection, run_id: str) -> None:
     """Stop each queued job that needs a failed or cancelled job. It gets that job's state, and an error naming it."""
     need = jobs.alias("need")
-    query = (
+    query: Executable = (
         select(needs.c.job_id, need.c.analysis, need.c.task, need.c.stage, need.c.state, need.c.error)
         .join_from(need, needs, needs.c.need_id == need.c.id)
         .join(jobs, jobs.c.id == needs.c.job_id)

@@ -137,7 +137,7 @@ def lose(store: Store, job: Job, cause: str) -> None:
 
 def release(store: Store, job: Job, cause: str | None = None) -> None:
     """Queue a job again without counting a lost attempt, because its worker is stopping or there is an outage."""
-    error = cause and _storable(f"It goes on by itself once this is mended: {cause}")
+    error = cause and _storable(f"This job will resume by itself once this problem is fixed: {cause}")
     _release(store, _held(job), error)
 
 

@@ -72,7 +72,8 @@ async def put_blob(store: TheStore, sha256: Sha256, request: Request) -> None:
 def get_blob(store: TheStore, sha256: Sha256) -> StreamingResponse:
     """A blob's bytes."""
     blobs = store.storage.blobs
-    if (size := blobs.size(sha256)) is None:
+    size = blobs.size(sha256)
+    if size is None:
         raise blobs.missing(sha256)
     return StreamingResponse(blobs.chunks(sha256), headers={"Content-Length": str(size)}, media_type=BYTES)
 
