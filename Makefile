@@ -2,7 +2,7 @@ PYTHON ?= python3
 COMPOSE ?= docker compose
 VENV := .venv
 BIN := $(VENV)/bin
-# Two processes of one thread each: the tests are small, and many of them wait for a server.
+# Run tests in two single-threaded processes, because the tests are small and many of them wait for a server.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install install-all install-dev demo test test-full soak check bench up down
@@ -10,7 +10,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: install-dev
 
-# A copy of pyproject.toml says what is installed, so a change of its date alone installs nothing.
+# Install only if pyproject.toml differs from the copy saved by the last install. A newer timestamp is not enough.
 install-all install-dev: install-%:
 	@cmp -s pyproject.toml $(VENV)/installed-$*.toml || { \
 		{ test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV); } && \

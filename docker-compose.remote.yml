@@ -1,4 +1,4 @@
-# Opens database, broker and storage on this machine's loopback, for the SSH tunnel of a worker elsewhere.
+# Publishes the database, broker and storage on loopback, so that a worker on another machine can reach them over SSH.
 # To use it, put this line in .env:
 #   COMPOSE_FILE=docker-compose.yml:docker-compose.remote.yml
 services:
@@ -12,6 +12,6 @@ services:
     networks: [tunnel]
     ports: ["127.0.0.1:19000:9000"]
 
-# The network `back` is internal, and so publishes nothing.
+# Docker publishes no ports from the internal network `back`, so these services also join an ordinary network.
 networks:
   tunnel:

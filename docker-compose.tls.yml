@@ -1,4 +1,5 @@
-# Has the proxy end TLS, on the ports 443 and 80 of every address. To use it, put these lines in .env:
+# Makes the proxy serve HTTPS on port 443 of every address, and redirect port 80 to it.
+# To use it, put these lines in .env:
 #   COMPOSE_FILE=docker-compose.yml:docker-compose.tls.yml
 #   TLS_HOST=drift.example.org
 services:

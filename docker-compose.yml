@@ -35,7 +35,7 @@ x-health: &health
   start_period: 60s
 
 services:
-  # An engine gives new volumes to root. This hands two of them to user 10001, and ends.
+  # Docker creates volumes owned by root. This service gives two of them to user 10001, and exits.
   owner:
     <<: *service
     image: &caddy caddy:2.11-alpine
@@ -50,7 +50,7 @@ services:
     <<: *service
     image: *caddy
     user: "10001:10001"
-    # Its ports are high ones, but the image's program carries this capability and does not start without it.
+    # Caddy uses no privileged port here, but the image's binary has this file capability and cannot start without it.
     cap_add: [NET_BIND_SERVICE]
     command: [caddy, run, --config, /etc/caddy/Caddyfile]
     environment:
@@ -73,7 +73,7 @@ services:
     environment:
       <<: *store
       KDRIFT_ADMIN_TOKEN: ${KDRIFT_ADMIN_TOKEN:?run make up}
-      # The dashboard calls it by the name `api`.
+      # The dashboard calls the API by the name `api`.
       KDRIFT_ALLOWED_HOSTS: api,localhost,127.0.0.1,${TLS_HOST:-},${KDRIFT_ALLOWED_HOSTS:-}
       KDRIFT_MAX_BLOB_BYTES: ${KDRIFT_MAX_BLOB_BYTES:-}
       KDRIFT_REQUESTS_PER_SECOND: ${KDRIFT_REQUESTS_PER_SECOND:-}
@@ -84,8 +84,8 @@ services:
       minio: {condition: service_healthy}
     healthcheck:
       <<: *health
-      # Not /readyz: that fails on a full disk, and the proxy through which an admin deletes runs would not start.
-      # The API listens only once it has opened the database and the blob store.
+      # /readyz would fail on a full disk. The proxy would then not start, and no admin could delete runs to make room.
+      # /healthz is enough, because the API listens only after it has opened the database and the blob store.
       test: [CMD, python, -c, *get, "http://127.0.0.1:8000/healthz"]
 
   dashboard:
@@ -132,10 +132,11 @@ services:
     networks: [back]
     healthcheck:
       <<: *health
-      # Over TCP, since the server that only initialises the database answers on the socket too.
+      # Check over TCP, because the temporary server that initialises the database also answers on the Unix socket.
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, kdrift]
 
-  # Its messages only wake workers, so it saves nothing. The password stays off its command line.
+  # Redis only wakes workers, so it saves nothing to disk.
+  # It reads its configuration from stdin, which keeps the password out of the process list.
   redis:
     <<: *service
     image: redis:8-alpine

@@ -9,7 +9,7 @@ RUN groupadd --gid 10001 kdrift && useradd --create-home --uid 10001 --gid 10001
 # The dependencies come first, so that a change to the code does not install PyTorch again.
 WORKDIR /src
 COPY pyproject.toml ./
-# Which build of PyTorch, as uv names it: `cpu`, or `cu126` for CUDA 12. Empty is PyTorch's default build.
+# Chooses PyTorch's build by uv's name for it, such as `cpu` or `cu126`. An empty value gives the default build.
 ARG TORCH_BACKEND=
 RUN touch README.md && pip install uv \
     && uv pip install --system --no-cache --compile-bytecode ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} ".[server]"
@@ -20,6 +20,7 @@ RUN pip install --no-deps --force-reinstall .
 
 USER 10001:10001
 WORKDIR /home/kdrift
+# Compile UMAP now, so that a container's first job does not wait for it.
 RUN python -m kdrift_core.numerics.embedding
 
 ENTRYPOINT ["kdrift"]

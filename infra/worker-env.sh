@@ -1,10 +1,10 @@
 #!/bin/sh
-# Print, from the file $1, the variables of a worker that reaches the server through the tunnel of
-# docker-compose.remote.yml. The admin's token is not among them.
+# Print the settings for a worker that reaches the server through an SSH tunnel (see docker-compose.remote.yml).
+# The passwords come from the file $1. The admin's token is left out, because a worker does not need it.
 set -eu
 export LC_ALL=C
 
-# The value of $2 in the file $1, as Compose reads it: without a line end, quotes, outer spaces or a comment.
+# Print the variable $2 from the file $1 as Compose reads it: without a line end, quotes, outer spaces or a comment.
 secret() {
     line=$(tr -d '\r' <"$1" | sed -En "s/^[^!-~]*(export +)?$2[[:blank:]]*[=:][[:blank:]]*//p" | tail -n 1)
     case $line in
@@ -19,7 +19,7 @@ secret() {
     printf '%s\n' "$value"
 }
 
-# A line that a shell and systemd read alike.
+# Print NAME=VALUE, quoted if necessary, so that a shell and systemd both read the same value.
 assign() {
     case $2 in
         *[!A-Za-z0-9_.:/@+=%,-]*) printf "%s='%s'\n" "$1" "$2" ;;
