@@ -1,4 +1,7 @@
-"""Runs a network forward and backward for the saliency of its filters, and once more for attribution maps."""
+"""Computes each filter's saliency for each sample (Eq. 4 and 5 of the paper), and attribution maps from it (Eq. 7).
+
+The method is the parameter-space saliency of Levin et al. (2021). numerics/gradients/per_sample.py has the formula.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -7,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.network.batching import block_bytes, plan_batches
+from kdrift_core.network.batching import BatchPlan, block_bytes, plan_batches
 from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.layers import Layer, record_calls
 from kdrift_core.network.switches import fused_attention_off
@@ -17,11 +20,11 @@ from kdrift_core.numerics.images import as_images
 from kdrift_core.numerics.profiles import z_scores
 
 Batches = Callable[[int], Iterable[tuple[Tensor, Tensor]]]
-"""From a batch size to batches of inputs and targets, `count` samples in all."""
+"""Given a batch size, yields the samples as batches of inputs and targets."""
 
 
 def require_independent_samples(network: Network) -> None:
-    """A sample has a gradient of its own only if its logits ignore the rest of its batch."""
+    """Refuse a network in which a sample's logits depend on the rest of its batch."""
     if network.graph.coupled:
         raise NotApplicableError(
             "The samples of a batch affect each other in this network (BatchNorm without running statistics, or "
@@ -30,17 +33,16 @@ def require_independent_samples(network: Network) -> None:
 
 
 def filter_saliency(network: Network, layers: list[Layer], batches: Batches, count: int) -> Iterator[Tensor]:
-    """`v[sample, filter]` in float64 on the CPU, batch by batch."""
-    pace, block = (
-        plan_batches(network, next(iter(batches(1)))[0], order=1).balanced_for(count),
-        block_bytes(network.device),
-    )
+    """Yield `saliency[sample, filter]` for each batch, in float64 on the CPU. `count` is the number of samples."""
+    plan = _plan(network, batches, count, order=1)
+    block = block_bytes(network.device)
 
-    def one(batch: tuple[Tensor, Tensor]) -> Tensor:
+    def of_batch(batch: tuple[Tensor, Tensor]) -> Tensor:
+        size = len(batch[0])
         x, targets = map(network.pad, batch)
-        return _saliency(network, layers, network.place(x), targets, block)[: len(batch[0])].cpu()
+        return _saliency(network, layers, network.place(x), targets, block)[:size].cpu()
 
-    return pace.map(one, batches(pace.size))
+    return plan.map(of_batch, batches(plan.size))
 
 
 def attribution_maps(
@@ -52,16 +54,18 @@ def attribution_maps(
     sd: Tensor,
     score: Callable[[Tensor, Tensor], Tensor],
 ) -> Iterator[Tensor]:
-    """`|d score(z, mean) / dx|` as `[sample, height, width]`, largest over the colour channels, batch by batch."""
-    pace, block = (
-        plan_batches(network, next(iter(batches(1)))[0], order=2).balanced_for(count),
-        block_bytes(network.device),
-    )
+    """Yield `|d score(z, mean) / dx|` for each batch, as `[sample, height, width]`, largest over the colour channels.
+
+    `z` is the saliency of the used filters, standardised by `mean[filter]` and `sd[filter]`.
+    """
+    plan = _plan(network, batches, count, order=2)
+    block = block_bytes(network.device)
     used = torch.cat([layer.used for layer in layers])
     mean, sd = mean.to(network.device)[used], sd.to(network.device)[used]
 
     @torch.enable_grad()
-    def one(batch: tuple[Tensor, Tensor]) -> Tensor:
+    def of_batch(batch: tuple[Tensor, Tensor]) -> Tensor:
+        size = len(batch[0])
         x, targets = map(network.pad, batch)
         x = network.place(x).detach().requires_grad_()
         z = z_scores(_saliency(network, layers, x, targets, block)[:, used], mean, sd)
@@ -69,31 +73,39 @@ def attribution_maps(
             (gradient,) = torch.autograd.grad(score(z, mean).sum(), x)
         except NotImplementedError as error:
             raise NotApplicableError(f"Maps need a second derivative, and {error}") from None
-        return as_images(gradient[: len(batch[0])]).abs().amax(dim=1).cpu()
+        return as_images(gradient[:size]).abs().amax(dim=1).cpu()
 
     # Fused attention has no second derivative.
     with fused_attention_off():
-        yield from pace.map(one, batches(pace.size))
+        yield from plan.map(of_batch, batches(plan.size))
+
+
+def _plan(network: Network, batches: Batches, count: int, order: int) -> BatchPlan:
+    example, _ = next(iter(batches(1)))
+    return plan_batches(network, example, order).balanced_for(count)
 
 
 def _saliency(network: Network, layers: list[Layer], x: Tensor, targets: Tensor, block: int) -> Tensor:
-    """`v` of one batch. It is differentiable if `x` requires a gradient."""
+    """`saliency[sample, filter]` of one batch. It is differentiable if `x` requires a gradient."""
     with torch.enable_grad():
         recorded, logits = record_calls(network, x)
-        # In float32, 1 - p of a confident sample has no digits left, and its gradients would underflow. So the
-        # loss is in float64, and each sample's is scaled up for the backward pass.
+        # For a confident sample, 1 - p rounds to zero in float32 and the gradients underflow. So compute the loss in
+        # float64, divide each sample's loss by its own size for the backward pass, and undo that at the end.
         losses = functional.cross_entropy(logits.double(), targets, reduction="none")
         scale = losses.detach().clamp(1e-30, 1)
+        inputs = {step: args[0] for step, (args, _) in recorded.items()}
+        outputs = {step: output for step, (_, output) in recorded.items()}
         steps = [call.step for layer in layers for call in layer.calls]
-        outputs = [recorded[step][1] for step in steps]
-        found = gradients_or_zeros(losses, outputs, 1 / scale, create_graph=x.requires_grad)
-    gradients, parts = dict(zip(steps, found, strict=True)), []
+        found = gradients_or_zeros(losses, [outputs[step] for step in steps], 1 / scale, create_graph=x.requires_grad)
+    gradients = dict(zip(steps, found, strict=True))
+    parts = []
     with torch.set_grad_enabled(x.requires_grad):
         for layer in layers:
             uses = [
-                WeightUse(call.by_sample(recorded[call.step][0][0]), call.by_sample(gradients[call.step]), call.window)
+                WeightUse(call.by_sample(inputs[call.step]), call.by_sample(gradients[call.step]), call.window)
                 for call in layer.calls
             ]
             values = mean_absolute_gradient(uses, block)
+            # A folded weight is `gain * weight`, so the gradient of the original weight is `gain` times as large.
             parts.append(values if layer.gain is None else values * layer.gain.abs())
         return torch.cat(parts, dim=1).double() * scale[:, None]

@@ -1,10 +1,11 @@
 """The allow-list: the only operators that a graph may name. None has a side effect or draws random numbers."""
 
 SOURCES = frozenset({"input", "parameter", "buffer", "constant"})
-"""Where tensors come from: the samples, the state dict, and the evaluation's constants."""
+"""Nodes that compute nothing. They supply the samples, a tensor of the state dict, or a stored constant."""
 
 OWN = frozenset({"item_of", "positions"})
-"""One entry of an operator's list of results; each element's position in its flattened tensor."""
+"""Operators that torch lacks. `item_of` picks one of an operator's several results, and `positions` numbers the
+elements of a tensor, so that a write through a view can be recorded."""
 
 _LAYERS = """
 convolution linear bilinear embedding batch_norm group_norm instance_norm layer_norm rms_norm _weight_norm
@@ -55,6 +56,6 @@ zeros ones full arange linspace eye scalar_tensor zeros_like ones_like full_like
 ATEN = frozenset(
     " ".join([_LAYERS, _ACTIVATIONS, _SPATIAL, _ARITHMETIC, _REDUCTIONS, _ALGEBRA, _SHAPES, _FACTORIES]).split()
 )
-"""ATen operators by name. Only their overloads that change no argument are allowed."""
+"""Operators of ATen, torch's tensor library. Only overloads that change none of their arguments are allowed."""
 
 DTYPES = ("float32", "float64", "complex64", "complex128", "int64", "int32", "int16", "int8", "uint8", "bool")

@@ -1,4 +1,4 @@
-"""How much to work on at once: on a CPU what stays in each core's cache, on a GPU what fits its free memory."""
+"""Chooses batch sizes. On a CPU a batch should fit a core's cache, and on a GPU the free memory."""
 
 import math
 from collections import deque
@@ -19,56 +19,60 @@ Output = TypeVar("Output")
 
 MAX_BATCH = 4096
 MAX_LANES = 8
-"""Beyond this, threads would queue for the interpreter. Further cores work within each lane's operators."""
+"""More threads than this would wait for Python's global lock. Further cores are used inside the operators."""
 CPU_BYTES = 3 * 2**29
+"""The memory that the running batches may take on a CPU."""
 
 memory_share: ContextVar[float] = ContextVar("memory_share", default=1.0)
-"""Lowered for another try after the memory ran out."""
+"""The share of the usual memory budget to use. The engine lowers it to try again after running out of memory."""
 
 
 def memory_bytes(device: torch.device) -> int:
-    """The size for all that the batches in progress keep alive."""
+    """The memory budget for all batches that run at the same time. On a GPU it is a third of the free memory."""
     total = CPU_BYTES
     if device.type == "cuda":
         idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        total = (torch.cuda.mem_get_info(device)[0] + idle) // 3
+        free, _ = torch.cuda.mem_get_info(device)
+        total = (free + idle) // 3
     return int(total * memory_share.get())
 
 
 def block_bytes(device: torch.device) -> int:
-    """The size for one tensor that the next operator reads."""
+    """The size to aim at for one intermediate tensor. On a CPU it is still in the cache when the next step reads it."""
     return min(memory_bytes(device) // 16, 2**30) if device.type == "cuda" else 2**21
 
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """A batch size, and how many batches run side by side.
+    """A batch size, and the number of lanes. A lane is a thread that works through one batch at a time.
 
-    One thread for each batch beats all threads on each operator: small operators do not scale, and threads that
-    wait for each other crawl when the machine is shared.
+    Giving each thread its own batch is quicker than using all threads inside each operator. Small operators gain little
+    from more threads, and threads that wait for each other are very slow on a busy machine.
     """
 
     size: int
     lanes: int
     flexible: bool = False
-    """Whether a smaller batch gives the same results, and costs less."""
+    """Whether the size may be lowered. It may not if the graph or the caller requires this size."""
 
     def balanced_for(self, count: int) -> "BatchPlan":
-        """The pace at which this many samples keep every lane busy to the end."""
+        """The plan with a batch size that spreads `count` samples evenly over the lanes, so that none ends up idle."""
         if not self.flexible:
             return self
         batches = self.lanes * max(math.ceil(count / (self.size * self.lanes)), 1)
         return replace(self, size=max(math.ceil(count / batches), 2))
 
     def map(self, function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-        """The outputs in order, computed without gradients unless `function` turns them on."""
-        function, threads = torch.no_grad()(function), torch.get_num_threads()
+        """Apply `function` to the items on the lanes, and yield its outputs in order. Gradients are off by default."""
+        function = torch.no_grad()(function)
+        threads = torch.get_num_threads()
         if self.lanes == 1:
             yield from map(function, items)
             return
 
         def start() -> None:
-            # A thread takes the global setting at its first operator, so that must come before its own.
+            # On its first use in a new thread, torch copies the process's thread count. Trigger that now, or it would
+            # later overwrite the count that is set here.
             torch.get_num_threads()
             torch.set_num_threads(max(threads // self.lanes, 1))
 
@@ -85,27 +89,35 @@ class BatchPlan:
 
 
 def plan_batches(network: Network, x: Tensor, order: int = 0, size: int | None = None) -> BatchPlan:
-    """The pace for inputs like `x`, with derivatives of this order, or at a given batch size."""
-    sizes, device = _activation_bytes(network, x), network.device
-    alive, budget = (6 * max(sizes), 2 * sum(sizes), 8 * sum(sizes))[order], memory_bytes(device)
+    """Plan the batches for inputs like `x`, when derivatives of this `order` (0, 1 or 2) will be taken.
+
+    If `size` is given, only the number of lanes is chosen.
+    """
+    device = network.device
+    sizes = _activation_bytes(network, x)
+    # Without derivatives only a few activations exist at a time. With derivatives, autograd keeps them all.
+    bytes_per_sample = {0: 6 * max(sizes), 1: 2 * sum(sizes), 2: 8 * sum(sizes)}[order]
+    budget = memory_bytes(device)
     lanes = min(torch.get_num_threads(), MAX_LANES) if device.type == "cpu" else 1
     size = network.graph.batch or size
-    if flexible := size is None:
-        # Each batch reads all the weights, which a larger one repays.
+    flexible = size is None
+    if size is None:
+        # Use larger batches for heavy weights, so that reading the weights is not the main cost.
         weights = sum(map(size_in_bytes, network.state.values()))
         size = max(block_bytes(device) // max(sizes), 8 * weights // sum(sizes))
-        size = max(min(size, budget // (alive * lanes), MAX_BATCH), 2)
-    assert size is not None
-    return BatchPlan(size, max(min(lanes, budget // (alive * size)), 1), flexible)
+        size = max(min(size, budget // (bytes_per_sample * lanes), MAX_BATCH), 2)
+    lanes = max(min(lanes, budget // (bytes_per_sample * size)), 1)
+    return BatchPlan(size, lanes, flexible)
 
 
 @torch.no_grad()
 def _activation_bytes(network: Network, x: Tensor) -> list[int]:
-    """The size of the input, and of each new tensor, for one sample."""
-    sizes, batch = [size_in_bytes(x[0])], network.place(network.pad(x[:1]))
+    """The bytes for one sample of the input, and of each step's result that is not a view of an argument."""
+    sizes = [size_in_bytes(x[0])]
+    batch = network.place(network.pad(x[:1]))
 
     def measure(step: int, args: list[Any], result: Any) -> Any:
-        if isinstance(result, Tensor) and not any(_overlap(result, arg) for arg in args):
+        if isinstance(result, Tensor) and not any(_shares_memory(result, arg) for arg in args):
             sizes.append(size_in_bytes(result) // len(batch))
         return result
 
@@ -113,5 +125,5 @@ def _activation_bytes(network: Network, x: Tensor) -> list[int]:
     return sizes
 
 
-def _overlap(result: Tensor, argument: Any) -> bool:
+def _shares_memory(result: Tensor, argument: Any) -> bool:
     return isinstance(argument, Tensor) and result.untyped_storage().data_ptr() == argument.untyped_storage().data_ptr()

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.network.precision import single_precision
-from kdrift_core.network.program import Program, Step, resolve
+from kdrift_core.network.program import INPUT, Program
+from kdrift_core.network.steps import Step, resolve
 
 State = Mapping[str, Tensor]
-Watcher = Callable[[int, list[Any], Any], Any]
-"""Is given each step's index, arguments and result, and returns the result to go on with."""
+"""A state dict."""
+StepHook = Callable[[int, list[Any], Any], Any]
+"""Called after each step with its index, arguments and result. What it returns replaces the result."""
 
 
 class StepError(InvalidRunError, RuntimeError):
-    """A step that fails. One that passed the logit check may still do so on another batch or other weights."""
+    """A step has failed. Even a graph that gave the recorded logits can fail on another batch or on other weights."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"The graph does not run on its weights and data ({reason}). Record the run again.")
@@ -32,51 +34,57 @@ class Network:
         state: Mapping[str, Tensor],
         constants: Mapping[str, Tensor],
         columns: Sequence[int],
-        watch: Watcher | None = None,
+        hook: StepHook | None = None,
     ) -> None:
-        self.program, self.graph, self.device = program, program.graph, program.device
+        """`columns` are the output columns of the allowed classes. `hook` is called for the fixed steps."""
+        self.program = program
+        self.graph = program.graph
+        self.device = program.device
         self.state = {key: self.place(state[key]) for key in dict.fromkeys(self.graph.keys("parameter", "buffer"))}
         self.constants = {key: self.place(constants[key]) for key in dict.fromkeys(self.graph.keys("constant"))}
         self.columns = list(columns)
         self._columns = torch.tensor(self.columns, device=self.device)
         self._width = max(self.columns) + 1
         self.fixed: dict[int, Any] = {}
-        """The results of the steps that depend on the weights alone."""
+        """The result of each fixed step, that is, of each step that does not depend on the batch."""
         for index in program.fixed:
             step = program.steps[index]
             if step.function is None:
-                self.fixed[index] = (self.constants if step.name == "constant" else self.state)[step.args[0]]
+                tensors = self.constants if step.name == "constant" else self.state
+                self.fixed[index] = tensors[step.args[0]]
             else:
-                self.fixed[index] = _call(index, step, self.fixed, 0, watch)
+                self.fixed[index] = _call(index, step, self.fixed, 0, hook)
 
     def place(self, tensor: Tensor) -> Tensor:
-        """A tensor on this device, in float32 unless it holds integers, and channels-last if it is 4-D."""
+        """Move a tensor to the network's device, in single precision, and channels-last if it has four axes."""
         tensor = tensor.to(self.device, single_precision(tensor.dtype))
         return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
-    def with_state(self, changes: Mapping[str, Tensor], watch: Watcher | None = None) -> "Network":
+    def with_state(self, changes: Mapping[str, Tensor], hook: StepHook | None = None) -> "Network":
         """The same forward pass with some other weights."""
-        return Network(self.program, {**self.state, **changes}, self.constants, self.columns, watch)
+        return Network(self.program, {**self.state, **changes}, self.constants, self.columns, hook)
 
     def unfolded(self) -> "Network":
         """The same network with BatchNorm as steps of its own, so that a convolution gives its own output."""
         return Network(Program(self.graph, self.device, fold=False), self.state, self.constants, self.columns)
 
-    def __call__(self, x: Tensor, watch: Watcher | None = None) -> Tensor:
-        """Run one batch from `batches`."""
-        return self.finish({0: x}, len(x), self.program.order, watch)
+    def __call__(self, x: Tensor, hook: StepHook | None = None) -> Tensor:
+        """The logits of one batch, which has been through `pad` and `place`."""
+        return self.finish({INPUT: x}, len(x), self.program.order, hook)
 
-    def finish(self, known: dict[int, Any], batch: int, steps: Sequence[int], watch: Watcher | None = None) -> Tensor:
-        """The logits, from the results of some steps and the steps that remain."""
-        program, values = self.program, self.fixed | known
-        unobserved = watch is None and not torch.is_grad_enabled()
+    def finish(self, known: dict[int, Any], batch: int, steps: Sequence[int], hook: StepHook | None = None) -> Tensor:
+        """Run `steps` on `batch` samples and return the logits. `known` has the results of the earlier steps."""
+        program = self.program
+        values = self.fixed | known
+        # A hook or autograd may keep a step's result, and the caller may use `known` again.
+        may_overwrite = hook is None and not torch.is_grad_enabled()
         for index in steps:
-            source = program.overwrites.get(index)
-            if unobserved and source is not None and source not in known:
+            source = program.in_place_relus.get(index)
+            if may_overwrite and source is not None and source not in known:
                 values[index] = values[source].relu_()
             else:
-                values[index] = _call(index, program.steps[index], values, batch, watch)
-            for source in program.spent[index]:
+                values[index] = _call(index, program.steps[index], values, batch, hook)
+            for source in program.freed_after[index]:
                 del values[source]
         output = values[program.output]
         shape = output.shape if isinstance(output, Tensor) else ()
@@ -85,12 +93,15 @@ class Network:
         return output.index_select(1, self._columns).float()
 
     def batches(self, x: Tensor, size: int) -> Iterator[tuple[Tensor, int]]:
-        """Batches that the graph can take, each with the number of its samples that are not padding."""
+        """Split `x` into batches that are ready to run. Each comes with the number of its rows that are not padding."""
         for part in x.split(self.graph.batch or size):
             yield self.place(self.pad(part)), len(part)
 
     def pad(self, rows: Tensor) -> Tensor:
-        """Repeat the last row up to the graph's fixed batch, or up to two: `squeeze()` breaks a batch of one."""
+        """Repeat the last row until the batch has the size that the graph requires.
+
+        If the graph takes any size, pad to two rows, because `squeeze()` would drop a batch axis of length one.
+        """
         missing = (self.graph.batch or 2) - len(rows)
         if missing <= 0:
             return rows
@@ -102,14 +113,14 @@ class Network:
         return torch.cat([self(batch)[:count] for batch, count in self.batches(x, size)])
 
 
-def _call(index: int, step: Step, values: dict[int, Any], batch: int, watch: Watcher | None) -> Any:
+def _call(index: int, step: Step, values: dict[int, Any], batch: int, hook: StepHook | None) -> Any:
     assert step.function is not None
     args = resolve(step.args, values, batch)
     try:
         result = step.function(*args, **{name: resolve(v, values, batch) for name, v in step.kwargs.items()})
     except (torch.cuda.OutOfMemoryError, MemoryError):
-        # Smaller batches may help.
+        # The graph is not at fault, and the caller can try again with smaller batches.
         raise
     except Exception as error:
         raise StepError(f"node {index}, {step.name}: {error!s:.500}") from error
-    return result if watch is None else watch(index, args, result)
+    return result if hook is None else hook(index, args, result)

@@ -45,11 +45,12 @@ class Graph(Record):
 
     nodes: List[Node] = Field(min_length=1, max_length=MAX_NODES)
     batch: int | None = Field(default=None, ge=2, le=1024)
-    """The only batch size at which it holds, if it does not hold at all."""
+    """The only batch size for which the graph is valid, or None if it is valid for every size."""
     coupled: bool = False
-    """The samples of a batch affect each other."""
+    """Whether the samples of a batch affect each other's logits."""
     frozen: List[str] = Field(default=[])
-    """Lines of the user's code that read a weight into Python. That part does not follow other weights."""
+    """Lines of the user's code that read a weight into Python. The value that they read is a constant in the graph,
+    so it stays the same when an analysis changes the weights."""
 
     @model_validator(mode="after")
     def _well_formed(self) -> Self:
@@ -58,7 +59,7 @@ class Graph(Record):
                 raise ValueError(f"node {index} uses {node.op!r}, which is not an allowed operator")
             if (node.op == "input") != (index == 0):
                 raise ValueError("the first node, and no other, must be the input")
-            if index and node.op in SOURCES and [type(arg) for arg in node.args] != [str]:
+            if index > 0 and node.op in SOURCES and [type(arg) for arg in node.args] != [str]:
                 raise ValueError(f"node {index} must name one tensor")
             for tag in tags([node.args, list(node.kwargs.values())]):
                 if not _is_valid(tag, index):
@@ -66,11 +67,11 @@ class Graph(Record):
         return self
 
     def keys(self, *kinds: str) -> list[str]:
-        """The tensors of these kinds (`parameter`, `buffer`, `constant`) that the graph reads."""
+        """The names of the tensors of these kinds (`parameter`, `buffer`, `constant`) that the graph reads."""
         return [str(node.args[0]) for node in self.nodes if node.op in kinds]
 
     def dump(self) -> bytes:
-        """The blob. Equal graphs give equal bytes."""
+        """The graph as JSON. Equal graphs give equal bytes, so a run stores them once."""
         return self.model_dump_json(exclude_defaults=True).encode()
 
 
@@ -78,6 +79,7 @@ def parse_graph(data: bytes) -> Graph:
     """Read a graph, or raise `InvalidRunError` with what is wrong in it."""
     try:
         fields = read_json(data, MAX_GRAPH_BYTES, MAX_BLOB_VALUES)
+        # Count the nodes before validating each of them. If there is no list of nodes, validation will say so.
         with suppress(TypeError, KeyError):
             require_at_most(len(fields["nodes"]), MAX_NODES, "nodes")
         return Graph.model_validate(fields)
@@ -100,7 +102,7 @@ def _too_large(reason: object) -> InvalidRunError:
 
 
 def tags(argument: Any) -> Iterator[dict[str, Any]]:
-    """The arguments in braces within an argument."""
+    """Find the tagged values, such as `{"node": 7}`, in an argument or in its nested lists."""
     if isinstance(argument, dict):
         yield argument
     elif isinstance(argument, list):
@@ -109,6 +111,7 @@ def tags(argument: Any) -> Iterator[dict[str, Any]]:
 
 
 def _is_valid(tag: dict[str, Any], index: int) -> bool:
+    """Whether a tagged value is well formed. The node at `index` may refer only to earlier nodes."""
     match list(tag.items()):
         case [("node", node)]:
             return type(node) is int and 0 <= node < index

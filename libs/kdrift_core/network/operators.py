@@ -1,4 +1,4 @@
-"""The functions behind the allow-list. A name from a file only ever looks one of them up."""
+"""The function that runs for each allowed operator. A name from a file is only ever looked up in this table."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kdrift_core.network.allowed import ATEN, DTYPES
-from kdrift_core.network.preconditions import guarded
+from kdrift_core.network.preconditions import with_precondition
 from kdrift_core.numerics.gradients.products import convolution, linear
 
 TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPES}
@@ -16,7 +16,7 @@ TORCH_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in D
 
 @cache
 def aten_overloads() -> dict[str, Any]:
-    """Every allowed overload by name, such as `add.Tensor`: those that are tensor kernels and write nothing."""
+    """Every allowed overload by name, such as `add.Tensor`. Each works on tensors and changes no argument."""
     found = {}
     # An older torch lacks a few, such as `rms_norm` before 2.4.
     for name in sorted(name for name in ATEN if hasattr(torch.ops.aten, name)):
@@ -26,6 +26,11 @@ def aten_overloads() -> dict[str, Any]:
             if not operator._schema.is_mutable and torch._C._dispatch_has_kernel(operator.name()):
                 found[f"{name}.{overload}"] = operator
     return found
+
+
+def takes_device(operator: Any) -> bool:
+    """Whether an operator has the keyword argument `device`, as those that create a tensor do."""
+    return any(argument.name == "device" and argument.kwarg_only for argument in operator._schema.arguments)
 
 
 def _item_of(results: list[Tensor], index: int) -> Tensor:
@@ -48,8 +53,9 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, tra
     if training:
         mean = variance = None
     elif mean.requires_grad or variance.requires_grad:
-        # The built-in has no derivative by its statistics.
-        gain = (1 if weight is None else weight) * (variance + rest[1]).rsqrt()
+        # Torch's operator has no derivative with respect to the running statistics.
+        _momentum, epsilon, *_ = rest
+        gain = (1 if weight is None else weight) * (variance + epsilon).rsqrt()
         shape = (-1, *[1] * (x.ndim - 2))
         return x * gain.view(shape) + ((0 if bias is None else bias) - mean * gain).view(shape)
     return torch.batch_norm(x, weight, bias, mean, variance, training, *rest)
@@ -57,16 +63,16 @@ def _batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, tra
 
 @cache
 def functions() -> dict[str, Callable[..., Any]]:
-    """What runs for each operator."""
-    return {name: guarded(name, operator) for name, operator in aten_overloads().items()} | {
+    """The function for each operator: torch's own, behind a check of its arguments where needed, or a replacement."""
+    return {name: with_precondition(name, operator) for name, operator in aten_overloads().items()} | {
         "item_of": _item_of,
         "positions": _positions,
         "linear.default": linear,
         "convolution.default": convolution,
-        # The built-in has no second derivative.
+        # Torch's version has no second derivative.
         "hardsigmoid.default": _hardsigmoid,
-        # CUDA breaks a tied vote otherwise than a CPU does.
+        # CUDA and the CPU break ties differently, so this always runs on the CPU.
         "mode.default": _mode,
-        # The built-in would update the running statistics.
+        # In training mode, torch's version would update the running statistics.
         "batch_norm.default": _batch_norm,
     }

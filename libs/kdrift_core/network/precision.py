@@ -14,7 +14,7 @@ TOLERANCE = 1e-3
 @contextmanager
 def strict_float32() -> Iterator[None]:
     """Switch off autocast, TF32 and bfloat16 matrix products, which would move logits by a percent."""
-    # `torch.autocast("cuda")` would warn on a machine without a GPU.
+    # CUDA's autocast is set directly, because `torch.autocast("cuda")` would warn on a machine without a GPU.
     cuda_autocast = torch.is_autocast_enabled()
     torch.set_autocast_enabled(False)
     try:
@@ -25,12 +25,16 @@ def strict_float32() -> Iterator[None]:
 
 
 def single_precision(dtype: torch.dtype) -> torch.dtype:
-    """The type in which a graph holds values of this one."""
-    return torch.float32 if dtype.is_floating_point else torch.complex64 if dtype.is_complex else dtype
+    """The type in which a graph computes: float32 for any real type, complex64 for any complex one."""
+    if dtype.is_floating_point:
+        return torch.float32
+    if dtype.is_complex:
+        return torch.complex64
+    return dtype
 
 
 def logits_agree(ours: Tensor, live: Tensor) -> bool:
-    """Whether each logit is within 0.1% of its own size plus 0.1% of the median size."""
+    """Whether each logit differs from the live model's by at most 0.1% of that logit plus 0.1% of the median logit."""
     if ours.shape != live.shape:
         return False
     ours, live = ours.float().cpu(), live.float().cpu()
@@ -39,5 +43,5 @@ def logits_agree(ours: Tensor, live: Tensor) -> bool:
 
 
 def diverged(logits: Tensor) -> bool:
-    """Whether some logits are of no use. Minus infinity alone is a mask, and is fine."""
+    """Whether a row of `logits[sample, class]` has no finite maximum. Minus infinity elsewhere only masks a class."""
     return not bool(logits.amax(dim=1).isfinite().all())

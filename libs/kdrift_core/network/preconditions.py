@@ -1,6 +1,7 @@
-"""What some of torch's kernels trust their caller to have checked. Given less, they end the process, or spin.
+"""Checks the arguments of operators that do not check their own, and would crash or hang the process on bad ones.
 
-Each check takes the operator's arguments by name. tests/input/operator_sweep.py finds the kernels that need one.
+Each check takes the operator's arguments by name, and returns whether they are safe.
+tests/input/operator_sweep.py finds the operators that need a check.
 """
 
 from collections.abc import Callable
@@ -14,18 +15,16 @@ Arguments = dict[str, Any]
 _MAX_WINDOW = 2**20
 
 
-def named(operator: Any, args: Any, kwargs: Arguments) -> Arguments:
+def arguments_by_name(operator: Any, args: Any, kwargs: Arguments) -> Arguments:
     """The arguments of a call, by the names in the operator's schema."""
     return dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False)) | kwargs
 
 
-def is_written(argument: Any) -> bool:
-    """Whether an operator writes to this argument of its schema."""
-    return argument.alias_info is not None and argument.alias_info.is_write
+def invalid_argument(operator: Any, given: Arguments) -> str | None:
+    """The name of an argument whose type torch would not check, and which is wrong. None if there is no such argument.
 
-
-def wrong_constant(operator: Any, given: Arguments) -> str | None:
-    """The name of an argument that torch would take on trust: a raw number for an enumeration, or no tensor."""
+    That is a plain number in place of a dtype, None in place of a tensor, or any device, layout or memory format.
+    """
     for argument in operator._schema.arguments:
         if argument.name not in given:
             continue
@@ -41,13 +40,14 @@ def wrong_constant(operator: Any, given: Arguments) -> str | None:
     return None
 
 
-def guarded(name: str, operator: Any) -> Callable[..., Any]:
-    """The operator itself, or behind its check if it has one."""
-    if (holds := _CHECKS.get(name.partition(".")[0])) is None:
+def with_precondition(name: str, operator: Any) -> Callable[..., Any]:
+    """Wrap an operator so that its arguments are checked first, if it is one of those that need a check."""
+    holds = _CHECKS.get(name.partition(".")[0])
+    if holds is None:
         return operator
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not holds(named(operator, args, kwargs)):
+        if not holds(arguments_by_name(operator, args, kwargs)):
             raise ValueError("its arguments do not fit together")
         return operator(*args, **kwargs)
 
@@ -55,13 +55,18 @@ def guarded(name: str, operator: Any) -> Callable[..., Any]:
 
 
 def _weight_norm(given: Arguments) -> bool:
-    direction, gain, dim = given["v"], given["g"], given.get("dim", 0)
+    """The weight is not empty, and there is one gain for each of its slices along `dim`."""
+    direction = given["v"]
+    gain = given["g"]
+    dim = given.get("dim", 0)
     return direction.numel() > 0 and (dim == -1 or gain.numel() == direction.shape[dim])
 
 
 def _embedding_bag(given: Arguments) -> bool:
+    """There is at least one bag, and the offsets ascend and stay within the indices."""
     offsets: Tensor = given["offsets"]
-    if offsets.ndim != 1 or len(offsets) <= given.get("include_last_offset", False):
+    fewest_offsets = 2 if given.get("include_last_offset") else 1
+    if offsets.ndim != 1 or len(offsets) < fewest_offsets:
         return False
     return bool((offsets.diff() >= 0).all() & (offsets[-1] <= given["indices"].numel()))
 
@@ -76,9 +81,11 @@ def _pooling(given: Arguments) -> bool:
 
 
 def _recurrent(gates: int, given: Arguments) -> bool:
-    """The shapes that `torch.nn.RNNBase` makes and checks."""
+    """The input, hidden states and weights have the shapes that `torch.nn.RNNBase` would give them."""
     if "batch_sizes" in given:
-        x, sizes = given["data"], given["batch_sizes"].tolist()
+        # The input is a packed sequence.
+        x = given["data"]
+        sizes = given["batch_sizes"].tolist()
         if x.ndim != 2 or sizes != sorted(sizes, reverse=True) or sizes[-1] < 1 or sum(sizes) != len(x):
             return False
         batch = sizes[0]
@@ -89,16 +96,20 @@ def _recurrent(gates: int, given: Arguments) -> bool:
         batch = x.shape[0 if given["batch_first"] else 1]
     states = given["hx"] if isinstance(given["hx"], list) else [given["hx"]]
     directions = 2 if given["bidirectional"] else 1
-    cells, output, hidden = given["num_layers"] * directions, states[0].shape[-1], states[-1].shape[-1]
+    cells = given["num_layers"] * directions
+    output = states[0].shape[-1]
+    hidden = states[-1].shape[-1]
     if not 0 < cells <= len(given["params"]) or any(s.shape[:-1] != (cells, batch) or not s.numel() for s in states):
         return False
     shapes: list[tuple[int, ...]] = []
     for cell in range(cells):
-        shapes += [
-            (gates * hidden, x.shape[-1] if cell < directions else output * directions),
-            (gates * hidden, output),
-        ]
-        shapes += [(gates * hidden,)] * (2 if given["has_biases"] else 0) + [(output, hidden)] * (output != hidden)
+        input_size = x.shape[-1] if cell < directions else output * directions
+        shapes += [(gates * hidden, input_size), (gates * hidden, output)]
+        if given["has_biases"]:
+            shapes += [(gates * hidden,), (gates * hidden,)]
+        if output != hidden:
+            # An LSTM with `proj_size` has a projection matrix too.
+            shapes.append((output, hidden))
     return x.numel() > 0 and [tuple(weight.shape) for weight in given["params"]] == shapes
 
 

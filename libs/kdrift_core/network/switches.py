@@ -1,14 +1,13 @@
-"""Turns off torch's reduced precision, compiler or fused attention for a while, and leaves its switches as they were.
+"""Turns off torch's reduced precision or its fused attention within a block, and restores its settings afterwards.
 
 Precision has two sets of switches. The old ones are `cudnn.allow_tf32` and the matmul precision. Torch 2.9 added
-a tree of `fp32_precision` switches, where "none" inherits from the parent. Setting an old switch overwrites some of
-the new ones, and reading an old one raises if the new ones contradict it.
+a tree of `fp32_precision` switches, where "none" inherits from the parent and "ieee" is full precision. Setting an old
+switch overwrites some of the new ones, and reading an old one raises if the new ones contradict it.
 """
 
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -24,7 +23,10 @@ _LEAVES = [(backend, operation) for backend in ("cuda", "mkldnn") for operation 
 
 
 class _FullPrecision:
-    """The switches belong to the process, so the first block to start sets them and the last to end restores them."""
+    """Turns reduced precision off within a block.
+
+    The switches are shared by all threads, so the first block to start sets them and the last to end restores them.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -38,7 +40,7 @@ class _FullPrecision:
                     self._undo.enter_context(_new_switches_off())
                     self._undo.enter_context(_old_cudnn_switch_disconnected())
                 else:
-                    self._undo.enter_context(_replaced(torch.backends.cudnn, "allow_tf32", False))
+                    self._undo.enter_context(replaced_attribute(torch.backends.cudnn, "allow_tf32", False))
                 self._undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
                 torch.set_float32_matmul_precision("highest")
             self._blocks += 1
@@ -53,18 +55,6 @@ class _FullPrecision:
 full_precision = _FullPrecision()
 
 
-def compiler_off() -> AbstractContextManager[Any]:
-    """Within the block, what `torch.compile` has wrapped runs eagerly. Its compiled code stays for later."""
-    if "torch._dynamo" not in sys.modules:
-        return nullcontext()
-    if release(torch.__version__) >= (2, 6):
-        return torch.compiler.set_stance("force_eager")
-    # A compiled function starts by installing the compiler's hook. `config.disable` would skip it for good.
-    frames = sys.modules["torch._dynamo.eval_frame"]
-    installer = "_maybe_set_eval_frame" if hasattr(frames, "_maybe_set_eval_frame") else "set_eval_frame"
-    return _replaced(frames, installer, lambda hook: None)
-
-
 def fused_attention_off() -> AbstractContextManager[Any]:
     """Within the block, attention is computed from plain operators."""
     if release(torch.__version__) < (2, 3):
@@ -76,7 +66,7 @@ def fused_attention_off() -> AbstractContextManager[Any]:
 
 @contextmanager
 def _new_switches_off() -> Iterator[None]:
-    # A switch shows its own value only while its parents have none.
+    # Reading a switch gives the value that it inherits. Clear the parents first, to learn each switch's own value.
     own = {}
     for switch in _PARENTS:
         own[switch] = _read(switch)
@@ -84,7 +74,8 @@ def _new_switches_off() -> Iterator[None]:
     own |= {switch: _read(switch) for switch in _LEAVES}
     _write(_ROOT, "ieee")
     for switch in _LEAVES:
-        # cuDNN's switches start as "TF32 unless a parent says otherwise". No setter can bring that state back.
+        # cuDNN's switches start as "TF32 unless a parent says otherwise", and no setter can bring that state back.
+        # So leave such a switch alone. It follows the root.
         if own[switch] == "tf32" and _read(switch) == "ieee":
             del own[switch]
     for switch in own:
@@ -100,20 +91,21 @@ def _new_switches_off() -> Iterator[None]:
 def _old_cudnn_switch_disconnected() -> Iterator[None]:
     """Make `cudnn.allow_tf32` read False and ignore writes, also in `cudnn.flags()`.
 
-    Really setting it would overwrite the initial state of cuDNN's new switches. The kernels read only those.
+    Really setting it would overwrite the initial state of cuDNN's new switches. The kernels read only the new ones.
     """
     attribute = vars(type(torch.backends.cudnn))["allow_tf32"]
     with (
-        _replaced(attribute, "getter", lambda: False),
-        _replaced(attribute, "setter", lambda allowed: None),
-        _replaced(torch._C, "_get_cudnn_allow_tf32", attribute.getter),
-        _replaced(torch._C, "_set_cudnn_allow_tf32", attribute.setter),
+        replaced_attribute(attribute, "getter", lambda: False),
+        replaced_attribute(attribute, "setter", lambda allowed: None),
+        replaced_attribute(torch._C, "_get_cudnn_allow_tf32", attribute.getter),
+        replaced_attribute(torch._C, "_set_cudnn_allow_tf32", attribute.setter),
     ):
         yield
 
 
 @contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def replaced_attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute within the block, and put its old value back afterwards."""
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:
@@ -122,7 +114,7 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         setattr(owner, name, before)
 
 
-# The public `mkldnn.fp32_precision` writes to the root, so these go by the functions behind it.
+# Setting the public `mkldnn.fp32_precision` changes the root switch instead, so torch's private functions are needed.
 def _read(switch: Switch) -> str:
     return torch._C._get_fp32_precision_getter(*switch)
 

@@ -1,4 +1,7 @@
-"""Lays saliency profiles out in the plane, and groups them. Run as a module, it compiles UMAP's kernels."""
+"""Embeds saliency profiles in two dimensions, and clusters them.
+
+Running this file as a module compiles UMAP's kernels, so that an installation can do that ahead of the first job.
+"""
 
 import warnings
 
@@ -8,31 +11,43 @@ import torch
 from kdrift_core.base.extras import missing_extra, needs_extra, release
 
 UMAP_FROM = 10
+"""The fewest distinct profiles for which UMAP is used."""
+NEIGHBOURS = 15
+POINTS_PER_CLUSTER = 10
+"""At most one cluster is tried for this many distinct points."""
 MAX_CLUSTERS = 8
 MIN_SILHOUETTE = 0.5
+_ROWS_AT_ONCE = 1024
 
 
 def embed(profiles: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
-    """`[sample, 2]` by cosine distance, and the method: UMAP, or PCA where there are too few samples for it."""
-    unit = profiles / np.linalg.norm(profiles, axis=1, keepdims=True).clip(min=1e-30)
-    distinct, inverse = np.unique(unit, axis=0, return_inverse=True)
-    if len(distinct) < UMAP_FROM:
-        points = np.zeros((len(unit), 2), dtype=np.float32)
-        if len(distinct) > 1:
-            left, sizes, _ = np.linalg.svd(unit - unit.mean(axis=0), full_matrices=False)
-            points[:, : len(sizes)] = (left * sizes)[:, :2]
-        return points, "pca"
+    """Points `[sample, 2]` for `profiles[sample, filter]`, by cosine distance, and the name of the method used.
+
+    The method is UMAP (McInnes, Healy and Melville, 2018), or PCA if there are too few distinct profiles for UMAP.
+    """
+    normalised = profiles / np.linalg.norm(profiles, axis=1, keepdims=True).clip(min=1e-30)
+    distinct, inverse = np.unique(normalised, axis=0, return_inverse=True)
+    if len(distinct) >= UMAP_FROM:
+        return _umap(distinct, seed)[inverse.ravel()].astype(np.float32), "umap"
+    points = np.zeros((len(normalised), 2), dtype=np.float32)
+    if len(distinct) > 1:
+        left, singular_values, _ = np.linalg.svd(normalised - normalised.mean(axis=0), full_matrices=False)
+        points[:, : len(singular_values)] = (left * singular_values)[:, :2]
+    return points, "pca"
+
+
+def _umap(normalised: np.ndarray, seed: int) -> np.ndarray:
     threads = torch.get_num_threads()
     with needs_extra("analysis"):
         import umap
     if release(umap.__version__) < (0, 5, 4):
         raise missing_extra("analysis", f"a later umap-learn than {umap.__version__}")
-    # From 0.6 on, the layout of earlier versions is an option.
+    # UMAP 0.6 changed its layout. Ask for the earlier one, so that the picture does not depend on the version.
     layout = {"compatibility_layout": True} if release(umap.__version__) >= (0, 6) else {}
 
-    # The neighbours come from matrix products here: UMAP's own search compiles anew in each process.
-    neighbours = min(15, len(distinct) - 1)
-    indices, distances = _nearest(distinct, neighbours)
+    # Find the neighbours here, because UMAP's own search would be compiled again in every process.
+    neighbours = min(NEIGHBOURS, len(normalised) - 1)
+    indices, distances = _nearest(normalised, neighbours)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         reducer = umap.UMAP(
@@ -46,31 +61,38 @@ def embed(profiles: np.ndarray, seed: int) -> tuple[np.ndarray, str]:
             disconnection_distance=np.inf,
             **layout,
         )
-        points = reducer.fit_transform(distinct)
-    # UMAP leaves OpenMP, which it shares with PyTorch, set to all cores.
+        points = reducer.fit_transform(normalised)
+    # UMAP sets OpenMP's thread count, which torch shares, to all cores.
     torch.set_num_threads(threads)
-    return points[inverse.ravel()].astype(np.float32), "umap"
+    return points
 
 
 def cluster(points: np.ndarray, seed: int) -> np.ndarray:
-    """`[sample]`: the k-means grouping with the best silhouette, largest first; one group if none is clear."""
-    best, labels = MIN_SILHOUETTE, np.zeros(len(points), dtype=np.int64)
-    for count in range(2, min(MAX_CLUSTERS, len(np.unique(points, axis=0)) // UMAP_FROM) + 1):
+    """`[sample]`: each point's cluster, numbered from the largest cluster to the smallest.
+
+    This is the k-means clustering with the best silhouette (Rousseeuw, 1987), or a single cluster if none is good.
+    """
+    best_score = MIN_SILHOUETTE
+    labels = np.zeros(len(points), dtype=np.int64)
+    most = min(MAX_CLUSTERS, len(np.unique(points, axis=0)) // POINTS_PER_CLUSTER)
+    for count in range(2, most + 1):
         from sklearn.cluster import KMeans
         from sklearn.metrics import silhouette_score
 
         found = KMeans(count, n_init=2, random_state=seed).fit_predict(points)
         score = silhouette_score(points, found, sample_size=min(len(points), 2000), random_state=seed)
-        if score > best:
-            best, labels = score, found
-    return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
+        if score > best_score:
+            best_score = score
+            labels = found
+    largest_first = np.argsort(-np.bincount(labels), kind="stable")
+    return np.argsort(largest_first)[labels]
 
 
-def _nearest(unit: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest rows to each row, itself first, and their cosine distances."""
+def _nearest(normalised: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two arrays `[row, count]`: each row's nearest rows, starting with itself, and their cosine distances."""
     indices, distances = [], []
-    for start in range(0, len(unit), 1024):
-        block = (1 - unit[start : start + 1024] @ unit.T).clip(min=0)
+    for start in range(0, len(normalised), _ROWS_AT_ONCE):
+        block = (1 - normalised[start : start + _ROWS_AT_ONCE] @ normalised.T).clip(min=0)
         np.fill_diagonal(block[:, start:], -1)
         nearest = np.argsort(block, axis=1, kind="stable")[:, :count]
         indices.append(nearest.astype(np.int32))

@@ -1,4 +1,4 @@
-"""Tells pictures from other inputs, and makes them fit to look at."""
+"""Recognises inputs that are pictures, and converts them for display."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from kdrift_core.errors import NotApplicableError
 
 
 def as_images(x: Tensor) -> Tensor:
-    """Inputs as `[sample, channel, height, width]`, with one to three channels first or last, or none."""
+    """The inputs as `[sample, channel, height, width]`. Their channel axis may be first, last or missing."""
     if x.ndim == 3 and min(x.shape[1:]) > 3:
         return x[:, None]
     if x.ndim == 4 and x.shape[1] <= 3:
@@ -19,9 +19,15 @@ def as_images(x: Tensor) -> Tensor:
 
 
 def as_bytes(images: Tensor, low: Tensor, high: Tensor, side: int) -> Tensor:
-    """`[sample, height, width, 1 or 3]`: images shrunk to at most `side`, with `low` to `high` stretched to 0..255."""
+    """Convert the result of `as_images` to bytes `[sample, height, width, 1 or 3]`.
+
+    The images are shrunk to at most `side` pixels each way, and values from `low` to `high` are stretched to 0..255.
+    """
     channels, *space = images.shape[1:]
-    height, width = (max(round(length * min(side / max(space), 1)), 1) for length in space)
+    scale = min(side / max(space), 1)
+    height, width = (max(round(length * scale), 1) for length in space)
     x = functional.adaptive_avg_pool2d(images.float(), (height, width))
     x = ((x - low) / (high - low) * 255).nan_to_num(0).round().clamp(0, 255).to(torch.uint8)
-    return functional.pad(x.movedim(1, 3), (0, int(channels == 2)))
+    # Two channels are shown as red and green, with an empty blue channel.
+    missing_channels = 1 if channels == 2 else 0
+    return functional.pad(x.movedim(1, 3), (0, missing_channels))

@@ -9,10 +9,10 @@ def size_in_bytes(tensor: Tensor) -> int:
 
 
 def shared_slices(*tensors: Tensor) -> tuple[slice, ...]:
-    """The index of the leading part that all these have."""
+    """The index of the leading part that all these tensors have: along each axis, up to the smallest size."""
     return tuple(slice(min(sizes)) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True))
 
 
 def enclosing_shape(*tensors: Tensor) -> list[int]:
-    """The smallest shape that holds each of them."""
+    """The smallest shape that is large enough for each of these tensors."""
     return [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)]

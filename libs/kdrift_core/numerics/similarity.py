@@ -10,12 +10,13 @@ from torch.nn.functional import normalize
 from kdrift_core.numerics.shapes import enclosing_shape, shared_slices
 
 _BLOCK = 2**22
+"""The most mask entries to hold as floats at a time."""
 
 
 def mask_similarity(masks: Sequence[Mapping[str, Tensor]]) -> Tensor:
     """`[task, task]`: the cosine between two tasks' masks, averaged over the layers. An empty mask gives 0.
 
-    What a mask lacks of another's shape, at the end of each axis, counts as 0.
+    Masks of a layer that has grown differ in shape. The smaller ones are padded with zeros at the end of each axis.
     """
     cosines = []
     for name in masks[0]:
@@ -26,9 +27,9 @@ def mask_similarity(masks: Sequence[Mapping[str, Tensor]]) -> Tensor:
 
 
 def class_similarity(rows: Tensor) -> Tensor:
-    """`[class, class]`: the cosines between a head's `rows[class, feature]`, each row scaled to run from 0 to 1."""
-    unit = normalize(rows, dim=1)
-    cosines = unit @ unit.T
+    """`[class, class]`: the cosines between a head's `rows[class, feature]`, rescaled to 0..1 within each row."""
+    normalised = normalize(rows, dim=1)
+    cosines = normalised @ normalised.T
     least, most = cosines.aminmax(dim=1, keepdim=True)
     return torch.where(most > least, (cosines - least) / (most - least), 1)
 

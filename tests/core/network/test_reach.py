@@ -99,8 +99,8 @@ class Tower(nn.Module):
         return nn.functional.linear(nn.functional.linear(x, weight).relu(), weight[:2])
 
 
-class Rationed(dict):
-    """Steps that may be looked up only so often."""
+class LimitedLookups(dict):
+    """A program's steps, which fail the test after `left` lookups."""
 
     left = 0
 
@@ -110,11 +110,11 @@ class Rationed(dict):
         return super().__getitem__(key)
 
 
-def test_a_walk_through_the_graph_takes_each_step_once(tmp_path):
+def test_a_search_through_the_graph_visits_each_step_once(tmp_path):
     model, x = Tower(600), torch.randn(8, 4)
     network = load_network(record(tmp_path, model, x, []), 0, 0, CPU)
     layers, keys = find_layers(network, x), sorted(model.state_dict())
-    steps = network.program.steps = Rationed(network.program.steps)
+    steps = network.program.steps = LimitedLookups(network.program.steps)
     steps.left = 4 * len(steps)
     assert sorted(source_keys(network, network.program.weighted[layers[0].calls[0].step])) == keys
     steps.left = 6 * len(steps)

@@ -1,5 +1,7 @@
-"""`strict_float32` against a process that never entered it. Some of torch's switches cannot be reset, so each case
-runs in a fork of a new interpreter."""
+"""`strict_float32` leaves torch's precision switches as they are in a process that never entered it.
+
+Some of the switches cannot be reset, so each case runs in a fork of a new interpreter.
+"""
 
 import json
 import subprocess

@@ -15,7 +15,8 @@ from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.reach import has_learned_routing, reaching_parameters, used_parameters
 from kdrift_core.network.inspect.state_keys import require_weights
 from kdrift_core.network.prefix_cache import PrefixCache
-from kdrift_core.numerics.landscape.mapping import MAX_NODES, loss_and_accuracy
+from kdrift_core.numerics.landscape.interpolation import loss_and_accuracy
+from kdrift_core.numerics.landscape.mapping import MAX_NODES
 from kdrift_core.numerics.landscape.plane import fit_plane
 from kdrift_core.numerics.sampling import balanced_sample
 

@@ -1,4 +1,4 @@
-"""Changes to a network that show what kind of forgetting it has: other statistics, heads, blocks and weights."""
+"""Changes to a network that show what kind of forgetting it has: other statistics, an old head, or random weights."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,41 +21,51 @@ def with_keys(network: Network, source: State, keys: Iterable[str]) -> Network:
 
 @torch.no_grad()
 def reestimated(network: Network, batches: Iterable[Tensor]) -> Network:
-    """The network with the mean of these batches' own statistics, as training would leave them."""
-    unfolded, keys = network.unfolded(), statistics_keys(network)
+    """The network with its BatchNorm statistics estimated again on these batches, as in AdaBN (Li et al., 2016).
+
+    Each batch is normalised by its own statistics, as in training. The new statistics are the means over the batches.
+    """
+    unfolded = network.unfolded()
+    keys = statistics_keys(network)
     seen: dict[str, list[Tensor]] = defaultdict(list)
 
     def normalise(step: int, args: list[Any], result: Any) -> Any:
         if step not in keys:
             return result
-        mean, variance = torch.zeros_like(args[3]), torch.ones_like(args[4])
-        result = functional.batch_norm(args[0], mean, variance, args[1], args[2], True, 1.0, args[7])
+        x, scale, shift, old_mean, old_variance, _, _, epsilon, *_ = args
+        mean = torch.zeros_like(old_mean)
+        variance = torch.ones_like(old_variance)
+        # With a momentum of 1, this overwrites `mean` and `variance` with the batch's statistics.
+        result = functional.batch_norm(x, mean, variance, scale, shift, training=True, momentum=1.0, eps=epsilon)
         for key, value in zip(keys[step], (mean, variance), strict=True):
             seen[key].append(value)
         return result
 
-    for x in batches if keys else ():
-        for batch, _ in unfolded.batches(x, len(x)):
-            unfolded(batch, normalise)
+    if keys:
+        for x in batches:
+            for batch, _ in unfolded.batches(x, len(x)):
+                unfolded(batch, normalise)
     return network.with_state({key: torch.stack(values).mean(dim=0) for key, values in seen.items()})
 
 
 def with_old_head(network: Network, source: State, keys: set[str], columns: list[int], x: Tensor) -> Network:
-    """The network with those elements of the head that feed these output columns taken from another stage."""
-    own = reaching_parameters(Network(network.program, network.state, network.constants, columns), x)
-    old = copy_shared_weights({key: network.state[key] for key in keys}, source)
-    return network.with_state(
-        {
-            key: torch.where(own[key], network.place(v), network.state[key]) if key in own else v
-            for key, v in old.items()
-        }
-    )
+    """The network with the head's tensors (`keys`) taken from another stage. `x` holds a few example inputs.
+
+    Of the parameters, only the elements that feed the output `columns` are taken, so other classes keep their rows.
+    """
+    feeds_columns = reaching_parameters(Network(network.program, network.state, network.constants, columns), x)
+    changes = copy_shared_weights({key: network.state[key] for key in keys}, source)
+    for key in changes.keys() & feeds_columns.keys():
+        changes[key] = torch.where(feeds_columns[key], network.place(changes[key]), network.state[key])
+    return network.with_state(changes)
 
 
 def randomised(network: Network, seed: int) -> Network:
-    """The network with Gaussian noise of the same size in place of each weight matrix and kernel."""
-    generator, changes = torch.Generator().manual_seed(seed), {}
+    """The network with each weight matrix and kernel replaced by Gaussian noise of the same root mean square."""
+    generator = torch.Generator().manual_seed(seed)
+    changes = {}
     for key in network.graph.keys("parameter"):
-        if (weight := network.state[key]).ndim > 1 and weight.is_floating_point():
+        weight = network.state[key]
+        if weight.ndim > 1 and weight.is_floating_point():
             changes[key] = torch.randn(weight.shape, generator=generator) * float(weight.square().mean().sqrt())
     return network.with_state(changes)

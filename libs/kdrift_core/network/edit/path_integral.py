@@ -1,7 +1,9 @@
-"""Blame: gradient times displacement, integrated along the straight line from one network's weights to another's.
+"""Integrated gradients (Sundararajan, Taly and Yan, 2017) along the straight line between two networks' weights.
 
-The line runs through what the forward pass reads, so BatchNorm is folded and a masked weight is one tensor. The
-blames of all those tensors add up to the rise in loss.
+    blame[w] = (end[w] - start[w]) * integral from 0 to 1 of  d loss / dw  at  start + t * (end - start)
+
+The weights here are the results of the fixed steps that a batch reads. So BatchNorm is folded, and `weight * mask` is
+one tensor. The blames of all their elements add up to the rise in loss.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,29 +16,38 @@ from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.layer_filters import LayerFilters, sum_by_filter
 
 Gradient = Callable[[Network, Mapping[int, Tensor]], dict[int, Tensor]]
-STEPS = (4, 8, 16, 32, 64)
+"""Gives the gradient of a network's loss when some fixed steps have the given values."""
+POINT_COUNTS = (4, 8, 16, 32, 64)
+RELATIVE_TOLERANCE = 0.02
+ABSOLUTE_TOLERANCE = 0.005
 
 
 def displacement(start: Network, end: Network) -> dict[int, Tensor]:
-    """`end` minus `start`, for each fixed step that a batch reads and that differs. They share their program."""
-    program, moved = end.program, {}
+    """`end - start` for each fixed step that a batch reads, if it differs. The networks must have the same program."""
+    program = end.program
+    moved = {}
     for step in sorted({source for index in program.order for source in program.steps[index].inputs}):
         value = end.fixed.get(step)
         if isinstance(value, Tensor) and value.is_floating_point() and not torch.equal(value, start.fixed[step]):
+            # A mask may hold minus infinity in both networks, and subtracting those would give NaN.
             moved[step] = torch.where(value == start.fixed[step], 0, value - start.fixed[step])
     return moved
 
 
 def integrate(start: Network, end: Network, gradient: Gradient, rise: float) -> tuple[dict[int, Tensor], int]:
-    """Each element's blame by the midpoint rule, and the steps that brought their sum within 2% or 0.005 of `rise`."""
+    """Each element's blame by the midpoint rule, and the number of points that were used.
+
+    The number is doubled until the blames add up to `rise`, the known rise in loss, within the tolerance.
+    """
     moved = displacement(start, end)
-    for count in STEPS:
+    for count in POINT_COUNTS:
         blame = {step: torch.zeros_like(change) for step, change in moved.items()}
         for index in range(count):
             at = {step: start.fixed[step] + (index + 0.5) / count * change for step, change in moved.items()}
             for step, slope in gradient(end, at).items():
                 blame[step].addcmul_(slope, moved[step], value=1 / count)
-        if abs(sum(total(part) for part in blame.values()) - rise) <= max(0.02 * abs(rise), 0.005):
+        error = abs(sum(total(part) for part in blame.values()) - rise)
+        if error <= max(RELATIVE_TOLERANCE * abs(rise), ABSOLUTE_TOLERANCE):
             break
     return blame, count
 
@@ -47,11 +58,15 @@ def total(values: Tensor) -> float:
 
 
 def attribute_to_filters(
-    units: Sequence[LayerFilters], values: Mapping[int, Tensor]
+    layer_filters: Sequence[LayerFilters], values: Mapping[int, Tensor]
 ) -> tuple[np.ndarray, dict[int, Tensor]]:
-    """`[unit]`: the sum of each unit's elements; and the tensors that belong to no unit."""
-    rest, sums = dict(values), []
-    for entry in units:
+    """Sum `values`, which has a tensor for some fixed steps, over each filter's elements.
+
+    Returns the sums `[filter]` for all layers in a row, and the tensors that belong to no filter.
+    """
+    rest = dict(values)
+    sums = []
+    for entry in layer_filters:
         own = [sum_by_filter(rest.pop(step), axis).cpu() for step, axis in entry.step_axes.items() if step in rest]
         sums.append(sum(own, torch.zeros(entry.layer.filters, dtype=torch.float64)))
     return torch.cat(sums).numpy(), rest

@@ -12,15 +12,22 @@ from kdrift_core.network.inspect.layer_filters import LayerFilters
 
 
 def restore_filters(
-    state: State, units: Sequence[LayerFilters], sources: Sequence[State], chosen: np.ndarray
+    state: State, layer_filters: Sequence[LayerFilters], sources: Sequence[State], chosen: np.ndarray
 ) -> dict[str, Tensor]:
-    """The tensors of `state` that change when each unit is taken from `sources[chosen[unit]]`, or kept for -1."""
+    """Copy some filters into `state` from other stages, and return the tensors that this changes.
+
+    `chosen[filter]` runs over the filters of all layers. It is an index into `sources`, or -1 to leave the filter.
+    """
     changed: dict[str, Tensor] = {}
-    for entry, picks in zip(units, np.split(chosen, np.cumsum([u.layer.filters for u in units])[:-1]), strict=True):
+    layer_ends = np.cumsum([entry.layer.filters for entry in layer_filters])
+    for entry, picks in zip(layer_filters, np.split(chosen, layer_ends[:-1]), strict=True):
+        layer_state = {key: state[key] for key in entry.key_axes if key in state}
         for source in np.unique(picks[picks >= 0]):
-            own = {key: state[key] for key in entry.key_axes if key in state}
-            for key, values in copy_shared_weights(own, sources[source]).items():
-                target = changed[key] = changed[key] if key in changed else state[key].clone()
-                rows = torch.from_numpy(np.flatnonzero(picks == source)).to(target.device)
-                target.index_copy_(entry.key_axes[key], rows, values.to(target).index_select(entry.key_axes[key], rows))
+            for key, values in copy_shared_weights(layer_state, sources[source]).items():
+                if key not in changed:
+                    changed[key] = state[key].clone()
+                target = changed[key]
+                axis = entry.key_axes[key]
+                filters = torch.from_numpy(np.flatnonzero(picks == source)).to(target.device)
+                target.index_copy_(axis, filters, values.to(target).index_select(axis, filters))
     return changed

@@ -1,6 +1,10 @@
-"""The part of each weight that several stages share."""
+"""Which part of a tensor is the same weight in several stages.
 
-from collections.abc import Mapping, Sequence
+Tensors are matched by their key. A tensor may grow, as a head does when it gets new classes. What an earlier stage had
+is then the leading part of each axis.
+"""
+
+from collections.abc import Sequence
 
 from torch import Tensor
 
@@ -8,21 +12,34 @@ from kdrift_core.network.execute import State
 from kdrift_core.numerics.shapes import shared_slices
 
 
-def shared_part(key: str, states: Sequence[Mapping[str, Tensor]]) -> tuple[slice, ...] | None:
-    """The leading part of a floating-point tensor of the first state that all have, or None if one lacks it."""
+def shared_part(key: str, states: Sequence[State]) -> tuple[slice, ...] | None:
+    """The index of the part of a tensor that all states have. The first state must have the key.
+
+    Returns None if the tensor is not floating-point, or if some state lacks it or gives it another number of axes.
+    """
     first = states[0][key]
     if not (first.is_floating_point() and all(key in state and state[key].ndim == first.ndim for state in states)):
         return None
     return shared_slices(*(state[key] for state in states))
 
 
+def with_part(whole: Tensor, part: tuple[slice, ...], values: Tensor) -> Tensor:
+    """A copy of `whole` with `values` at the index `part`."""
+    changed = whole.clone()
+    changed[part] = values.to(whole)
+    return changed
+
+
 def copy_shared_weights(later: State, source: State) -> dict[str, Tensor]:
-    """The floating-point tensors of `source` at the sizes of `later`. What only the later one has stays its own."""
-    grafted = {}
+    """The tensors that both states have, with the values of `source` and the shapes of `later`.
+
+    Where a tensor has grown, the new elements keep their values from `later`.
+    """
+    copied = {}
     for key, tensor in later.items():
-        if (shared := shared_part(key, [later, source])) is not None:
-            grafted[key] = source[key]
-            if source[key].shape != tensor.shape:
-                grafted[key] = tensor.clone()
-                grafted[key][shared] = source[key][shared].to(tensor)
-    return grafted
+        part = shared_part(key, [later, source])
+        if part is None:
+            continue
+        same_shape = source[key].shape == tensor.shape
+        copied[key] = source[key] if same_shape else with_part(tensor, part, source[key][part])
+    return copied

@@ -12,41 +12,56 @@ from kdrift_core.network.inspect.state_keys import source_keys
 
 
 def head_keys(network: Network, layers: Sequence[Layer]) -> set[str]:
-    """The keys that the forward pass reads from the head on; without a head, after the last layer."""
+    """The keys that the head and the steps after it read. Without a head, the keys read after the last layer."""
     program = network.program
-    after = {call.step for layer in layers if layer.is_head for call in layer.calls}
-    last = {layers[-1].calls[-1].step} if layers and not after else set()
+    head = {call.step for layer in layers if layer.is_head for call in layer.calls}
+    last_layer = {layers[-1].calls[-1].step} if layers and not head else set()
     for index in program.order:
-        if (after | last).intersection(program.steps[index].inputs):
-            after.add(index)
-    fixed = {source for index in after for source in program.steps[index].inputs} - program.per_batch
+        if (head | last_layer).intersection(program.steps[index].inputs):
+            head.add(index)
+    fixed = {source for index in head for source in program.steps[index].inputs} - program.per_batch
     return {key for step in fixed for key in source_keys(network, step)}
 
 
 def find_blocks(network: Network, head: set[str], most: int) -> dict[str, list[str]]:
-    """The keys before the head, in up to `most` consecutive groups that follow the user's own modules."""
-    program, keys = network.program, dict[str, None]()
-    for index in program.order:
-        for source in program.steps[index].inputs:
-            if source not in program.per_batch:
-                keys.update(dict.fromkeys(key for key in source_keys(network, source) if key not in head))
-    groups: dict[str, list[str]] = defaultdict(list)
+    """Split the keys outside the `head` into at most `most` consecutive blocks, along the user's own modules.
+
+    A block of several modules is named after its first and last, as in "conv1 to layer1.1".
+    """
+    keys = [key for key in _keys_in_order_of_use(network) if key not in head]
     masks = mask_keys(network, [network.state])
+
+    def has_weight_matrix(module: str) -> bool:
+        own = (key for key in keys if key == module or key.startswith(f"{module}."))
+        return any(network.state[key].ndim >= 2 and key not in masks for key in own)
+
+    modules: dict[str, list[str]] = defaultdict(list)
     for key in keys:
-        # A block is a path up to its first number, as in `layer2.1` or `blocks.7`; else the tensor's own module.
-        parts = key.split(".")
-        end = next((place + 1 for place, part in enumerate(parts) if part.isdigit()), max(len(parts) - 1, 1))
-        name = ".".join(parts[:end])
-        # A normalisation, a token or a mask by itself goes with the block before it.
-        alone = (
-            groups
-            and name not in groups
-            and all(
-                network.state[other].ndim < 2 or other in masks
-                for other in keys
-                if other == name or other.startswith(f"{name}.")
-            )
-        )
-        groups[next(reversed(groups)) if alone else name].append(key)
-    named = [part.tolist() for part in np.array_split(list(groups), most) if part.size]
-    return {" to ".join(dict.fromkeys([p[0], p[-1]])): [key for name in p for key in groups[name]] for p in named}
+        module = _module_of(key)
+        if modules and module not in modules and not has_weight_matrix(module):
+            # A module with only vectors or masks, such as a normalisation, joins the module before it.
+            module = next(reversed(modules))
+        modules[module].append(key)
+
+    blocks = {}
+    for names in np.array_split(list(modules), most):
+        if names.size:
+            title = str(names[0]) if names.size == 1 else f"{names[0]} to {names[-1]}"
+            blocks[title] = [key for name in names.tolist() for key in modules[name]]
+    return blocks
+
+
+def _keys_in_order_of_use(network: Network) -> list[str]:
+    program = network.program
+    read = (source for index in program.order for source in program.steps[index].inputs)
+    fixed = (source for source in read if source not in program.per_batch)
+    return list(dict.fromkeys(key for source in fixed for key in source_keys(network, source)))
+
+
+def _module_of(key: str) -> str:
+    """A key's path up to its first number, as in `layer2.1` or `blocks.7`. Without a number, the tensor's module."""
+    parts = key.split(".")
+    for position, part in enumerate(parts):
+        if part.isdigit():
+            return ".".join(parts[: position + 1])
+    return ".".join(parts[:-1] or parts)

@@ -8,25 +8,26 @@ import torch
 from torch import Tensor
 
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.network.execute import Network
+from kdrift_core.network.execute import Network, StepHook
 from kdrift_core.network.inspect.reach import leak_gradients, probe_batch, reaches, selects_by_input
 from kdrift_core.network.program import Program
 from kdrift_core.numerics.gradients.patches import Window
 
 
 @dataclass(frozen=True)
-class Call:
-    """One use of a layer's weight."""
+class LayerCall:
+    """One step that applies a layer's weight. A layer with a shared weight has several."""
 
     step: int
     window: Window | None
     """None for a linear layer."""
     outer: int
     inner: int
-    """The rows of its input and output are laid out as [outer, sample, inner]. Attention moves samples about."""
+    """The rows of the step's input and output are ordered as `[outer, sample, inner]`. Both sizes are 1 for a plain
+    layer. For a sequence, the tokens are `inner` if the batch axis comes first, and `outer` if it comes second."""
 
     def by_sample(self, tensor: Tensor) -> Tensor:
-        """An input or output as `[sample, row, *space, channel]`."""
+        """Rearrange the step's input or output to `[sample, row, *space, channel]`. Linear layers have no space."""
         tensor = tensor.movedim(1, -1) if self.window else tensor
         shape = tensor.shape[1:] if self.window else tensor.shape[-1:]
         return tensor.reshape(self.outer, -1, self.inner, *shape).transpose(0, 1).flatten(1, 2)
@@ -34,14 +35,14 @@ class Call:
 
 @dataclass(frozen=True)
 class Layer:
-    """A weight and the filters in it."""
+    """A convolution or linear layer: one weight, and all the steps that apply it."""
 
     name: str
-    calls: list[Call]
+    calls: list[LayerCall]
     used: Tensor
-    """[filter]: whether it can reach the task's logits."""
+    """`[filter]`: whether the filter can affect the task's logits."""
     gain: Tensor | None
-    """[filter]: the factor of a BatchNorm that is folded into the weight."""
+    """`[filter]`: the factor by which a folded BatchNorm scales the weight, if there is one."""
     is_head: bool
 
     @property
@@ -59,78 +60,109 @@ def find_layers(network: Network, x: Tensor) -> list[Layer]:
 
 @torch.enable_grad()
 def layers_and_heads(network: Network, x: Tensor) -> list[Layer]:
-    """The same, with the layers that give the logits."""
-    program, batch = network.program, probe_batch(network, x)
+    """All convolutions and linear layers in graph order, including the heads. `x` holds a few example inputs."""
+    program = network.program
+    batch = probe_batch(network, x)
     calls, logits = record_calls(network, batch, leak_gradients(program))
-    windows = {
-        step: Window.of(args) if program.steps[step].name == "convolution" else None
-        for step, (args, _) in calls.items()
-    }
-    channels = {step: output.shape[1 if windows[step] else -1] for step, (_, output) in calls.items()}
+    outputs = [output for _, output in calls.values()]
+    reached = dict(zip(calls, reaches(logits, outputs), strict=True))
     heads = _heads(network, set(calls))
-    reached = dict(zip(calls, reaches(logits, [output for _, output in calls.values()]), strict=True))
-
-    changed, offset = batch.clone(), batch.abs().mean() if batch.is_floating_point() else 0
-    changed[1] = batch[1].flatten().roll(1).reshape(batch[1].shape) + offset
+    # To learn which rows belong to which sample, change one sample and see which rows of each layer's input change.
     with torch.no_grad():
-        other, _ = record_calls(network, changed, leak_gradients(program))
+        changed_calls, _ = record_calls(network, _with_second_sample_changed(batch), leak_gradients(program))
+    # A few samples show only some of the units that such a network can select, so all of them count as used.
+    all_are_used = selects_by_input(network, x)
 
-    by_weight = defaultdict(list)
+    steps_by_weight = defaultdict(list)
     for step in calls:
-        by_weight[program.weighted[step]].append(step)
-    layers, names, chooses = [], Counter[str](), selects_by_input(network, x)
-    for weight, uses in by_weight.items():
-        name = _name(program, weight, uses[0])
-        names[name] += 1
-        found, used = [], torch.full((channels[uses[0]],), chooses, device=network.device)
-        for step in uses:
-            window = windows[step]
-            rows = (calls[step][0][0] != other[step][0][0]).flatten(1 if window else -1).any(-1).flatten()
-            found.append(Call(step, window, *_layout(rows, len(batch), network.graph.coupled, name)))
-            used |= reached[step].movedim(1 if window else -1, 0).flatten(1).any(1)
-        gain = network.fixed[program.gains[uses[0]]] if uses[0] in program.gains else None
-        name = name if names[name] == 1 else f"{name}#{names[name]}"
-        layers.append(Layer(name, found, used, gain, is_head=heads.issuperset(uses)))
+        steps_by_weight[program.weighted[step]].append(step)
+    layers = []
+    name_counts = Counter[str]()
+    for weight, steps in steps_by_weight.items():
+        first = steps[0]
+        name = _name(program, weight, first)
+        layer_calls = []
+        reached_filters = []
+        for step in steps:
+            args, _ = calls[step]
+            changed_args, _ = changed_calls[step]
+            window = Window.of(args) if program.steps[step].name == "convolution" else None
+            channel_axis = 1 if window else -1
+            changed_rows = (args[0] != changed_args[0]).flatten(channel_axis).any(-1).flatten()
+            outer, inner = _row_layout(changed_rows, len(batch), network.graph.coupled, name)
+            layer_calls.append(LayerCall(step, window, outer, inner))
+            reached_filters.append(reached[step].movedim(channel_axis, 0).flatten(1).any(1))
+        used = torch.stack(reached_filters).any(dim=0) | all_are_used
+        gain = network.fixed[program.gains[first]] if first in program.gains else None
+        name_counts[name] += 1
+        if name_counts[name] > 1:
+            name = f"{name}#{name_counts[name]}"
+        layers.append(Layer(name, layer_calls, used, gain, is_head=heads.issuperset(steps)))
     return layers
 
 
-def record_calls(network: Network, x: Tensor, watch: Any = None) -> tuple[dict[int, tuple[list[Any], Tensor]], Tensor]:
-    """Run a batch. Returns the arguments and output of each convolution and linear step, and the logits."""
+def record_calls(
+    network: Network, x: Tensor, hook: StepHook | None = None
+) -> tuple[dict[int, tuple[list[Any], Tensor]], Tensor]:
+    """Run a batch. Returns the arguments and output of each convolution and linear step, and the logits.
+
+    The outputs require gradients, so that the caller can differentiate with respect to them.
+    """
     calls = {}
 
     def record(step: int, args: list[Any], result: Any) -> Any:
         if step in network.program.weighted:
             calls[step] = (args, result if result.requires_grad else result.requires_grad_())
-        return watch(step, args, result) if watch else result
+        return hook(step, args, result) if hook else result
 
     return calls, network(x, record)
 
 
+def _with_second_sample_changed(batch: Tensor) -> Tensor:
+    offset = batch.abs().mean() if batch.is_floating_point() else 0
+    changed = batch.clone()
+    changed[1] = batch[1].flatten().roll(1).reshape(batch[1].shape) + offset
+    return changed
+
+
 def _heads(network: Network, layers: set[int]) -> set[int]:
-    """The layers whose outputs become logits without meeting another layer, or a matrix such as class means."""
-    program, buried = network.program, set[int]()
+    """The layers whose outputs become logits without passing another layer, or a fixed matrix such as class means."""
+    program = network.program
+    before_a_layer: set[int] = set()
     for index in reversed(program.order):
         inputs = program.steps[index].inputs
-        shapes = (getattr(network.fixed.get(source), "shape", ()) for source in inputs)
-        if index in buried or index in layers or any(sum(size > 1 for size in shape) > 1 for shape in shapes):
-            buried.update(inputs)
-    return layers - buried
+        reads_matrix = any(_is_matrix(network.fixed.get(source)) for source in inputs)
+        if index in before_a_layer or index in layers or reads_matrix:
+            before_a_layer.update(inputs)
+    return layers - before_a_layer
 
 
-def _layout(changed: Tensor, batch: int, coupled: bool, name: str) -> tuple[int, int]:
-    """`outer` and `inner`, from the rows that moved when the second sample was changed."""
-    rows, rest = divmod(len(changed), batch)
-    moved = changed.nonzero().flatten()
-    for inner in (size for size in range(rows, 0, -1) if rows % size == 0 and not rest):
-        if coupled or bool((moved // inner % batch == 1).all()):
-            return rows // inner, inner
+def _is_matrix(value: Any) -> bool:
+    """Whether this is a tensor with at least two axes that are longer than 1."""
+    return sum(size > 1 for size in getattr(value, "shape", ())) > 1
+
+
+def _row_layout(changed: Tensor, batch_size: int, coupled: bool, name: str) -> tuple[int, int]:
+    """`outer` and `inner` of a `LayerCall`. `changed[row]` marks the rows that changed with the second sample.
+
+    If the samples are `coupled`, any row may have changed, and the batch axis is taken to come first.
+    """
+    rows_per_sample, remainder = divmod(len(changed), batch_size)
+    changed_rows = changed.nonzero().flatten()
+    for inner in range(rows_per_sample, 0, -1):
+        if remainder or rows_per_sample % inner:
+            continue
+        samples = changed_rows // inner % batch_size
+        if coupled or bool((samples == 1).all()):
+            return rows_per_sample // inner, inner
     raise NotApplicableError(f"The rows that enter {name} cannot be told apart by sample.")
 
 
-def _name(program: Program, weight: int, use: int) -> str:
+def _name(program: Program, weight: int, call: int) -> str:
+    """Name a layer after its weight's key. If the weight is computed, name it after the module that applies it."""
     source = program.steps[weight]
     while source.name == "t":
         source = program.steps[source.inputs[0]]
-    if source.name in ("parameter", "buffer"):
-        return source.args[0].removesuffix(".weight").removesuffix("_weight")
-    return program.steps[use].module or program.steps[use].name
+    if source.state_key is not None:
+        return source.state_key.removesuffix(".weight").removesuffix("_weight")
+    return program.steps[call].module or program.steps[call].name

@@ -1,7 +1,8 @@
-"""What can reach a task's logits, as opposed to what happens to on some samples.
+"""Finds the weights and activations that reach a task's logits, that is, those that are able to affect them.
 
-A gated-off unit, or the head of another task, cannot. A ReLU unit that is silent on the task can: that is
-forgetting, not a design. So the probe lets a little through every operator that would otherwise stop a gradient.
+A gated-off unit, or the head of another task, does not reach the logits. A ReLU unit that merely is silent on the
+task's samples does, because going silent can be how a network forgets. The test is whether a gradient is non-zero,
+with a small gradient let through every operator that could otherwise block it.
 """
 
 from collections.abc import Iterable
@@ -9,17 +10,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten
 
-from kdrift_core.network.execute import Network, Watcher
+from kdrift_core.network.execute import Network, StepHook
 from kdrift_core.network.program import Program
+from kdrift_core.network.steps import leaves
 from kdrift_core.numerics.gradients.derivatives import gradients_or_zeros
 
 _SATURATING = frozenset(
     "relu relu6 hardtanh hardsigmoid hardswish hardshrink softshrink threshold clamp clamp_min clamp_max "
     "gelu silu mish elu selu celu softplus sigmoid tanh".split()
 )
-_STEPS = frozenset({"sign", "sgn", "round", "floor", "ceil", "trunc", "heaviside"})
+_STEP_FUNCTIONS = frozenset({"sign", "sgn", "round", "floor", "ceil", "trunc", "heaviside"})
 
 
 def probe_batch(network: Network, x: Tensor) -> Tensor:
@@ -31,52 +32,58 @@ def probe_batch(network: Network, x: Tensor) -> Tensor:
     return network.place(x)
 
 
-def leak_gradients(program: Program, exact: bool = False) -> Watcher:
-    """Lets gradients through activations and rounding. Gates that come from the weights alone stay exact.
+def leak_gradients(program: Program, exact: bool = False) -> StepHook:
+    """A hook that lets gradients through saturating activations, and through rounding (a straight-through estimator).
 
-    With `exact` no value changes, so that each sample takes the path that it really takes.
+    An activation that depends only on weights is a gate, and stays closed. With `exact`, only the gradients change and
+    not the values, so each sample selects the same units as it does without the hook.
     """
 
-    def watch(step: int, args: list[Any], result: Any) -> Any:
+    def hook(step: int, args: list[Any], result: Any) -> Any:
         name = program.steps[step].name
-        if name in _STEPS and result.is_floating_point():
+        if name in _STEP_FUNCTIONS and result.is_floating_point():
             return result + (args[0] - args[0].detach())
         if name in _SATURATING and step in program.per_batch and result.is_floating_point():
-            return result + 0.01 * (args[0] - args[0].detach() if exact else args[0])
+            leak = args[0] - args[0].detach() if exact else args[0]
+            return result + 0.01 * leak
         return result
 
-    return watch
+    return hook
 
 
 def selects_by_input(network: Network, x: Tensor) -> bool:
-    """Whether the network picks by the input, as top-k units and experts do. A probe then shows only some picks."""
+    """Whether the network computes indices or masks from its input, as top-k layers and mixtures of experts do."""
     if not x.is_floating_point():
         return False
-    return _chooses(network, probe_batch(network, x).requires_grad_())
+    return _selects(network, probe_batch(network, x).requires_grad_())
 
 
 @torch.enable_grad()
 def has_learned_routing(network: Network, x: Tensor) -> bool:
-    """Whether the weights take part in picking for each sample, so that other weights may pick other units."""
-    return _chooses(network.with_state(_free(network, network.graph.keys("parameter"))), probe_batch(network, x))
+    """Whether weights take part in selecting units for each sample, so that another stage may select other units."""
+    return _selects(
+        network.with_state(_differentiable(network, network.graph.keys("parameter"))), probe_batch(network, x)
+    )
 
 
 @torch.enable_grad()
-def _chooses(network: Network, batch: Tensor) -> bool:
+def _selects(network: Network, batch: Tensor) -> bool:
+    """Whether any step that runs for the batch computes indices or a mask from a tensor that requires a gradient."""
     scores = []
 
-    def watch(step: int, args: list[Any], result: Any) -> Any:
-        scores.extend(_scores_behind(args, result))
+    def hook(step: int, args: list[Any], result: Any) -> Any:
+        scores.extend(_selection_scores(args, result))
         return result
 
-    network(batch, watch)
+    network(batch, hook)
     return bool(scores)
 
 
 def reaches(logits: Tensor, sources: list[Tensor]) -> list[Tensor]:
-    """For each element of each source, whether the logits move with it."""
+    """For each source, a mask of the elements with respect to which the logits have a non-zero gradient."""
     if not logits.requires_grad:
         return [torch.zeros_like(source, dtype=torch.bool) for source in sources]
+    # Weigh the logits at random, so that the gradients of different logits do not cancel.
     mix = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0)).to(logits.device)
     gradients = gradients_or_zeros(logits, sources, mix)
     return [gradient.to_dense() != 0 for gradient in gradients]
@@ -84,38 +91,38 @@ def reaches(logits: Tensor, sources: list[Tensor]) -> list[Tensor]:
 
 @torch.enable_grad()
 def reaching_parameters(network: Network, x: Tensor) -> dict[str, Tensor]:
-    """For each floating-point parameter of the graph, the elements that reach the logits."""
-    free = _free(network, network.graph.keys("parameter"))
-    watch = leak_gradients(network.program)
-    logits = network.with_state(free, watch)(probe_batch(network, x), watch)
-    return dict(zip(free, reaches(logits, list(free.values())), strict=True))
+    """For each floating-point parameter, a mask of the elements that reach the logits. `x` has example inputs."""
+    weights = _differentiable(network, network.graph.keys("parameter"))
+    hook = leak_gradients(network.program)
+    logits = network.with_state(weights, hook)(probe_batch(network, x), hook)
+    return dict(zip(weights, reaches(logits, list(weights.values())), strict=True))
 
 
 @torch.enable_grad()
 def used_parameters(network: Network, keys: Iterable[str], batch: Tensor) -> dict[str, Tensor]:
-    """What these very samples use of some parameters: their embedding rows, their experts, and the routers."""
-    free = _free(network, keys)
+    """For each of these keys, a mask of the elements that this batch uses, such as embedding rows and experts."""
+    weights = _differentiable(network, keys)
     leak = leak_gradients(network.program, exact=True)
     scores: list[Tensor] = []
 
-    def watch(step: int, args: list[Any], result: Any) -> Any:
-        # No gradient passes through a choice, so what it is based on counts as an output.
-        scores.extend(_scores_behind(args, result))
+    def hook(step: int, args: list[Any], result: Any) -> Any:
+        # No gradient passes through a selection such as `argmax`. To find a router, treat its scores as outputs.
+        scores.extend(_selection_scores(args, result))
         return leak(step, args, result)
 
-    logits = network.with_state(free, leak)(batch, watch)
+    logits = network.with_state(weights, leak)(batch, hook)
     outputs = torch.cat([output.flatten() for output in (logits, *scores)])
-    return dict(zip(free, reaches(outputs, list(free.values())), strict=True))
+    return dict(zip(weights, reaches(outputs, list(weights.values())), strict=True))
 
 
-def _free(network: Network, keys: Iterable[str]) -> dict[str, Tensor]:
-    """Those of the tensors that can have a gradient, as new leaves."""
+def _differentiable(network: Network, keys: Iterable[str]) -> dict[str, Tensor]:
+    """The floating-point tensors among these keys, detached and set to require gradients."""
     state = network.state
     return {key: state[key].detach().requires_grad_() for key in keys if state[key].is_floating_point()}
 
 
-def _scores_behind(args: list[Any], result: Any) -> list[Tensor]:
-    """Where a step gives indices or a mask, those of its arguments that have a gradient."""
+def _selection_scores(args: list[Any], result: Any) -> list[Tensor]:
+    """If a step's result is indices or a mask, the arguments that require gradients. For any other step, none."""
     if not isinstance(result, Tensor) or result.is_floating_point() or result.is_complex():
         return []
-    return [leaf for leaf in tree_flatten(args)[0] if getattr(leaf, "requires_grad", False)]
+    return [leaf for leaf in leaves(args) if getattr(leaf, "requires_grad", False)]

@@ -1,4 +1,4 @@
-"""Traces a fixed step back to the state dict."""
+"""Finds the tensors of the state dict from which a fixed step, such as `weight * mask`, is computed."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -24,31 +24,39 @@ def source_keys(network: Network, step: int) -> Iterator[str]:
     """The state-dict keys from which a fixed step is computed."""
     steps = network.program.steps
     for index in _depth_first(step, lambda index: steps[index].inputs):
-        if steps[index].name in ("parameter", "buffer"):
-            yield steps[index].args[0]
+        key = steps[index].state_key
+        if key is not None:
+            yield key
 
 
-def filter_keys(network: Network, step: int, axis: int, count: int) -> Iterator[tuple[str, int]]:
-    """The keys behind a fixed step that keep its units apart, as `weight` and `mask` do in their product."""
-    steps, ndim = network.program.steps, getattr(network.fixed[step], "ndim", None)
+def filter_keys(network: Network, step: int, axis: int, filters: int) -> Iterator[tuple[str, int]]:
+    """The keys behind a fixed step that have a slice for each of its filters, and the axis of those slices.
 
-    def holds_units(index: int, axis: int) -> bool:
+    The step's own filters lie along `axis`. For `weight * mask`, both keys are found. A shared scalar factor is not.
+    """
+    steps = network.program.steps
+    ndim = getattr(network.fixed[step], "ndim", None)
+
+    def has_filter_axis(index: int, axis: int) -> bool:
         value = network.fixed[index]
-        return isinstance(value, Tensor) and value.ndim == ndim and value.shape[axis : axis + 1] == (count,)
+        return isinstance(value, Tensor) and value.ndim == ndim and value.shape[axis : axis + 1] == (filters,)
 
-    def inputs(place: tuple[int, int]) -> list[tuple[int, int]]:
-        index, axis = place
-        axis = 1 - axis if steps[index].name == "t" else axis
-        return [(earlier, axis) for earlier in steps[index].inputs if holds_units(earlier, axis)]
+    def inputs(vertex: tuple[int, int]) -> list[tuple[int, int]]:
+        index, axis = vertex
+        if steps[index].name == "t":
+            # A transpose swaps the two axes.
+            axis = 1 - axis
+        return [(earlier, axis) for earlier in steps[index].inputs if has_filter_axis(earlier, axis)]
 
-    if holds_units(step, axis):
+    if has_filter_axis(step, axis):
         for index, own_axis in _depth_first((step, axis), inputs):
-            if steps[index].name in ("parameter", "buffer"):
-                yield steps[index].args[0], own_axis
+            key = steps[index].state_key
+            if key is not None:
+                yield key, own_axis
 
 
 def _depth_first(start: Vertex, inputs: Callable[[Vertex], Sequence[Vertex]]) -> Iterator[Vertex]:
-    """`start` and all that it is computed from, each once. Every residual connection doubles the paths to a step."""
+    """`start` and all that it is computed from. Each is visited once, since residual connections multiply the paths."""
     visited = set()
     waiting = [start]
     while waiting:

@@ -1,4 +1,4 @@
-"""Gradients by tensors of which some may not affect the result."""
+"""Gradients with respect to tensors that may not affect the result."""
 
 from collections.abc import Sequence
 

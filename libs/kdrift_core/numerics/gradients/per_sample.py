@@ -1,13 +1,13 @@
-"""The size of each sample's own weight gradient: filter by filter (Eq. 4 and 5), or squared for the Fisher.
+"""The size of each sample's own weight gradient: for each filter (Eq. 4 and 5), or squared for the Fisher information.
 
-    v[n, k] = mean over the weights w of filter k of |d loss[n] / dw|
+    saliency[n, k] = mean over the weights w of filter k of |d loss[n] / dw|
 
-One backward pass gives every sample's gradient at a layer's output. Its weight gradient is bilinear in that and the
-layer's input. It is formed for a few samples at a time and reduced at once; the derivative of `v` forms it again
-rather than keep it.
+One backward pass gives every sample's gradient at a layer's output, and a sample's weight gradient is the product of
+that and the layer's input (Goodfellow, 2015). Weight gradients are large, so they are computed for a few samples at a
+time and reduced at once. The backward pass of the saliency computes them again instead of storing them.
 
-Inputs and output gradients are `[sample, row, *space, channel]`; a linear layer has no space. Weight gradients are
-`[sample, filter, weight]`.
+Inputs and output gradients are `[sample, row, *space, channel]`. A row is, for example, a token, and a linear layer has
+no space axes. Weight gradients are `[sample, filter, weight]`.
 """
 
 import math
@@ -20,15 +20,17 @@ import torch
 from torch import Tensor
 
 from kdrift_core.numerics.gradients.patches import Window
-from kdrift_core.numerics.gradients.products import linear, product, products, uses_onednn
+from kdrift_core.numerics.gradients.products import linear, uses_onednn
+from kdrift_core.numerics.gradients.weight_gradients import AsGroupedConvolution, AsMatrixProduct
 
 NARROW = 64
 """On a CPU, a convolution with fewer filters than this is quicker as a grouped convolution than as a product."""
+_FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
 class WeightUse:
-    """One use of a weight."""
+    """One application of a weight: its input, the gradient at its output, and its window if it is a convolution."""
 
     input: Tensor
     output_gradient: Tensor
@@ -36,13 +38,20 @@ class WeightUse:
 
     @property
     def is_outer_product(self) -> bool:
-        """With one vector a sample the weight gradient is one, and its absolute value and its square factorise."""
+        """Whether a sample's weight gradient is the upstream product of one input vector and one output vector.
+
+        The absolute values and squares of such a gradient follow from the two vectors, without computing the matrix.
+        """
         pointwise = self.window is None or (math.prod(self.window.kernel) == 1 and self.window.groups == 1)
         return pointwise and all(part[0].numel() == part.shape[-1] for part in (self.input, self.output_gradient))
 
 
 def mean_absolute_gradient(uses: list[WeightUse], block_bytes: int) -> Tensor:
-    """`v[sample, filter]` for one layer, with a first derivative. A weight used twice sums its gradients first."""
+    """`saliency[sample, filter]` for one layer. It can be differentiated once.
+
+    If the weight has several uses, their gradients are summed before the absolute value is taken. `block_bytes` is the
+    size to aim at for intermediate tensors.
+    """
     if len(uses) == 1 and uses[0].is_outer_product:
         return uses[0].output_gradient.flatten(1).abs() * uses[0].input.flatten(1).abs().mean(dim=1, keepdim=True)
     tensors = [tensor for use in uses for tensor in (use.input, use.output_gradient)]
@@ -50,117 +59,84 @@ def mean_absolute_gradient(uses: list[WeightUse], block_bytes: int) -> Tensor:
 
 
 def summed_squared_gradient(use: WeightUse, block_bytes: int) -> Tensor:
-    """`[filter, weight]`: the sum over the samples. A convolution's weights are in the order `[*kernel, channel]`."""
+    """`[filter, weight]`: the samples' squared weight gradients, summed.
+
+    Within a filter, a convolution's weights are in the order `[*kernel, channel]`.
+    """
     if use.is_outer_product:
         return linear(use.output_gradient.flatten(1).square().T, use.input.flatten(1).square().T)
     chunks = _chunks([use.window], block_bytes, (use.input, use.output_gradient))
     return reduce(Tensor.add_, (part.square_().sum(dim=0) for _, _, parts in chunks for part in parts))
 
 
-class _Product:
-    """The weight gradient as the output gradient times the matrix of input patches."""
-
-    def __init__(self, x: Tensor, gradient: Tensor, window: Window | None) -> None:
-        self.window, self.shapes = window, (x.shape, gradient.shape)
-        self.left = gradient.flatten(1, -2)
-        patches = window.patches(x.flatten(0, 1), tuple(gradient.shape[2:-1])) if window else x
-        self.patch_shape, self.right = patches.shape, patches.reshape(*self.left.shape[:2], -1)
-
-    def weight_gradients(self) -> Iterable[Tensor]:
-        return products(self.left.mT, self.right)
-
-    def adjoint(self, weights: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-        """The derivatives of `sum(weights * weight_gradients)` by the input and by the output gradient."""
-        inputs, gradients, start = [], [], 0
-        for part in weights:
-            rows, start = slice(start, start + len(part)), start + len(part)
-            inputs.append(product(self.left[rows], part))
-            gradients.append(product(self.right[rows], part.mT))
-        x = torch.cat(inputs).view(self.patch_shape)
-        if self.window:
-            x = self.window.spread(x, tuple(self.shapes[0][2:-1]))
-        return x.reshape(self.shapes[0]), torch.cat(gradients).view(self.shapes[1])
-
-
-class _Grouped:
-    """The weight gradient of one convolution in which each sample is a group of its own."""
-
-    def __init__(self, x: Tensor, gradient: Tensor, window: Window | None) -> None:
-        assert window is not None
-        self.count, self.filters, self.window = len(x), gradient.shape[-1], window
-        self.x, self.gradient = (t.movedim(0, -2).flatten(-2).contiguous().movedim(-1, 1) for t in (x, gradient))
-        first, second = (self.x, self.gradient) if window.transposed else (self.gradient, self.x)
-        self.groups, self.arguments = self.count * window.groups, window.arguments(self.count)
-        self.shape = (first.shape[1], *window.kernel, second.shape[1] // self.groups)
-
-    def weight_gradients(self) -> Iterable[Tensor]:
-        found = self._backward(self.x.new_empty(self.shape).movedim(-1, 1), wanted=1).movedim(1, -1)
-        if self.window.transposed:
-            # Its filters are on the weight's second axis.
-            found = found.reshape(self.groups, -1, self.shape[-1]).mT
-        return [found.reshape(self.count, self.filters, -1)]
-
-    def adjoint(self, weights: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-        (weight,) = weights
-        if self.window.transposed:
-            weight = weight.reshape(self.groups, self.shape[-1], -1).mT
-        weight = weight.reshape(self.shape).movedim(-1, 1)
-        parts = self._backward(weight, wanted=0), torch.convolution(self.x, weight, None, *self.arguments)
-        x, gradient = (part.movedim(1, -1).unflatten(-1, (self.count, -1)).movedim(-2, 0) for part in parts)
-        return x, gradient
-
-    def _backward(self, weight: Tensor, wanted: int) -> Tensor:
-        mask = [index == wanted for index in range(3)]
-        return torch.ops.aten.convolution_backward(self.gradient, self.x, weight, None, *self.arguments, mask)[wanted]
-
-
 def _chunks(
     windows: list[Window | None], block_bytes: int, tensors: tuple[Tensor, ...]
-) -> Iterator[tuple[slice, list[_Product | _Grouped], Iterable[Tensor]]]:
-    """A few samples at a time: which they are, the layer's uses on them, and their weight gradients in parts."""
-    x, gradient, window = tensors[0], tensors[1], windows[0]
-    taps, groups = (math.prod(window.kernel), window.groups) if window else (1, 1)
-    filters, columns = gradient.shape[-1], x.shape[-1] * taps // groups
-    places = gradient[0].numel() // filters
-    narrow = x.is_cpu and filters < NARROW and taps > 1
-    kind: type[_Product | _Grouped] = _Product
-    if window and (groups > 1 or window.transposed or narrow):
-        kind, numbers = _Grouped, x[0].numel() + gradient[0].numel() + 4 * filters * columns
-    elif len(windows) == 1 and uses_onednn(x, places * filters * columns):
-        numbers = columns * places
-    else:
-        numbers = columns * (places + filters)
-    for start in range(0, len(x), size := max(block_bytes // (4 * numbers), 1)):
+) -> Iterator[tuple[slice, list[AsMatrixProduct | AsGroupedConvolution], Iterable[Tensor]]]:
+    """Work through the samples a few at a time. `tensors` holds each use's input and output gradient in turn.
+
+    Yields the slice of the samples, an object for each use, and the samples' weight gradients in consecutive parts.
+    """
+    inputs = tensors[0::2]
+    gradients = tensors[1::2]
+    kind, numbers_per_sample = _choose_method(inputs[0], gradients[0], windows)
+    size = max(block_bytes // (_FLOAT_BYTES * numbers_per_sample), 1)
+    for start in range(0, len(inputs[0]), size):
         rows = slice(start, start + size)
-        uses = [kind(tensors[2 * i][rows], tensors[2 * i + 1][rows], each) for i, each in enumerate(windows)]
+        uses = [
+            kind(x[rows], gradient[rows], window)
+            for x, gradient, window in zip(inputs, gradients, windows, strict=True)
+        ]
         if len(uses) == 1:
             yield rows, uses, uses[0].weight_gradients()
         else:
             yield rows, uses, [torch.stack([torch.cat([*use.weight_gradients()]) for use in uses]).sum(dim=0)]
 
 
+def _choose_method(
+    x: Tensor, gradient: Tensor, windows: list[Window | None]
+) -> tuple[type[AsMatrixProduct | AsGroupedConvolution], int]:
+    """How to compute a layer's weight gradients, and about how many numbers that holds in memory for each sample."""
+    window = windows[0]
+    kernel_size = math.prod(window.kernel) if window else 1
+    groups = window.groups if window else 1
+    filters = gradient.shape[-1]
+    weights_per_filter = x.shape[-1] * kernel_size // groups
+    positions = gradient[0].numel() // filters
+    is_narrow = x.is_cpu and filters < NARROW and kernel_size > 1
+    if window and (groups > 1 or window.transposed or is_narrow):
+        return AsGroupedConvolution, x[0].numel() + gradient[0].numel() + 4 * filters * weights_per_filter
+    if len(windows) == 1 and uses_onednn(x, positions * filters * weights_per_filter):
+        # oneDNN gives one sample's weight gradient at a time, so only the patches take memory.
+        return AsMatrixProduct, weights_per_filter * positions
+    return AsMatrixProduct, weights_per_filter * (positions + filters)
+
+
 class _MeanAbsolute(torch.autograd.Function):
+    """`mean_absolute_gradient`, with a backward pass that computes the weight gradients again."""
+
     @staticmethod
     def forward(context: Any, windows: list[Window | None], block_bytes: int, *tensors: Tensor) -> Tensor:
-        context.windows, context.block_bytes = windows, block_bytes
+        context.windows = windows
+        context.block_bytes = block_bytes
         context.save_for_backward(*tensors)
         chunks = _chunks(windows, block_bytes, tensors)
         return torch.cat([part.abs_().mean(dim=2) for _, _, parts in chunks for part in parts])
 
     @staticmethod
-    def backward(context: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         tensors = context.saved_tensors
         found = [torch.empty_like(tensor) for tensor in tensors]
         for rows, uses, parts in _chunks(context.windows, context.block_bytes, tensors):
-            weights: Iterable[Tensor] = _signed(parts, outer[rows, :, None])
-            weights = weights if len(uses) == 1 else list(weights)
+            weights: Iterable[Tensor] = _signed(parts, upstream[rows, :, None])
+            if len(uses) > 1:
+                weights = list(weights)
             for index, use in enumerate(uses):
                 found[2 * index][rows], found[2 * index + 1][rows] = use.adjoint(weights)
         return None, None, *found
 
 
-def _signed(parts: Iterable[Tensor], outer: Tensor) -> Iterator[Tensor]:
-    """The derivative by each weight gradient."""
+def _signed(parts: Iterable[Tensor], upstream: Tensor) -> Iterator[Tensor]:
+    """The backward pass of `part.abs().mean(dim=2)` for each part, given `upstream[sample, filter, 1]`."""
     for part in parts:
-        yield part.sign_().mul_(outer[: len(part)] / part.shape[2])
-        outer = outer[len(part) :]
+        yield part.sign_().mul_(upstream[: len(part)] / part.shape[2])
+        upstream = upstream[len(part) :]

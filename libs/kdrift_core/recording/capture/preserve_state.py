@@ -1,4 +1,4 @@
-"""Puts back what reading a user's objects may change in them: their containers, arrays and random generators."""
+"""Undoes what running a user's code may change in their containers, arrays and random generators."""
 
 import random
 from collections import deque
@@ -13,13 +13,16 @@ import torch
 
 MAX_DEPTH = 8
 MAX_ITEMS = 1000
-"""A longer container is data, such as a replay buffer. It is put back, but not looked into."""
+"""A longer container is taken for data, such as a replay buffer. It is restored, but its items are not searched."""
 MAX_ARRAY_BYTES = 2**24
 
 
 @contextmanager
 def own_randomness(*holders: Any) -> Iterator[None]:
-    """Give the block seeded global generators. Their states come back after it, as do those within `holders`."""
+    """Seed the global random generators within the block, so that recording neither depends on nor changes training.
+
+    Their states are restored afterwards, and so are those of any generators nested in `holders`.
+    """
     found = (item for item in nested_objects(holders, objects=True) if isinstance(item, _GENERATORS))
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with preserved_contents([random, np.random, *found]), torch.random.fork_rng(devices=devices):
@@ -33,10 +36,11 @@ _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.
 
 
 def nested_objects(roots: Iterable[Any], objects: bool = False) -> list[Any]:
-    """All that these hold through containers and, with `objects`, through attributes. Each comes once."""
+    """The roots and everything nested in their containers, each once. With `objects`, attributes are followed too."""
     found: dict[int, Any] = {}
     level = list(roots)
-    for _ in range(MAX_DEPTH * (1 + objects)):
+    # Following an attribute takes two levels: the object's `__dict__`, and then the value.
+    for _ in range(2 * MAX_DEPTH if objects else MAX_DEPTH):
         level = [found.setdefault(id(item), item) for item in level if id(item) not in found]
         level = [part for item in level for part in _parts(item, objects)]
     return list(found.values())
@@ -44,24 +48,27 @@ def nested_objects(roots: Iterable[Any], objects: bool = False) -> list[Any]:
 
 @contextmanager
 def preserved_contents(items: Iterable[Any]) -> Iterator[None]:
-    """Each container, array and generator among these has its present content again after the block."""
-    undo = [step for item in items if (step := _undo(item))]
+    """After the block, restore the contents of each container, array and random generator among the items."""
+    restorers = list(filter(None, map(_restorer, items)))
     try:
         yield
     finally:
-        for step in undo:
-            step()
+        for restore in restorers:
+            restore()
 
 
 def _parts(item: Any, objects: bool) -> Iterable[Any]:
     if isinstance(item, dict | list | tuple | deque):
-        return () if len(item) > MAX_ITEMS else item.values() if isinstance(item, dict) else item
+        if len(item) > MAX_ITEMS:
+            return ()
+        return item.values() if isinstance(item, dict) else item
     if objects and not isinstance(item, type | ModuleType) and hasattr(item, "__dict__"):
         return [vars(item)]
     return ()
 
 
-def _undo(item: Any) -> Callable[[], Any] | None:
+def _restorer(item: Any) -> Callable[[], Any] | None:
+    """A function that gives the item its present contents again, or None if it is of no kind that can be restored."""
     if isinstance(item, dict):
         return partial(_refill, item, dict(item))
     if isinstance(item, list):
@@ -82,12 +89,15 @@ def _undo(item: Any) -> Callable[[], Any] | None:
 
 def _refill(container: Any, content: Any) -> None:
     if isinstance(container, dict):
-        # Other threads may read it meanwhile, and a subclass may forbid writes, so only what differs is touched.
+        # Change only what differs. Other threads may be reading the dict, and a subclass may forbid writes.
         for key in container.keys() - content.keys():
             del container[key]
         for key, value in content.items():
             if key not in container or container[key] is not value:
                 container[key] = value
+    elif isinstance(container, set):
+        container.clear()
+        container.update(content)
     else:
         container.clear()
-        (container.update if isinstance(container, set) else container.extend)(content)
+        container.extend(content)

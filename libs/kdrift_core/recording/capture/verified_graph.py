@@ -1,7 +1,8 @@
-"""From a live model to a graph that is known to give its logits.
+"""Captures a live model's forward pass as a graph, and verifies that the graph gives the model's logits.
 
-The pass is traced at two batch sizes. Where the traces differ only in integers, those follow the batch size and
-the graph holds for any batch. Otherwise it is traced at one fixed size, and later run in padded chunks.
+The pass is traced with two samples and with three. If the traces differ only in integers, those are taken to be linear
+in the batch size, and the graph is valid for any batch. Otherwise the pass is traced at one fixed batch size, and its
+inputs are later split and padded to that size.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from kdrift_core.recording.capture.preserve_model import preserved_model
 from kdrift_core.recording.capture.trace import Trace, trace
 
 FIXED_BATCH = 8
-"""Also how many samples a capture needs."""
+"""The batch size of a graph that is not valid for every size. A capture needs this many samples."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,20 @@ class LiveModel:
         return next((tensor.device for tensor in self.model.parameters()), torch.device("cpu"))
 
     def _place(self, x: Tensor) -> Tensor:
-        wide = any(tensor.dtype == torch.float64 for tensor in self.model.parameters())
-        floats = torch.float64 if wide and x.dtype == torch.float64 else torch.float32
+        """A copy of the input on the model's device. Floats become float32, unless model and input are both float64."""
+        has_float64 = any(tensor.dtype == torch.float64 for tensor in self.model.parameters())
+        floats = torch.float64 if has_float64 and x.dtype == torch.float64 else torch.float32
         return x.to(self.device, floats if x.is_floating_point() else x.dtype, copy=True)
 
     def _evaluate(self, x: Tensor) -> Tensor:
-        # This is part of the pass, since some layers merge weights when they switch to eval mode.
+        # Switching to eval mode is traced too, because some layers, such as LoRA's, merge their weights when they do.
         self.model.eval()
         return self.forward(x)
 
 
 @dataclass(frozen=True)
 class Capture:
-    """A graph and the tensors that it reads beside the state dict."""
+    """A graph, and the tensors that it reads which are not in the state dict."""
 
     graph: Graph
     constants: dict[str, Tensor]
@@ -101,31 +103,41 @@ def capture(
 
 
 def _candidates(live: LiveModel, spare: Tensor) -> Iterator[tuple[int | None, Trace]]:
+    """Traces to try, each with the batch size that it requires. First, if possible, one for any size (None)."""
     two, three = live.trace(spare[:2]), live.trace(spare[2:5])
     same_constants = two.constants.keys() == three.constants.keys() and all(
         torch.equal(tensor.nan_to_num(), three.constants[name].nan_to_num()) for name, tensor in two.constants.items()
     )
     if same_constants:
         with suppress(ValueError):
-            two.nodes = [Node(**node) for node in _any_batch(*([vars(n) for n in t.nodes] for t in (two, three)))]
+            merged = _any_batch([vars(node) for node in two.nodes], [vars(node) for node in three.nodes])
+            two.nodes = [Node(**fields) for fields in merged]
             if not any(map(_may_have_a_limit, two.nodes)):
                 yield None, two
     yield FIXED_BATCH, live.trace(spare[:FIXED_BATCH])
 
 
 def _may_have_a_limit(node: Node) -> bool:
-    """A split of the batch, or a slice as long as the batch, shows its limit only at larger sizes."""
+    """Whether a node may fail on larger batches than were traced.
+
+    A split along the batch axis gives more parts then, and a slice as long as the batch may outgrow its tensor.
+    """
     if node.name in ("slice", "narrow"):
         return any("batch" in tag for tag in tags(node.args))
-    return node.name == "split" and node.args[2:] in ([], [0])
+    splits_first_axis = node.args[2:] in ([], [0])
+    return node.name == "split" and splits_first_axis
 
 
 def _any_batch(two: Any, three: Any) -> Any:
-    """What two traces have in common. Raises `ValueError` if they differ in more than integer arguments."""
+    """Merge the traces of two and of three samples. An integer that differs becomes linear in the batch size.
+
+    Raises `ValueError` if they differ in anything else.
+    """
     if two == three:
         return two
     if type(two) is int and type(three) is int:
-        return {"batch": [three - two, 3 * two - 2 * three]}
+        per_sample = three - two
+        return {"batch": [per_sample, two - 2 * per_sample]}
     if isinstance(two, list) and isinstance(three, list):
         return [_any_batch(a, b) for a, b in zip(two, three, strict=True)]
     if isinstance(two, dict) and isinstance(three, dict) and two.keys() == three.keys() and "node" not in two:
@@ -134,7 +146,10 @@ def _any_batch(two: Any, three: Any) -> Any:
 
 
 def _verify(network: Network, batches: Iterator[tuple[Tensor, Tensor]], thorough: bool) -> tuple[bool, bool]:
-    """Whether the graph gives the live logits, and whether a sample's logits ignore its companions."""
+    """Whether the graph gives the live logits, and whether each sample's logits are independent of its batch.
+
+    Independence is tested by running the samples again in pairs: all of them if `thorough`, and else the first pair.
+    """
     independent = True
     try:
         with strict_float32():

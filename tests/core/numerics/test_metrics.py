@@ -1,0 +1,37 @@
+"""The metrics of continual learning have their published meanings."""
+
+import numpy as np
+import pytest
+
+from kdrift_core.numerics.metrics import METRICS, Scores
+
+
+def metrics_of(accuracy, sizes, untrained=None):
+    untrained = np.full(len(sizes), np.nan) if untrained is None else np.array(untrained)
+    scores = Scores(np.array(accuracy), np.array(sizes), untrained)
+    return {name: metric.of(scores) for name, metric in METRICS.items()}
+
+
+def test_each_metric_has_its_published_meaning():
+    found = metrics_of([[0.8, 0.55, np.nan], [0.9, 0.7, 0.6], [0.6, 0.85, 0.65]], [500, 100, 100], [0.5] * 3)
+    assert found == pytest.approx(
+        {
+            "final_accuracy": 0.7,
+            "final_accuracy_pooled": 0.6429,
+            "incremental_accuracy": 0.7667,
+            "incremental_accuracy_pooled": 0.7698,
+            "forgetting": 0.025,
+            "peak_forgetting": 0.075,
+            "peak_forgetting_with_final": 0.15,
+            "bwt": -0.025,
+            "forward_transfer": 0.075,
+        },
+        abs=5e-5,
+    )
+
+
+def test_forgetting_is_undefined_with_one_task_and_exact_with_two():
+    one, two = metrics_of([[0.9]], [10]), metrics_of([[0.9, np.nan], [0.6, 0.8]], [10, 10])
+    assert one["final_accuracy"] == 0.9
+    assert all(np.isnan(one[name]) for name in ("forgetting", "peak_forgetting", "bwt", "forward_transfer"))
+    assert (two["forgetting"], two["bwt"]) == pytest.approx((0.3, -0.3))
