@@ -6,7 +6,7 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.results.drift import INFORMATION, MODEL_DRIFT
+from kdrift_core.results.drift import INFORMATION, MODEL_DRIFT, TEST
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.saliency import SALIENCY
 from kdrift_dashboard.scene import Scene
@@ -16,8 +16,6 @@ from kdrift_dashboard.wording import time_left
 ROUNDING = 1e-5
 """Smaller changes of a loss or of information in bits are rounding: a network that has grown sums in another order."""
 
-TEST_SPLIT = 1
-"""The index of the test split in the arrays of `model_drift`, which hold the training split first."""
 
 Kind = Literal["empty", "absent", "inapplicable", "queued", "running", "failed", "cancelled", "good"]
 
@@ -111,8 +109,8 @@ def weights_kept(scene: Scene) -> bool:
     if drift is None or len(scene.stages) < 2:
         return False
     own_stage = scene.stages[0]
-    losses = drift["true_loss"][TEST_SPLIT, own_stage:]
-    loss_from_new_classes = drift["new_classes"][TEST_SPLIT, own_stage:]
+    losses = drift["true_loss"][TEST, own_stage:]
+    loss_from_new_classes = drift["new_classes"][TEST, own_stage:]
     weights_stayed = drift["dimensions"] == 0
     return bool(weights_stayed and np.ptp(losses) < ROUNDING and np.abs(loss_from_new_classes).max() < ROUNDING)
 

@@ -26,6 +26,7 @@ def toy_task(task, size=96, device="cpu"):
 @dataclass
 class Learner:
     """A method with its model, which `learn` trains on one toy task at a time."""
+
     method: object
     network: str = "mlp"
     settings: dict = field(default_factory=dict)

@@ -22,7 +22,7 @@ class Gate:
 
     @property
     def forgetting(self) -> float:
-        """The mean drop at the last stage. It equals the metric `forgetting` if all tasks count and a task ends last."""
+        """The mean drop at the last stage. Over all tasks, and at a task's end, this is the metric `forgetting`."""
         return float(self._performance["drop"][-1, self._trained].mean()) if self._trained else math.nan
 
     def failures(self, limit: float) -> list[str]:

@@ -7,6 +7,9 @@ import numpy as np
 from kdrift_core.results import AnalysisName
 from kdrift_core.results.filters import FilterAxis
 
+TRAIN, TEST = range(2)
+"""The indexes along the `split` axis of `ModelDrift`."""
+
 
 class ModelDrift(TypedDict):
     """The path of the checkpoints after a task, on the landscape of that task's loss."""

@@ -7,15 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kdrift_core.results.drift import ModelDrift
+from kdrift_core.results.drift import TEST, TRAIN, ModelDrift
 from kdrift_dashboard.charts.layout import Layout
 from kdrift_dashboard.figures import MANY, Trace, axis, colour_bar, hover, named_ticks, plain, ring
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.theme import Theme, scale, translucent
 from kdrift_dashboard.wording import number, shorten
 
-TRAIN, TEST = range(2)
-"""The indexes on the `split` axis of a `ModelDrift`."""
 SPLIT_NAMES = {TRAIN: "Train", TEST: "Test"}
 CONTOUR_LEVELS = 14
 LOSS_FLOOR = 1e-4

@@ -6,8 +6,8 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.results.drift import MODEL_DRIFT, ModelDrift
-from kdrift_dashboard.charts.landscape import TEST, checkpoints, chosen_checkpoint, landscape, plane_axes
+from kdrift_core.results.drift import MODEL_DRIFT, TEST, ModelDrift
+from kdrift_dashboard.charts.landscape import checkpoints, chosen_checkpoint, landscape, plane_axes
 from kdrift_dashboard.charts.layout import ZOOM_TOOLS
 from kdrift_dashboard.compare.columns import (
     curves_caption,

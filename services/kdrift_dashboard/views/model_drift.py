@@ -5,16 +5,8 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.findings.location import admitted
-from kdrift_core.results.drift import MODEL_DRIFT, ModelDrift
-from kdrift_dashboard.charts.landscape import (
-    SPLIT_NAMES,
-    TEST,
-    TRAIN,
-    checkpoints,
-    chosen_checkpoint,
-    landscape,
-    plane_axes,
-)
+from kdrift_core.results.drift import MODEL_DRIFT, TEST, TRAIN, ModelDrift
+from kdrift_dashboard.charts.landscape import SPLIT_NAMES, checkpoints, chosen_checkpoint, landscape, plane_axes
 from kdrift_dashboard.charts.layout import ZOOM_TOOLS, Layout, axis_suffix
 from kdrift_dashboard.charts.stage_window import StageWindow
 from kdrift_dashboard.figures import MANY, Trace, as_shape, graph

@@ -54,8 +54,10 @@ def test_a_run_holds_only_json_and_safetensors(folder):
     manifest = folder.read_manifest()
     assert {path.name for path in folder.path.rglob("*") if path.is_file()} == {
         "manifest.json",
+        ".origin",
         *manifest.blobs(),
     }
+    assert isinstance(json.loads((folder.path / ".origin").read_bytes()), int)
     graphs = {e.graph for stage in manifest.stages for e in stage.evaluations.values()}
     for blob in manifest.blobs():
         path = folder.blob_path(blob)
