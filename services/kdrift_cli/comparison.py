@@ -70,7 +70,7 @@ def without_copies(runs: list[MeasuredRun]) -> list[MeasuredRun]:
 
 
 def _is_copy(copy: Manifest, original: Manifest) -> bool:
-    """Whether both have the same history, or `copy` has the original's name and the start of its history."""
+    """Whether `copy` is the same recording: with the same tasks and stages, or an earlier state of the same name."""
     return original.extends(copy) and (copy.extends(original) or copy.name == original.name)
 
 

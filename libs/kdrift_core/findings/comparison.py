@@ -39,7 +39,7 @@ class Experiment:
     settings: dict[str, Any]
     """The configuration with dotted keys, and without seeds."""
     members: list[int]
-    """The indexes of its runs in the list that was grouped."""
+    """The indexes of this experiment's runs in the list that was given to `experiments`."""
     other_tests: bool = False
     """Whether further seeds of this experiment are listed separately, because their test sets differ."""
 

@@ -73,7 +73,7 @@ def _other_task_order(ours: list[Task], theirs: list[Task]) -> bool:
 
 
 def _other_class_order(ours: list[Task], theirs: list[Task]) -> bool:
-    """Whether both have the same classes, split into tasks in different ways."""
+    """Whether both split the same classes into different tasks. A task that both have must have one test set."""
 
     def classes(tasks: list[Task]) -> Counter[tuple[int, str]]:
         return Counter(pair for task in tasks for pair in zip(task.classes, task.class_names, strict=True))

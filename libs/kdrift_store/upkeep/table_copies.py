@@ -17,7 +17,7 @@ def save_tables(database: Database, copy: Database) -> None:
     with database.snapshot() as source, copy.write() as target:
         for table in _BACKED_UP:
             _copy_rows(table, source, target)
-        # A backup leaves out the results that no job uses, so it must not list them as stored.
+        # A backup has no files for results that no job uses, so their rows are deleted from the copy too.
         target.execute(results.delete().where(results.c.key.not_in(select(jobs.c.key))))
 
 

@@ -108,7 +108,7 @@ def _task_lines(scene: Scene, blame: Blame) -> list[Trace]:
 
 
 def _task_line(scene: Scene, blame: Blame, task: int, dash: str) -> Trace:
-    """One task's curve for re-ranked blame. Each point's `customdata` is the task."""
+    """One task's accuracy as more of the filters that the search chose are restored. `customdata` holds the task."""
     width = THICK_LINE if task == scene.task else THIN_LINE
     return _curve(blame, scene.manifest.tasks[task].name, "reranked", task) | {
         "line": {"color": scene.task_colour(task), "width": width, "dash": dash},
