@@ -5,14 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kdrift_core.engine import analyze
+    from kdrift_core.findings.diagnosis import diagnose
     from kdrift_core.loading.opening import open_run
     from kdrift_core.recording.recorder import Recorder
     from kdrift_core.run.reader import Run
 
-__all__ = ["Recorder", "Run", "analyze", "open_run"]
+__all__ = ["Recorder", "Run", "analyze", "diagnose", "open_run"]
 
 # These names are imported on first use, since they load torch. The client, the API and the dashboard never do.
-_MODULES = {"Recorder": "recording.recorder", "Run": "run.reader", "open_run": "loading.opening", "analyze": "engine"}
+_MODULES = {
+    "Recorder": "recording.recorder",
+    "Run": "run.reader",
+    "open_run": "loading.opening",
+    "analyze": "engine",
+    "diagnose": "findings.diagnosis",
+}
 
 
 def __getattr__(name: str) -> Any:

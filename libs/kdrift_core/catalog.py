@@ -117,6 +117,8 @@ class Spec:
     """
     urgent: bool = False
     """Whether the overview of a run waits for it, so that its jobs are served first."""
+    slow: bool = False
+    """Whether it takes so long that a comparison asks for it for only one seed of each experiment."""
     all_tasks: bool = False
     """Whether it also scores the stage on the other tasks."""
     reads_stages: bool = True
@@ -128,24 +130,36 @@ class Spec:
     version: int = 1
     """Raise it when the result changes, so that stored results are not reused."""
 
+    @property
+    def explains_a_loss(self) -> bool:
+        """Whether it has nothing to say about a task that has lost no accuracy."""
+        return self.planned == "worst stage"
+
 
 # The jobs of a task are served in this order, which puts quick analyses first.
 ANALYSES: dict[str, Spec] = {
     PREDICTIONS: Spec("pair", planned="when needed", urgent=True),
-    PERFORMANCE: Spec("run", _all_predictions, planned="always", urgent=True),
+    PERFORMANCE: Spec("run", _all_predictions, planned="always", urgent=True, version=2),
     LABEL_DRIFT: Spec("task", partial(_at_every_stage, PREDICTIONS), planned="always", urgent=True),
     PROBABILITIES: Spec("pair", planned="when needed"),
     CONFIDENCE: Spec("task", partial(_at_every_stage, PROBABILITIES), planned="when needed"),
     PICTURES: Spec("task", reads_stages=False),
     RECOVERY: Spec(
-        "later pair", partial(_before_and_after, PREDICTIONS), RecoveryOptions, planned="worst stage", version=2
+        "later pair",
+        partial(_before_and_after, PREDICTIONS),
+        RecoveryOptions,
+        planned="worst stage",
+        all_tasks=True,
+        version=3,
     ),
     SALIENCY: Spec("later pair", partial(_before_and_after, PREDICTIONS), SaliencyOptions),
     ATTRIBUTION: Spec("later pair", _saliency, AttributionOptions, kept=False),
     FILTER_INFORMATION: Spec("later pair", options=InformationOptions, planned="when needed"),
     INFORMATION: Spec("task", _information_since_task, InformationOptions),
-    MODEL_DRIFT: Spec("task", options=ModelDriftOptions, version=2),
-    BLAME: Spec("later pair", _rival_rankings, BlameOptions, planned="worst stage", all_tasks=True),
+    MODEL_DRIFT: Spec("task", options=ModelDriftOptions, version=3),
+    BLAME: Spec(
+        "later pair", _rival_rankings, BlameOptions, planned="worst stage", slow=True, all_tasks=True, version=2
+    ),
     EXCITATION: Spec("later pair", planned="when needed"),
     REPAIR: Spec("run", options=RepairOptions, planned="when needed"),
     SUBNETWORKS: Spec("run", reads_masks=True),

@@ -13,6 +13,7 @@ from kdrift_core.evaluation.evaluation_set import EvaluationSet
 from kdrift_core.loading.networks import load_network
 from kdrift_core.network.batching import BatchPlan, plan_batches
 from kdrift_core.network.execute import Network
+from kdrift_core.network.matching import Match, has_same_tensors, match_stages
 from kdrift_core.network.precision import diverged
 from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.planning.requests import AnalysisRequest
@@ -76,6 +77,16 @@ class Context:
         """A stage's forward pass on the task, checked against the recorded logits."""
         return load_network(self.run, self.task, stage, self.device)
 
+    def matched(self, earlier: int, later: int) -> Match:
+        """An earlier stage's weights for the task, expressed in the tensors that a later stage has."""
+        earlier_state = self.run.state_dict(earlier, self.task)
+        later_state = self.run.state_dict(later, self.task)
+        if has_same_tensors(earlier_state, later_state):
+            return Match(earlier_state)
+        earlier_network = self.network(earlier).among(self.own_targets(earlier))
+        later_network = self.network(later).among(self.own_targets(later))
+        return match_stages(earlier_network, earlier_state, later_network, later_state, self.example_inputs())
+
     def example_inputs(self) -> Tensor:
         """A few test inputs, with which to discover the structure of a network."""
         return self.test.inputs(balanced_sample(self.test.labels, EXAMPLE_INPUTS))
@@ -85,6 +96,10 @@ class Context:
         allowed = np.array(self.manifest.allowed_classes(self.task, stage))
         order = allowed.argsort()
         return torch.from_numpy(order[np.searchsorted(allowed[order], labels)]).to(self.device)
+
+    def own_targets(self, stage: int) -> list[int]:
+        """The indexes of the logits of the task's own classes at a stage."""
+        return self.targets(np.array(self.manifest.tasks[self.task].classes), stage).tolist()
 
     def on_task(self, task: int) -> "Context":
         """The same context for another task."""

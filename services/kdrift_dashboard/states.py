@@ -6,6 +6,8 @@ import numpy as np
 from dash import html
 from dash.development.base_component import Component
 
+from kdrift_core.base.formatting import listed
+from kdrift_core.findings.verdict import NEVER_LEARNED, never_learned
 from kdrift_core.results.drift import INFORMATION, MODEL_DRIFT, TEST
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.saliency import SALIENCY
@@ -17,7 +19,7 @@ ROUNDING = 1e-5
 """Smaller changes of a loss or of information in bits are rounding: a network that has grown sums in another order."""
 
 
-Kind = Literal["empty", "absent", "inapplicable", "queued", "running", "failed", "cancelled", "good"]
+Kind = Literal["empty", "absent", "inapplicable", "queued", "running", "failed", "cancelled", "good", "bad"]
 
 
 def notice(kind: Kind, title: str, detail: str | None = None, *controls: Component | None) -> Component:
@@ -91,6 +93,27 @@ def no_forgetting_yet(scene: Scene) -> Component | None:
     return notice("inapplicable", "No later stage", "Forgetting needs a stage after the end of a task.")
 
 
+def nothing_lost(scene: Scene, title: str, detail: str, *, whole_run: bool = False) -> Component:
+    """A notice that the chosen task, or the whole run, has lost no accuracy. That is not always good news."""
+    return bad_news(scene, whole_run) or notice("good", title, detail)
+
+
+def bad_news(scene: Scene, whole_run: bool) -> Component | None:
+    """A notice of what a mean drop of zero hides: a task that was never learned, or classes that were lost."""
+    performance = scene.optional(PERFORMANCE)
+    if performance is None:
+        return None
+    tasks = range(len(scene.ended)) if whole_run else [scene.task]
+    unlearned = [scene.ended[task] for task in never_learned(scene.manifest, performance) if task in tasks]
+    if unlearned:
+        return notice("bad", NEVER_LEARNED, f"No better than guessing: {listed(unlearned)}.")
+    stages = slice(None) if whole_run else scene.stage
+    with_lost_classes = [scene.ended[task] for task in tasks if performance["lost_classes"][stages, task].any()]
+    if with_lost_classes:
+        return notice("bad", "Classes were lost", f"The mean hides classes that fell, in {listed(with_lost_classes)}.")
+    return None
+
+
 def unchanged(title: str, counted: str) -> Component:
     """A notice that what a task relies on has not changed. `counted` says what was compared."""
     rest = "Gated-off units, masked weights and other tasks' parts do not count."
@@ -98,9 +121,10 @@ def unchanged(title: str, counted: str) -> Component:
 
 
 def accuracy_kept(scene: Scene) -> bool:
-    """Whether the selected task is known to be at least as accurate at the selected stage as at its own stage."""
+    """Whether the selected task is known to have lost nothing by the selected stage, in the mean or in a class."""
     performance = scene.optional(PERFORMANCE)
-    return performance is not None and bool(performance["drop"][scene.stage, scene.task] <= 0)
+    place = scene.stage, scene.task
+    return performance is not None and bool(performance["drop"][place] <= 0) and not performance["lost_classes"][place]
 
 
 def weights_kept(scene: Scene) -> bool:
@@ -137,5 +161,5 @@ def no_forgotten_samples(scene: Scene) -> Component | None:
         return state
     saliency = scene.optional(SALIENCY)
     if saliency is not None and not len(saliency["sample"]):
-        return notice("good", "Nothing forgotten", f"{stage} keeps every sample of {task} that was learned.")
+        return nothing_lost(scene, "Nothing forgotten", f"{stage} keeps every sample of {task} that was learned.")
     return None

@@ -115,6 +115,7 @@ class MadeUpResults:
         depth = {"blocks": ["conv1", *(f"layer{n}" for n in range(1, 5))], "reset_first": steps, "reset_last": steps**2}
         depth |= {"layers": self.axis["layers"], "cka": np.linspace(0.98, 0.3, self.layers)}
         verdict = {"cause": "task_confusion", "features_lost": 0.2, "chance": 0.5, "notes": []}
+        verdict |= {"changed": ["features", "head"], "trades": [], "by_class": False}
         return found | tried | depth | verdict | {"gain_interval": interval - after}
 
     def blame(self, task, stage):
@@ -127,6 +128,7 @@ class MadeUpResults:
             "layer_blame": np.bincount(self.axis["filter_layer"], blame),
             **{"other": 0.2, "other_names": ["fc.weight"], "other_blame": np.array([0.2])},
             **{"new_classes": 0.5, "loss_rise": float(blame.sum()) + 0.7, "remainder": 0.0, "steps": 8},
+            **{"unmatched": [], "head": ["fc.weight"]},
             **{"rankings": list(RANKINGS), "fractions": np.array(FRACTIONS, float), "counts": counts},
             "restoration": np.clip(now[: stage + 1] + strength * gain, 0, 1),
             "reranked": np.argsort(np.argsort(-blame)) < counts[:, None],

@@ -4,8 +4,9 @@ import numpy as np
 
 from kdrift_core.catalog import Options
 from kdrift_core.context import Context
+from kdrift_core.numerics.forgetting import beats_guessing, lost_classes
 from kdrift_core.numerics.metrics import Scores, all_metrics
-from kdrift_core.results.predictions import PREDICTIONS, Performance, accuracy_of
+from kdrift_core.results.predictions import PREDICTIONS, Performance, Predictions, accuracy_of
 from kdrift_core.run.manifest import Manifest
 
 
@@ -15,13 +16,25 @@ def compute(context: Context, options: Options) -> Performance:
     ends = manifest.task_ends
     accuracy, given_task, drop = np.full((3, len(manifest.stages), len(manifest.tasks)), np.nan)
     diverged = np.zeros(len(manifest.stages), dtype=bool)
+    above_chance = np.zeros(accuracy.shape, dtype=bool)
+    classes_lost = np.zeros(accuracy.shape, dtype=np.int64)
+    correct_at_own_stage = {}
     for stage, record in enumerate(manifest.stages):
         for task in record.evaluations:
             predictions = context.need(PREDICTIONS, stage, task)
             accuracy[stage, task] = accuracy_of(predictions)
             given_task[stage, task] = accuracy_of(predictions, given_task=True)
-            is_learned = task < len(ends) and stage >= ends[task]
-            diverged[stage] |= predictions["diverged"] and is_learned
+            has_ended = task < len(ends) and stage >= ends[task]
+            if predictions["diverged"]:
+                diverged[stage] |= has_ended
+                continue
+            labels = predictions["label"]
+            correct = predictions["predicted"] == labels
+            above_chance[stage, task] = _is_above_chance(predictions, len(manifest.allowed_classes(task, stage)))
+            if record.ends_task == task:
+                correct_at_own_stage[task] = correct
+            elif task in correct_at_own_stage:
+                classes_lost[stage, task] = len(lost_classes(labels, correct_at_own_stage[task], correct))
 
     worst_stage = np.full(len(manifest.tasks), -1)
     worst_drop = np.full(len(manifest.tasks), -np.inf)
@@ -30,6 +43,9 @@ def compute(context: Context, options: Options) -> Performance:
         later_drops = np.nan_to_num(drop[own + 1 :, task], nan=-np.inf)
         worst_stage[task] = own + 1 + later_drops.argmax() if later_drops.size else own
         worst_drop[task] = later_drops.max(initial=-np.inf)
+        if worst_drop[task] <= 0 and classes_lost[:, task].any():
+            # The mean never fell, but some class did.
+            worst_stage[task] = classes_lost[:, task].argmax()
 
     return {
         "accuracy": accuracy,
@@ -38,8 +54,20 @@ def compute(context: Context, options: Options) -> Performance:
         "task_order": np.argsort(-worst_drop, kind="stable"),
         "worst_stage": worst_stage,
         "diverged": diverged,
+        "above_chance": above_chance,
+        "lost_classes": classes_lost,
         **all_metrics(_scores_at_task_ends(manifest, accuracy, given_task)),
     }
+
+
+def _is_above_chance(predictions: Predictions, allowed_classes: int) -> bool:
+    """Among many classes, a task may lose most samples to other tasks, and still tell its own classes apart."""
+    labels = predictions["label"]
+    if beats_guessing(labels, predictions["predicted"]):
+        return True
+    return accuracy_of(predictions) > 1 / allowed_classes and beats_guessing(
+        labels, predictions["predicted_given_task"]
+    )
 
 
 def _scores_at_task_ends(manifest: Manifest, accuracy: np.ndarray, given_task: np.ndarray) -> Scores:
@@ -47,10 +75,10 @@ def _scores_at_task_ends(manifest: Manifest, accuracy: np.ndarray, given_task: n
     ended = len(ends)
     # Before its training, a task is scored among its own classes, since the classes seen so far differ by stage.
     before_training = given_task if manifest.scenario == "class" else accuracy
-    is_learned = np.tri(ended, dtype=bool)
+    has_ended = np.tri(ended, dtype=bool)
     has_untrained_stage = bool(ends) and ends[0] > 0
     return Scores(
-        accuracy=np.where(is_learned, accuracy[ends, :ended], before_training[ends, :ended]),
+        accuracy=np.where(has_ended, accuracy[ends, :ended], before_training[ends, :ended]),
         sizes=np.array([task.test.size for task in manifest.tasks[:ended]]),
         untrained=before_training[0, :ended] if has_untrained_stage else np.full(ended, np.nan),
     )

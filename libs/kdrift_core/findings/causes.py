@@ -18,6 +18,9 @@ CAUSES: dict[CauseName, Cause] = {
     "statistics": Cause(
         "Shifted normalisation statistics", "Keep the statistics for each task, freeze them, or use GroupNorm."
     ),
+    "stale_prototypes": Cause(
+        "Prototypes that the features have left behind", "Recompute the class means from a few stored samples."
+    ),
     "task_confusion": Cause(
         "Confusion between tasks", "Correct the bias towards new classes, or replay with balanced classes."
     ),
@@ -36,6 +39,7 @@ INTERVENTIONS: dict[Intervention, str] = {
     "given_task_before": "Task given, at the own stage",
     "given_task": "Task given",
     "old_head": "The task's old head",
+    "fresh_prototypes": "Prototypes recomputed",
     "probe_before": "Linear probe, at the own stage",
     "probe": "Linear probe",
     "probe_random": "Linear probe, on random weights",

@@ -2,27 +2,65 @@
 
 import numpy as np
 
-from kdrift_core.results.recovery import Intervention, Recovery
+from kdrift_core.base.formatting import listed
+from kdrift_core.findings.causes import INTERVENTIONS
+from kdrift_core.results.recovery import Intervention, Part, Recovery
+from kdrift_core.run.manifest import Manifest
+
+_UNCHANGED: dict[Part, str] = {
+    "features": "The layers before the head give the same features as before.",
+    "head": "The task's part of the head has not changed.",
+}
 
 
-def evidence_for_cause(recovery: Recovery) -> list[str]:
-    """What the interventions that decided the cause brought back. With no single cause, all are listed."""
+def evidence_for_cause(manifest: Manifest, task: int, recovery: Recovery) -> list[str]:
+    """What the interventions that decided the cause brought back, which were only trades, and what has not changed."""
+    sentences = [_lost_classes(manifest, task, recovery)] if recovery["by_class"] else _measurements(recovery)
+    sentences += [_trade(manifest, recovery, intervention) for intervention in recovery["trades"]]
+    return sentences + [sentence for part, sentence in _UNCHANGED.items() if part not in recovery["changed"]]
+
+
+def _measurements(recovery: Recovery) -> list[str]:
+    """With no single cause, all interventions are listed."""
     statistics = [
         *_brings_back(recovery, "old_statistics", "The old normalisation statistics give"),
         *_brings_back(recovery, "reestimated_statistics", "Statistics re-estimated on the task give"),
     ]
     head = _brings_back(recovery, "old_head", "The task's old head gives")
+    prototypes = _brings_back(recovery, "fresh_prototypes", "Prototypes recomputed from the present features give")
     probe = _probe_sentences(recovery)
     match recovery["cause"]:
         case "statistics":
-            return statistics
+            sentences = statistics
+        case "stale_prototypes":
+            sentences = prototypes
         case "task_confusion":
-            return [_given_the_task(recovery), *probe]
+            sentences = [_given_the_task(recovery), *probe]
         case "head":
-            return [*head, *probe]
+            sentences = [*head, *probe]
         case "features" | "misalignment":
-            return probe
-    return [*statistics, *head, *probe]
+            sentences = probe
+        case _:
+            sentences = [*statistics, *head, *prototypes, *probe]
+    if sum("of the drop" in sentence for sentence in sentences) > 1:
+        sentences.append("Each was tried alone, so their shares overlap.")
+    return sentences
+
+
+def _lost_classes(manifest: Manifest, task: int, recovery: Recovery) -> str:
+    names = manifest.class_names(task)
+    falls = zip(recovery["lost_classes"].tolist(), recovery["class_accuracy"], strict=True)
+    described = [f"{names[label]} from {before:.1%} to {after:.1%}" for label, (before, after) in falls]
+    return f"The mean hides the classes that fell: {listed(described)}. The cause is judged on their samples."
+
+
+def _trade(manifest: Manifest, recovery: Recovery, intervention: Intervention) -> str:
+    changes = np.nan_to_num(recovery["task_change"][recovery["interventions"].index(intervention)])
+    most_harmed = changes.argmin()
+    return (
+        f"{INTERVENTIONS[intervention]} would only trade tasks: this one gets {recovery[intervention]:.1%}, but "
+        f"{manifest.tasks[most_harmed].name} loses {-100 * changes[most_harmed]:.1f} points."
+    )
 
 
 def _brings_back(recovery: Recovery, intervention: Intervention, opening: str) -> list[str]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kdrift_core.findings.verdict import chance, worst_stages
-from kdrift_core.numerics.intervals import wilson
+from kdrift_core.findings.verdict import worst_stages
 from kdrift_core.results.predictions import Performance
 from kdrift_core.run.manifest import Manifest
 
@@ -54,10 +53,9 @@ class Gate:
             return f"{record.name} has no accuracy at {manifest.stages[-1].name}."
         if len(manifest.allowed_classes(task, len(manifest.stages) - 1)) < 2:
             return f"{record.name} has one class to choose from, so it cannot get a sample wrong."
-        accuracy = self._performance["accuracy"][manifest.task_ends[task], task]
-        outcomes = np.arange(record.test.size) < round(accuracy * record.test.size)
-        lowest, _ = wilson(outcomes)
-        if lowest <= chance(manifest, task):
+        own = manifest.task_ends[task]
+        accuracy = self._performance["accuracy"][own, task]
+        if not self._performance["above_chance"][own, task]:
             return (
                 f"{record.name} had nothing to lose: {accuracy:.1%} of {record.test.size} test samples "
                 "after its training is not clearly above chance."

@@ -2,52 +2,63 @@
 
 import numpy as np
 
-from kdrift_core.results.blame import REPORTED_FRACTION, Blame, fraction_index, restoration_curve
+from kdrift_core.base.formatting import listed
+from kdrift_core.results.blame import REPORTED_FRACTION, UNMATCHED, Blame, fraction_index, restoration_curve
 from kdrift_core.run.manifest import Manifest
 
 NAMED_LAYERS = 3
 SMALLEST_SHARE = 0.05
-"""A smaller share of the rise in loss is not mentioned."""
+"""A smaller share of the harm is not mentioned."""
 
 
 def locate_forgetting(manifest: Manifest, task: int, blame: Blame) -> tuple[list[str], list[str]]:
-    """The layers with the most blame, and sentences on them and on what restoring filters brings back."""
-    rise = blame["loss_rise"]
-    if not rise > 0:
+    """The layers with the most blame, and sentences on them and on what restoring filters brings back.
+
+    Some changes lower the loss, so the others can add up to more than the rise. Shares are therefore taken of all that
+    raised it, and never pass 100% together.
+    """
+    if not blame["loss_rise"] > 0:
         return [], ["The loss on the training sample has not risen, so no filter carries blame."]
-    shares = _shares_by_layer(blame)
-    ranked = sorted(shares, key=lambda layer: -shares[layer])
-    layers = [layer for layer in ranked[:NAMED_LAYERS] if shares[layer] >= SMALLEST_SHARE]
+    by_module = _blame_by_module(blame)
+    harm = sum(value for value in [*by_module.values(), blame["new_classes"]] if value > 0)
+    ranked = sorted(by_module, key=lambda module: -by_module[module])
+    modules = [module for module in ranked[:NAMED_LAYERS] if by_module[module] > SMALLEST_SHARE * harm]
+    culprits = [(_spoken(module, blame), by_module[module]) for module in modules]
+    if blame["new_classes"] > SMALLEST_SHARE * harm:
+        culprits.append((f"admitting the {admitted(manifest)}", blame["new_classes"]))
     sentences = []
-    if layers:
-        text = "Blame for the rise in loss: " + ", ".join(f"{_spoken(layer)} ({shares[layer]:.0%})" for layer in layers)
-        if sum(shares[layer] for layer in layers) > 1.05:
-            text += "; other changes offset some of it"
-        sentences.append(f"{text}.")
-    if blame["new_classes"] >= SMALLEST_SHARE * rise:
-        share = blame["new_classes"] / rise
-        sentences.append(f"Admitting the {admitted(manifest)} accounts for {share:.0%} of the rise.")
-    return layers, [*sentences, *_effect_of_restoring(manifest, task, blame)]
+    if culprits:
+        shares = ", ".join(f"{name} ({value / harm:.0%})" for name, value in culprits)
+        sentences.append(f"Blame for the rise in loss: {shares}.")
+    if harm > (1 + SMALLEST_SHARE) * blame["loss_rise"]:
+        sentences.append(f"Other changes offset {1 - blame['loss_rise'] / harm:.0%} of that harm.")
+    return modules, [*sentences, *_effect_of_restoring(manifest, task, blame)]
 
 
 def admitted(manifest: Manifest) -> str:
-    """What `new_classes` stands for. In the task scenario a task's classes never change, but its units may."""
-    return "new units and masks" if manifest.scenario == "task" else "new classes"
+    """What `new_classes` stands for. Outside the class scenario a task's classes stay, but its units may."""
+    return "new classes" if manifest.scenario == "class" else "new units and masks"
 
 
-def _shares_by_layer(blame: Blame) -> dict[str, float]:
-    """Each module's share of the rise in loss, from its filters and from its other weights."""
-    rise = blame["loss_rise"]
-    shares = dict(zip(blame["layers"], blame["layer_blame"] / rise, strict=True))
-    for key, share in zip(blame["other_names"], blame["other_blame"] / rise, strict=True):
-        module = key.rpartition(".")[0] or key
-        shares[module] = shares.get(module, 0) + share
-    return shares
+def _blame_by_module(blame: Blame) -> dict[str, float]:
+    """Each module's blame, from its filters and from its other weights."""
+    by_module = dict(zip(blame["layers"], blame["layer_blame"], strict=True))
+    for key, value in zip(blame["other_names"], blame["other_blame"], strict=True):
+        by_module[_module(key)] = by_module.get(_module(key), 0) + value
+    return by_module
 
 
-def _spoken(layer: str) -> str:
-    """The layers of an `nn.Sequential` are named by bare numbers."""
-    return f"layer {layer}" if layer[0].isdigit() else layer
+def _module(key: str) -> str:
+    return key.rpartition(".")[0] or key
+
+
+def _spoken(module: str, blame: Blame) -> str:
+    if module == UNMATCHED:
+        return f"weights that only one of the stages has [{listed(blame['unmatched'])}]"
+    if module in map(_module, blame["head"]):
+        return f"the head [{module}]"
+    # The layers of an `nn.Sequential` are named by bare numbers.
+    return f"layer {module}" if module[0].isdigit() else module
 
 
 def _effect_of_restoring(manifest: Manifest, task: int, blame: Blame) -> list[str]:

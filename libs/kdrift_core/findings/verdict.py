@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from kdrift_core.base.formatting import format_number
 from kdrift_core.findings.causes import CAUSES
 from kdrift_core.findings.evidence import evidence_for_cause
 from kdrift_core.findings.location import locate_forgetting
@@ -14,7 +15,9 @@ from kdrift_core.run.manifest import Manifest
 
 NO_LOSS = "No forgetting"
 """The title when the accuracy has not fallen at all."""
+NEVER_LEARNED = "Never learned"
 UNSURE = "Too few test samples to tell"
+_TRAIN_BETTER = "Check its labels, its inputs and the learning rate before you look at forgetting."
 SMALL_DROP = 0.05
 """A loss within sampling noise is good news only if its 95% interval ends below this."""
 
@@ -39,7 +42,7 @@ class Verdict:
     """Sentences on those layers, and on what restoring filters brings back."""
     advice: str = ""
     is_good_news: bool = False
-    """Whether the task was learned, and is known to have lost little or nothing."""
+    """Whether the task was learned, and is known to have lost little or nothing, in the mean and in each class."""
 
     @property
     def has_kept_accuracy(self) -> bool:
@@ -47,9 +50,9 @@ class Verdict:
         return self.after >= self.before
 
     @property
-    def has_nothing_to_mend(self) -> bool:
-        """Whether it is good news, or the task has lost nothing even though it was never learned."""
-        return self.is_good_news or self.has_kept_accuracy
+    def has_forgotten(self) -> bool:
+        """Whether the task, or one of its classes, is known to have lost more than sampling noise."""
+        return self.cause not in (None, "none")
 
 
 def worst_stages(manifest: Manifest, performance: Performance) -> list[tuple[int, int]]:
@@ -58,6 +61,15 @@ def worst_stages(manifest: Manifest, performance: Performance) -> list[tuple[int
     worst = performance["worst_stage"].tolist()
     tasks = performance["task_order"].tolist()
     return [(task, worst[task]) for task in tasks if task < len(ends) and worst[task] > ends[task]]
+
+
+def never_learned(manifest: Manifest, performance: Performance) -> list[int]:
+    """The tasks that were no better than guessing at their own stage, and at every later one."""
+    return [
+        task
+        for task, own in enumerate(manifest.task_ends)
+        if np.isfinite(performance["accuracy"][own, task]) and not performance["above_chance"][own:, task].any()
+    ]
 
 
 def verdict(
@@ -73,31 +85,33 @@ def verdict(
     before = float(accuracy[manifest.task_ends[task]])
     after = float(accuracy[stage])
     loss = _describe_loss(manifest, accuracy, task, stage)
+    lost_classes = int(performance["lost_classes"][stage, task])
+    if lost_classes and after >= before:
+        loss += f" But {lost_classes} of its classes clearly fell."
     measured = Verdict(manifest.tasks[task].name, manifest.stages[stage].name, before, after, loss)
-    if measured.has_kept_accuracy:
-        return _without_loss(measured, chance(manifest, task))
-    if np.isnan(before - after) or recovery is None:
+    if np.isnan(before - after):
+        return measured
+    above_chance = performance["above_chance"][:, task]
+    if not above_chance[manifest.task_ends[task]] and not (above_chance[stage] and measured.has_kept_accuracy):
+        evidence = ["At the end of its training it did no better than guessing, so it had nothing to forget."]
+        return replace(measured, cause="none", title=NEVER_LEARNED, evidence=evidence, advice=_TRAIN_BETTER)
+    if measured.has_kept_accuracy and not lost_classes:
+        return _without_loss(measured)
+    if recovery is None:
         return measured
     if recovery["cause"] == "none":
-        return _within_noise(measured, recovery, chance(manifest, task))
+        return _within_noise(measured, recovery)
     cause = CAUSES[recovery["cause"]]
     layers, where = ([], []) if blame is None else locate_forgetting(manifest, task, blame)
     return replace(
         measured,
         cause=recovery["cause"],
         title=cause.title,
-        evidence=[*evidence_for_cause(recovery), *recovery["notes"]],
+        evidence=[*evidence_for_cause(manifest, task, recovery), *recovery["notes"]],
         layers=layers,
         where=where,
         advice=cause.advice,
     )
-
-
-def chance(manifest: Manifest, task: int) -> float:
-    """The accuracy of guessing uniformly at the task's own stage, or 0 if there is only one class to choose."""
-    first_task = 0 if manifest.scenario == "class" else task
-    classes = len({label for record in manifest.tasks[first_task : task + 1] for label in record.classes})
-    return 1 / classes if classes > 1 else 0
 
 
 def _describe_loss(manifest: Manifest, accuracy: np.ndarray, task: int, stage: int) -> str:
@@ -115,7 +129,9 @@ def _describe_loss(manifest: Manifest, accuracy: np.ndarray, task: int, stage: i
     falls = np.nan_to_num(-np.diff(accuracy[own : stage + 1]))
     if after < before and len(falls) > 1:
         steepest = own + 1 + falls.argmax()
-        text += f" The largest fall, {100 * falls.max():.1f} points, came with {stage_names[steepest]}."
+        rose_too = falls.max() > before - after + 1e-9
+        opening = "It both fell and rose on the way; its largest fall" if rose_too else "The largest fall"
+        text += f" {opening}, {100 * falls.max():.1f} points, came with {stage_names[steepest]}."
     if stage < len(stage_names) - 1:
         if np.isfinite(accuracy[-1]):
             text += f" It ends at {accuracy[-1]:.1%}."
@@ -124,26 +140,23 @@ def _describe_loss(manifest: Manifest, accuracy: np.ndarray, task: int, stage: i
     return text
 
 
-def _without_loss(measured: Verdict, guessing: float) -> Verdict:
+def _without_loss(measured: Verdict) -> Verdict:
     if measured.after > measured.before:
         gain = 100 * (measured.after - measured.before)
         evidence = [f"It gets {gain:.1f} points more of its test set right than when it was learned."]
     else:
         evidence = ["It gets exactly as many test samples right as when it was learned."]
-    was_learned = measured.after > guessing
-    if not was_learned:
-        evidence.append("But it never did better than guessing.")
-    return replace(measured, cause="none", title=NO_LOSS, evidence=evidence, is_good_news=was_learned)
+    return replace(measured, cause="none", title=NO_LOSS, evidence=evidence, is_good_news=True)
 
 
-def _within_noise(measured: Verdict, recovery: Recovery, guessing: float) -> Verdict:
+def _within_noise(measured: Verdict, recovery: Recovery) -> Verdict:
     low, high = gain_interval(recovery, "before")
-    interval = f"95% interval: {100 * low:.1f} to {100 * high:.1f} points"
+    interval = f"95% interval: {format_number(100 * low, '.1f')} to {format_number(100 * high, '.1f')} points"
     is_small = bool(high <= SMALL_DROP)
     return replace(
         measured,
         cause="none",
         title=CAUSES["none"].title if is_small else UNSURE,
         evidence=[f"The test set shows no loss beyond sampling noise ({interval}).", *recovery["notes"]],
-        is_good_news=is_small and measured.before > guessing,
+        is_good_news=is_small,
     )

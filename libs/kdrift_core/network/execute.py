@@ -64,6 +64,14 @@ class Network:
         """The same forward pass with some other weights."""
         return Network(self.program, {**self.state, **changes}, self.constants, self.columns, hook)
 
+    def with_constants(self, changes: Mapping[str, Tensor]) -> "Network":
+        """The same forward pass with other values for some tensors that are not in the state dict."""
+        return Network(self.program, self.state, {**self.constants, **changes}, self.columns)
+
+    def among(self, targets: Sequence[int]) -> "Network":
+        """The same network with only some of its logits, given by their indexes."""
+        return Network(self.program, self.state, self.constants, [self.columns[target] for target in targets])
+
     def unfolded(self) -> "Network":
         """The same network with BatchNorm as steps of its own, so that a convolution gives its own output."""
         return Network(Program(self.graph, self.device, fold=False), self.state, self.constants, self.columns)

@@ -1,6 +1,9 @@
 """95% confidence intervals for accuracies that were measured on the same test samples."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 Z_95 = 1.959964
 """A normal variable lies within this many standard deviations of its mean 95% of the time."""
@@ -15,13 +18,19 @@ def wilson(correct: np.ndarray) -> tuple[float, float]:
 
 
 def paired(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
-    """The interval of Bonett and Price (2012) for the accuracy of `first[sample]` minus that of `second[sample]`.
+    """The interval for the accuracy of `first[sample]` minus that of `second[sample]`."""
+    low, high = paired_from_counts((first & ~second).sum(), (second & ~first).sum(), len(first))
+    return float(low), float(high)
+
+
+def paired_from_counts(only_first: ArrayLike, only_second: ArrayLike, samples: ArrayLike) -> tuple[Any, Any]:
+    """The interval of Bonett and Price (2012), from how many samples only one side gets right. Counts may be arrays.
 
     It is the Wald interval for paired samples, after adding one sample that only the first gets right and one that only
     the second does.
     """
-    count = len(first) + 2
-    won = ((first & ~second).sum() + 1) / count
-    lost = ((second & ~first).sum() + 1) / count
+    count = np.add(samples, 2)
+    won = np.add(only_first, 1) / count
+    lost = np.add(only_second, 1) / count
     half = Z_95 * np.sqrt((won + lost - (won - lost) ** 2) / count)
-    return float(max(won - lost - half, -1)), float(min(won - lost + half, 1))
+    return np.maximum(won - lost - half, -1), np.minimum(won - lost + half, 1)

@@ -18,7 +18,7 @@ def probe(train: Tensor, labels: Tensor, test: Tensor) -> Tensor:
     train = train.double().nan_to_num(0, 0, 0)
     sd, mean = torch.std_mean(train, dim=0, correction=0)
     # A nearly constant feature is set to zero, since standardising it would magnify rounding errors.
-    sd = torch.where(sd > 1e-6 * sd.max(), sd, torch.inf)
+    sd = torch.where(sd > 1e-5 * train.abs().max(), sd, torch.inf)
     train = (train - mean) / sd
     test = (test.double() - mean) / sd
     weight = train.new_zeros(len(classes), train.shape[1]).requires_grad_()

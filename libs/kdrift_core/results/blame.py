@@ -15,6 +15,9 @@ REPORTED_FRACTION = 0.02
 """The share of filters that a verdict reports on. It is fixed, so that it is never chosen on test data."""
 FRACTIONS = (0, 0.01, REPORTED_FRACTION, 0.05, 0.1)
 
+UNMATCHED = "unmatched weights"
+"""The entry of `other_names` for the tensors that only one of the two stages has."""
+
 
 class Restoration(TypedDict):
     """The test accuracy after restoring the first filters of each ranking."""
@@ -34,6 +37,8 @@ class Blame(Restoration, FilterAxis):
     other: float
     other_names: list[str]
     other_blame: np.ndarray
+    unmatched: list[str]
+    head: list[str]
     new_classes: float
     loss_rise: float
     remainder: float

@@ -26,6 +26,8 @@ class Performance(Metrics):
     task_order: np.ndarray
     worst_stage: np.ndarray
     diverged: np.ndarray
+    above_chance: np.ndarray
+    lost_classes: np.ndarray
 
 
 class LabelDrift(TypedDict):

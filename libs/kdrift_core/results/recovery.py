@@ -6,7 +6,17 @@ import numpy as np
 
 from kdrift_core.results import AnalysisName
 
-CauseName = Literal["none", "statistics", "task_confusion", "head", "features", "misalignment", "mixed", "undetermined"]
+CauseName = Literal[
+    "none",
+    "statistics",
+    "stale_prototypes",
+    "task_confusion",
+    "head",
+    "features",
+    "misalignment",
+    "mixed",
+    "undetermined",
+]
 Intervention = Literal[
     "before",
     "after",
@@ -15,10 +25,12 @@ Intervention = Literal[
     "given_task_before",
     "given_task",
     "old_head",
+    "fresh_prototypes",
     "probe_before",
     "probe",
     "probe_random",
 ]
+Part = Literal["statistics", "features", "head"]
 INTERVENTION_NAMES: tuple[Intervention, ...] = get_args(Intervention)
 
 
@@ -32,6 +44,7 @@ class InterventionAccuracies(TypedDict):
     given_task_before: float
     given_task: float
     old_head: float
+    fresh_prototypes: float
     probe_before: float
     probe: float
     probe_random: float
@@ -56,6 +69,12 @@ class Recovery(InterventionAccuracies, BlockResets, LayerSimilarity):
     """The cause of a task's forgetting at one stage, and the measurements behind it."""
 
     cause: CauseName
+    changed: list[Part]
+    trades: list[Intervention]
+    task_change: np.ndarray
+    by_class: bool
+    lost_classes: np.ndarray
+    class_accuracy: np.ndarray
     features_lost: float
     chance: float
     interventions: list[Intervention]

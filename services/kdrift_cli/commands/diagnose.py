@@ -1,19 +1,16 @@
 """`kdrift diagnose`."""
 
 import math
-import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kdrift_cli.offline import RunPath, findings
+from kdrift_cli.offline import RunPath
 from kdrift_cli.output import AsJson, percent, print_json, printable, say
 
 if TYPE_CHECKING:
     from kdrift_core.findings.verdict import Verdict
-
-WIDTH = 100
 
 
 def _parse_limit(text: str) -> float:
@@ -46,45 +43,30 @@ def diagnose(
 
     The most forgotten task comes first. This needs no server.
     """
-    from kdrift_core import analyze, open_run
+    import kdrift_core
+    from kdrift_core.findings.diagnosis import paragraph
     from kdrift_core.findings.gate import Gate
     from kdrift_core.results import jsonable
     from kdrift_core.results.predictions import PERFORMANCE
 
-    opened = open_run(run)
-    performance = analyze(opened, PERFORMANCE)
-    gate = Gate(opened.manifest, performance, task or ())
-    found = []
-    for verdict in findings(opened, task or ()):
-        found.append(jsonable(asdict(verdict)))
-        if not as_json:
-            print(printable(_paragraph(verdict)), end="\n\n", flush=True)
+    def show(verdict: "Verdict") -> None:
+        if as_json:
+            say(f"Examined {verdict.task} at {verdict.stage}.")
+        else:
+            print(printable(paragraph(verdict)), end="\n\n", flush=True)
+
+    opened = kdrift_core.open_run(run)
+    say("Examining the tasks, the most forgotten first.")
+    findings = kdrift_core.diagnose(opened, task or (), on_verdict=show)
+    gate = Gate(opened.manifest, kdrift_core.analyze(opened, PERFORMANCE), task or ())
     failures = [] if max_forgetting is None else gate.failures(max_forgetting)
     if as_json:
-        summary = jsonable({"final_accuracy": performance["final_accuracy"], "forgetting": gate.forgetting})
-        outcome = {"passed": not failures, "failures": failures}
-        print_json({"name": opened.manifest.name, **summary, **outcome, "tasks": found})
+        verdicts = [jsonable(asdict(verdict)) for verdict in findings.tasks]
+        print_json(jsonable(vars(findings)) | {"tasks": verdicts, "passed": not failures, "failures": failures})
     else:
-        if not found:
-            where = " in that task" if task else ""
-            print(f"There is nothing to diagnose{where}: a task can be forgotten only at a stage after its training.")
-        if not math.isnan(gate.forgetting):
-            print(f"Mean forgetting at the last stage: {percent(gate.forgetting)} points.")
+        print(printable("\n".join(findings.summary)))
     if max_forgetting is not None:
         judgement = "Failed" if failures else "Passed"
         say(" ".join([f"{judgement}: the limit is {percent(max_forgetting)} points.", *failures]))
     if failures:
         raise typer.Exit(1)
-
-
-def _paragraph(verdict: "Verdict") -> str:
-    """What a task lost, and indented below that the cause, the location and the advice."""
-    details = []
-    if verdict.cause:
-        details.append(f"Cause: {verdict.title.lower()}. {' '.join(verdict.evidence)}")
-    if verdict.where:
-        details.append(" ".join(verdict.where))
-    if verdict.advice:
-        details.append(f"Try: {verdict.advice}")
-    indented = (textwrap.fill(detail, WIDTH, initial_indent="  ", subsequent_indent="  ") for detail in details)
-    return "\n".join([textwrap.fill(verdict.loss, WIDTH), *indented])

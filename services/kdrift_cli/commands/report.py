@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from kdrift_cli.offline import OutFile, RunPath, findings, refuse_to_overwrite, write_new
-from kdrift_cli.output import printable
+from kdrift_cli.offline import OutFile, RunPath, refuse_to_overwrite, write_new
+from kdrift_cli.output import printable, say
 from kdrift_core.base.extras import needs_extra
 from kdrift_core.errors import NotApplicableError
 
@@ -15,7 +15,7 @@ def report(run: RunPath, out: OutFile = Path("report.html")) -> None:
 
     Neither writing nor reading the file needs a server.
     """
-    from kdrift_core import analyze, open_run
+    from kdrift_core import analyze, diagnose, open_run
     from kdrift_core.catalog import ANALYSES
     from kdrift_core.results import NOT_APPLICABLE, Result
     from kdrift_core.results.predictions import PERFORMANCE
@@ -30,10 +30,10 @@ def report(run: RunPath, out: OutFile = Path("report.html")) -> None:
     if opened.manifest.has_subnetworks:
         with suppress(NotApplicableError):
             results[SUBNETWORKS, None, None] = analyze(opened, SUBNETWORKS)
-    # `analyze` caches the results that `findings` has computed, so asking for them again costs nothing.
-    for verdict in findings(opened):
-        has_figures = verdict.cause not in (None, "none")
-        needed = FIGURE_NEEDS if has_figures else (RECOVERY,)
+    # `analyze` caches the results that `diagnose` has computed, so asking for them again costs nothing.
+    findings = diagnose(opened, on_verdict=lambda verdict: say(f"Examined {verdict.task} at {verdict.stage}."))
+    for verdict in findings.tasks:
+        needed = FIGURE_NEEDS if verdict.has_forgotten else (RECOVERY,)
         for name in needed:
             stage = None if ANALYSES[name].scope == "task" else verdict.stage
             address = name, verdict.task, stage

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from kdrift_core.catalog import ANALYSES
 from kdrift_core.errors import ServerError
 from kdrift_core.findings.comparison import merged
 from kdrift_core.planning.planner import EAGER_TASKS
-from kdrift_core.results.blame import BLAME
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.compare.seed_groups import ComparedRun, group_seeds
@@ -24,11 +24,6 @@ from kdrift_dashboard.states import accuracy_kept
 from kdrift_dashboard.theme import Theme
 
 MAX_RUNS = 30
-
-ONLY_AFTER_A_LOSS = (RECOVERY, BLAME)
-"""These analyses explain lost accuracy, so a run that has lost none does not need them."""
-ONLY_OF_SHOWN_RUNS = (BLAME,)
-"""These analyses are slow and are never averaged over seeds, so only the shown run of each group needs them."""
 
 
 def ids_in(listed: str | None) -> list[str]:
@@ -84,9 +79,10 @@ class ComparedRuns:
 
     def lacking(self, analysis: str) -> list[ComparedRun]:
         """The runs that need an analysis of the chosen task and stage, and have no job for it."""
-        candidates = self.shown_runs if analysis in ONLY_OF_SHOWN_RUNS else self.runs
+        spec = ANALYSES[analysis]
+        candidates = self.shown_runs if spec.slow else self.runs
         lacking = [run for run in candidates if run.scene.address(analysis) and not run.scene.job(analysis)]
-        if analysis in ONLY_AFTER_A_LOSS:
+        if spec.explains_a_loss:
             return [run for run in lacking if not accuracy_kept(run.scene)]
         return lacking
 

@@ -4,12 +4,12 @@ from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.catalog import RecoveryOptions
-from kdrift_core.findings.verdict import Verdict, verdict, worst_stages
+from kdrift_core.findings.verdict import Verdict, never_learned, verdict, worst_stages
 from kdrift_core.protocol.schemas import Job
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import no_forgetting_yet, notice
+from kdrift_dashboard.states import bad_news, no_forgetting_yet, notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import sends, swatch
 from kdrift_dashboard.wording import points
@@ -52,7 +52,9 @@ def draw(scene: Scene) -> list[Component | None]:
     table = html.Div(html.Table([html.Thead(html.Tr(head)), html.Tbody(rows)]), className="scroll listing")
     if performance["diverged"].any():
         return [notice("inapplicable", "Training diverged", "Forgetting cannot be measured at those stages."), table]
-    if all(finding.has_nothing_to_mend for finding in verdicts):
+    if never_learned(scene.manifest, performance):
+        return [bad_news(scene, whole_run=True), table]
+    if all(finding.is_good_news for finding in verdicts):
         all_kept = all(finding.has_kept_accuracy for finding in verdicts)
         detail = "No task lost accuracy." if all_kept else "No loss beyond sampling noise."
         return [notice("good", "Nothing forgotten", detail), table]

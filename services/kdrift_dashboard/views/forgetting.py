@@ -19,7 +19,7 @@ from kdrift_dashboard.figures import (
     ring,
 )
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import no_forgetting_yet, notice
+from kdrift_dashboard.states import no_forgetting_yet, nothing_lost
 from kdrift_dashboard.theme import scale
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
@@ -35,11 +35,14 @@ def draw(scene: Scene) -> list[Component | None]:
     lost = 100 * performance["drop"][:, : len(scene.ended)]
     diverged = [scene.stage_names[stage] for stage in np.flatnonzero(performance["diverged"])]
     if not np.nan_to_num(lost).any() and not diverged:
-        return [notice("good", "Nothing forgotten", "Every task keeps exactly its accuracy, at every later stage.")]
+        detail = "Every task keeps exactly its accuracy, at every later stage."
+        return [nothing_lost(scene, "Nothing forgotten", detail, whole_run=True)]
     figure = _dot_plot(scene, lost) if len(scene.ended) <= MANY else _heat_map(scene, lost)
     if diverged:
         return [figure, caption(f"Diverged, so without dots: {', '.join(diverged)}")]
-    return [figure, None if (lost > 0).any() else notice("good", "Nothing forgotten", "No task lost accuracy.")]
+    if (lost > 0).any():
+        return [figure]
+    return [figure, nothing_lost(scene, "Nothing forgotten", "No task lost accuracy.", whole_run=True)]
 
 
 def _heat_map(scene: Scene, lost: np.ndarray) -> Component:

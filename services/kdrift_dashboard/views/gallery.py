@@ -18,7 +18,7 @@ from kdrift_dashboard.charts.samples import (
     shown_samples,
 )
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import compute, job_notice, nothing_to_compare, notice
+from kdrift_dashboard.states import compute, job_notice, nothing_lost, nothing_to_compare, notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import choice, pager, toggle
 from kdrift_dashboard.wording import count
@@ -73,7 +73,7 @@ def _nothing_forgotten(scene: Scene) -> Component:
     if has_diverged(scene):
         return notice("inapplicable", "No forgetting that can be measured", "One of the two stages diverged.")
     detail = f"{scene.selection.stage} keeps every sample of {scene.selection.task} that was learned."
-    return notice("good", "Nothing forgotten", detail)
+    return nothing_lost(scene, "Nothing forgotten", detail)
 
 
 def _maps(scene: Scene, forgotten_count: int) -> Attribution | None:

@@ -10,7 +10,7 @@ from kdrift_core.results.recovery import RECOVERY, Intervention, Recovery, gain_
 from kdrift_dashboard.charts.layout import LEGEND_ABOVE, Layout, cell_range, top_down_range
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, named_ticks, titled
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import accuracy_kept, nothing_to_compare, notice
+from kdrift_dashboard.states import accuracy_kept, nothing_lost, nothing_to_compare
 from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import caption, swatches
@@ -26,7 +26,7 @@ def instead(scene: Scene) -> Component | None:
     """If the task has lost no accuracy, there is nothing for an intervention to recover."""
     state = nothing_to_compare(scene)
     if state is None and accuracy_kept(scene):
-        return notice("good", "Nothing to recover", f"{scene.selection.task} has lost no accuracy.")
+        return nothing_lost(scene, "Nothing to recover", f"{scene.selection.task} has lost no accuracy.")
     return state
 
 

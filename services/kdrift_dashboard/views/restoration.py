@@ -12,7 +12,7 @@ from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, plain, titled
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import nothing_to_compare, notice
+from kdrift_dashboard.states import bad_news, nothing_to_compare, notice
 from kdrift_dashboard.theme import Theme
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.widgets import caption
@@ -52,7 +52,9 @@ def instead(scene: Scene) -> Component | None:
         return None
     lost = "no accuracy" if finding.has_kept_accuracy else "no more than sampling noise"
     detail = f"{scene.selection.task} has lost {lost}."
-    return notice("good" if finding.has_nothing_to_mend else "inapplicable", "Nothing to restore", detail)
+    return bad_news(scene, whole_run=False) or notice(
+        "good" if finding.is_good_news else "inapplicable", "Nothing to restore", detail
+    )
 
 
 def draw(scene: Scene) -> list[Component | None]:

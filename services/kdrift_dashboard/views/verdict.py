@@ -3,7 +3,7 @@
 from dash import html
 from dash.development.base_component import Component
 
-from kdrift_core.findings.verdict import Verdict, verdict
+from kdrift_core.findings.verdict import NEVER_LEARNED, Verdict, verdict
 from kdrift_core.results.blame import BLAME
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
@@ -18,22 +18,17 @@ def draw(scene: Scene) -> list[Component | None]:
     blame = scene.optional(BLAME)
     finding = verdict(scene.manifest, scene.result(PERFORMANCE), scene.task, scene.stage or 0, recovery, blame)
     rows = _row("Evidence", " ".join(finding.evidence) if finding.cause else [job_notice(scene, RECOVERY)])
-    if _has_forgotten(finding):
+    if finding.has_forgotten:
         rows += _row("Where", " ".join(finding.where) if blame else [job_notice(scene, BLAME)])
     rows += _row("Try", finding.advice, style="advice")
     parts = [_heading(finding), html.P(finding.loss, className="loss"), html.Dl(rows, className="findings")]
     return [html.Div(parts, className="scroll verdict")]
 
 
-def _has_forgotten(finding: Verdict) -> bool:
-    """Whether the task is known to have lost more than sampling noise."""
-    return finding.cause not in (None, "none")
-
-
 def _heading(finding: Verdict) -> Component | None:
     if finding.cause is None:
         return None
-    if _has_forgotten(finding):
+    if finding.has_forgotten or finding.title == NEVER_LEARNED:
         return html.H3(finding.title, className="harm")
     return html.H3(finding.title, className="fine" if finding.is_good_news else "")
 

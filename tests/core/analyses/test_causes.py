@@ -5,7 +5,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-from torch import nn
 from torch.nn import functional
 
 from kdrift_core import Recorder, analyze, open_run
@@ -14,6 +13,7 @@ from kdrift_core.findings.verdict import verdict
 from kdrift_core.numerics.intervals import paired, wilson
 from kdrift_core.numerics.probes import alignment, centred_gram, probe
 from tests.support.planted import KINDS, data, trained
+from tests.support.planted_methods import destroy_features, rotate_features, shift_statistics
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*near chance")
 
@@ -22,22 +22,6 @@ def reinitialise(module):
     for part in module.modules():
         if hasattr(part, "reset_parameters"):
             part.reset_parameters()
-
-
-def shift_statistics(model):
-    for norm in (m for m in model.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)):
-        norm.running_mean += 2 * norm.running_var.sqrt() * torch.randn_like(norm.running_mean)
-
-
-def rotate_features(model):
-    rotation = torch.linalg.qr(torch.randn(16, 16)).Q
-    model.last.weight.copy_(rotation @ model.last.weight)
-    model.last.bias.copy_(rotation @ model.last.bias)
-
-
-def destroy_features(model):
-    first = next(m for m in model.body.modules() if isinstance(m, nn.Conv2d | nn.Linear))
-    first.weight.zero_()
 
 
 FAULTS = {

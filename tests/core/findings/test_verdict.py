@@ -14,8 +14,11 @@ def found(before, after, scenario="task", **recovery):
     stages = [SimpleNamespace(name=f"M{n + 1}") for n in range(2)]
     manifest = SimpleNamespace(tasks=tasks, stages=stages, task_ends=[0, 1], scenario=scenario)
     usual = {"before": before, "after": after, "chance": 0.5, "notes": [], "interventions": ["before"]}
+    usual |= {"changed": ["features", "head"], "trades": [], "by_class": False}
     recovery = recovery and dict.fromkeys(INTERVENTIONS, np.nan) | usual | recovery
-    return verdict(manifest, {"accuracy": np.array([[before], [after]])}, 0, 1, recovery or None, None)
+    accuracy = np.array([[before], [after]])
+    performance = {"accuracy": accuracy, "above_chance": accuracy > 0.5, "lost_classes": np.zeros((2, 1), int)}
+    return verdict(manifest, performance, 0, 1, recovery or None, None)
 
 
 @pytest.mark.parametrize(("before", "high", "good"), [(0.9, 0.03, True), (0.9, 0.48, False), (0.5, 0.03, False)])

@@ -4,8 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kdrift_cli.commands.report import report
-from kdrift_cli.offline import findings
-from kdrift_core import analyze, open_run
+from kdrift_core import analyze, diagnose, open_run
 from tests.cli.command import User
 from tests.dashboard import odd_runs
 from tests.dashboard.odd_runs import SCRIPT, record
@@ -14,7 +13,7 @@ from tests.dashboard.odd_runs import SCRIPT, record
 def test_a_report_holds_every_verdict_and_its_figures_and_names_stay_text(read, heads_folder, tmp_path):
     user, run = User(tmp_path), open_run(heads_folder)
     assert user.run("report", heads_folder).stdout == "report.html\n"
-    page, found = read(tmp_path / "report.html"), list(findings(run))
+    page, found = read(tmp_path / "report.html"), diagnose(run).tasks
     forgotten = [verdict for verdict in found if verdict.cause != "none"]
     assert forgotten
     expect(page.locator(".chapter")).to_have_text([verdict.task for verdict in found])

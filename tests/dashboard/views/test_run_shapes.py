@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.core.findings.test_diagnosis import thresholds
 from tests.dashboard import odd_runs
 from tests.dashboard.odd_runs import MANY_SAMPLES, MARKUP, WIDE_LAYER, record
 
@@ -140,3 +141,12 @@ def test_a_run_of_one_task_grows_while_open_and_forgets_nothing(tab, client, ana
     expect(tab.panel("repair").get_by_role("link")).to_have_count(0)
     expect(tab.panel("model").locator(".notice.good")).to_contain_text("No drift")
     expect(tab.page.locator(".notice.failed")).to_have_count(0)
+
+
+def test_a_run_that_never_learned_shows_no_green_tick(tab, analysed, tmp_path):
+    run = analysed(record(lambda path: thresholds(path, 90, 10, 3, 3), tmp_path / "guesser"))
+    tab.open(run=run)
+    for view in ("verdict", "causes", "forgetting", "recovery", "restoration", "labels"):
+        tab.panel(view).scroll_into_view_if_needed()
+        expect(tab.panel(view)).to_contain_text("Never learned")
+        expect(tab.panel(view).locator(".good, .fine")).to_have_count(0)

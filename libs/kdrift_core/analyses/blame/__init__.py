@@ -17,11 +17,12 @@ from kdrift_core.evaluation.search import TaskObjective
 from kdrift_core.network.edit.path_integral import attribute_to_filters, integrate, total
 from kdrift_core.network.edit.shared_weights import copy_shared_weights
 from kdrift_core.network.execute import Network, State
+from kdrift_core.network.inspect.blocks import head_keys
 from kdrift_core.network.inspect.buffers import mask_keys
 from kdrift_core.network.inspect.layer_filters import find_layer_filters
-from kdrift_core.network.inspect.layers import find_layers
+from kdrift_core.network.inspect.layers import find_layers, layers_and_heads
 from kdrift_core.network.inspect.state_keys import source_keys
-from kdrift_core.results.blame import Blame
+from kdrift_core.results.blame import UNMATCHED, Blame
 from kdrift_core.results.filters import describe_filters
 
 
@@ -31,21 +32,29 @@ def compute(context: Context, options: BlameOptions) -> Blame:
     later = context.network(context.stage)
     train = context.trial("train", options.train_samples, context.stage, options.seed)
     layer_filters = find_layer_filters(later, find_layers(later, context.example_inputs()))
-    own_state = context.run.state_dict(context.own_stage, context.task)
-    start = _with_old_weights(later, own_state)
+    head = head_keys(later, layers_and_heads(later, context.example_inputs()))
+    match = context.matched(context.own_stage, context.stage)
+    start = _with_old_weights(later, match.state)
 
-    loss_before = context.trial("train", options.train_samples, context.own_stage, options.seed).loss(own)
+    train_among_old_classes = context.trial("train", options.train_samples, context.own_stage, options.seed)
+    loss_before = train_among_old_classes.loss(own)
     loss_at_start = train.loss(start)
     loss_after = train.loss(later)
     by_element, steps = integrate(start, later, train.gradient, loss_after - loss_at_start)
     blame, outside_filters = attribute_to_filters(layer_filters, by_element)
     other = _by_state_key(later, outside_filters)
+    remainder = loss_after - loss_at_start - float(blame.sum()) - sum(other.values())
+    if match.unmatched:
+        # No line leads from the old weights to these tensors. Their blame is the jump in loss among the old classes.
+        old_classes = np.array(context.manifest.allowed_classes(context.task, context.own_stage))
+        start_among_old_classes = start.among(context.targets(old_classes, context.stage).tolist())
+        other[UNMATCHED] = train_among_old_classes.loss(start_among_old_classes) - loss_before
 
     in_use = np.concatenate([entry.layer.used.cpu().numpy() & bool(entry.step_axes) for entry in layer_filters])
     # A filter that the later stage no longer uses keeps its blame: falling out of use may be the harm that it did.
     is_defined = in_use | (blame != 0)
     axis = describe_filters({entry.layer.name: entry.layer.filters for entry in layer_filters})
-    suspects = Suspects(axis, blame, is_defined, own_state, start)
+    suspects = Suspects(axis, blame, is_defined, match, start)
     test = context.trial("test", options.test_samples, context.own_stage, options.seed)
     return {
         "blame": np.where(is_defined, blame, np.nan),
@@ -53,9 +62,11 @@ def compute(context: Context, options: BlameOptions) -> Blame:
         "other": float(sum(other.values())),
         "other_names": list(other),
         "other_blame": np.array(list(other.values()), dtype=np.float64),
-        "new_classes": loss_at_start - loss_before,
+        "unmatched": match.unmatched,
+        "head": sorted(head),
+        "new_classes": loss_at_start - loss_before - other.get(UNMATCHED, 0.0),
         "loss_rise": loss_after - loss_before,
-        "remainder": loss_after - loss_at_start - float(blame.sum()) - sum(other.values()),
+        "remainder": remainder,
         "steps": steps,
         "train_sample": train.chosen,
         **restoration_curves(context, options, TaskObjective(later, layer_filters, train), suspects),

@@ -15,6 +15,7 @@ from kdrift_core.evaluation.search import TaskObjective, best_filters, proposal_
 from kdrift_core.network.edit.restore import restore_filters
 from kdrift_core.network.execute import Network, State
 from kdrift_core.network.inspect.layer_filters import LayerFilters, sum_by_filter
+from kdrift_core.network.matching import Match
 from kdrift_core.results.blame import FRACTIONS, RANKINGS, Ranking, Restoration
 from kdrift_core.results.drift import FILTER_INFORMATION
 from kdrift_core.results.filters import FilterAxis, align_filters
@@ -23,8 +24,11 @@ from kdrift_core.results.saliency import SALIENCY
 SCORED_ON_EVERY_TASK: tuple[Ranking, ...] = ("reranked", "blame")
 """The other rankings are there for comparison, and are scored only on the analysed task."""
 
-Choices = dict[Ranking, list[np.ndarray]]
-"""For each ranking and each fraction, `chosen[filter]`: 0 to restore the filter, and -1 to leave it."""
+RANDOM_DRAWS = 4
+"""The curve of chance is the mean of this many random orders, since a single one can be lucky."""
+
+Choices = dict[Ranking, list[list[np.ndarray]]]
+"""For each ranking, draw and fraction, `chosen[filter]`: 0 to restore the filter, and -1 to leave it."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Suspects:
     axis: FilterAxis
     blame: np.ndarray
     is_defined: np.ndarray
-    own_state: State
+    match: Match
     with_old_weights: Network
 
 
@@ -46,24 +50,28 @@ def restoration_curves(
     scores: dict[Ranking, np.ndarray] = {
         "blame": suspects.blame,
         "weight_change": _weight_change(layer_filters, suspects.with_old_weights, objective.network),
-        **_paper_scores(context, suspects.axis),
-        "chance": np.random.default_rng(options.seed).random(len(suspects.blame)),
+        **_paper_scores(context, suspects),
     }
     layer_is_restorable = np.array([bool(entry.key_axes) for entry in layer_filters])
     restorable = suspects.is_defined & layer_is_restorable[suspects.axis["filter_layer"]]
     counts = np.ceil(np.array(FRACTIONS) * restorable.sum() - 1e-9).astype(np.int64)
-    choices: Choices = {}
-    for ranking, score in scores.items():
+
+    def best_by(score: np.ndarray) -> list[np.ndarray]:
         rank = np.argsort(np.argsort(np.where(restorable, -score, np.nan), kind="stable"))
-        choices[ranking] = [np.where(restorable & (rank < count), 0, -1) for count in counts]
+        return [np.where(restorable & (rank < count), 0, -1) for count in counts]
+
+    choices: Choices = {ranking: [best_by(score)] for ranking, score in scores.items()}
+    random_scores = np.random.default_rng(options.seed).random((RANDOM_DRAWS, len(suspects.blame)))
+    choices["chance"] = [best_by(score) for score in random_scores]
     prior = np.where(restorable, suspects.blame, 0)
-    choices["reranked"] = _reranked(context, objective, suspects.own_state, prior, counts.tolist(), options.seed)
+    reranked = _reranked(context, objective, suspects.match.state, prior, counts.tolist(), options.seed)
+    choices["reranked"] = [reranked]
     return {
         "rankings": list(RANKINGS),
         "fractions": np.array(FRACTIONS, dtype=np.float64),
         "counts": counts,
-        "reranked": np.array(choices["reranked"]) >= 0,
-        "restoration": _test_accuracies(context, options, layer_filters, suspects.own_state, choices),
+        "reranked": np.array(reranked) >= 0,
+        "restoration": _test_accuracies(context, options, layer_filters, suspects.match.state, choices),
     }
 
 
@@ -97,7 +105,7 @@ def _weight_change(layer_filters: list[LayerFilters], start: Network, later: Net
     return torch.cat(squares).sqrt().numpy()
 
 
-def _paper_scores(context: Context, axis: FilterAxis) -> dict[Ranking, np.ndarray]:
+def _paper_scores(context: Context, suspects: Suspects) -> dict[Ranking, np.ndarray]:
     """The paper's two measures, where they apply: the forgotten samples' mean saliency, and the information lost.
 
     No verdict reads these rankings, so a diagnosis also works without the extra that `saliency` needs.
@@ -110,7 +118,9 @@ def _paper_scores(context: Context, axis: FilterAxis) -> dict[Ranking, np.ndarra
     with suppress(NotApplicableError):
         before = context.need(FILTER_INFORMATION, context.own_stage)
         after = context.need(FILTER_INFORMATION, context.stage)
-        lost = align_filters(before["information"], before, axis) - after["information"]
+        renamed = before.copy()
+        renamed["layers"] = suspects.match.later_names(before["layers"])
+        lost = align_filters(before["information"], renamed, suspects.axis) - after["information"]
         scores["information"] = lost.mean(axis=0)
     return scores
 
@@ -128,7 +138,8 @@ def _test_accuracies(
             test = context.on_task(task).trial("test", options.test_samples, context.stage, options.seed)
             accuracy = _accuracy_function(network, test, layer_filters, own_state)
             for ranking in choices if task == context.task else SCORED_ON_EVERY_TASK:
-                accuracies[RANKINGS.index(ranking), :, task] = [accuracy(chosen) for chosen in choices[ranking]]
+                draws = [[accuracy(chosen) for chosen in draw] for draw in choices[ranking]]
+                accuracies[RANKINGS.index(ranking), :, task] = np.mean(draws, axis=0)
     return accuracies
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from kdrift_core.analyses.model_drift.checkpoints import Checkpoints
+from kdrift_core.base.formatting import listed
 from kdrift_core.catalog import ModelDriftOptions
 from kdrift_core.context import Context
-from kdrift_core.network.execute import Network
 from kdrift_core.numerics.landscape.mapping import map_landscape
 from kdrift_core.results.drift import ModelDrift
 
@@ -59,12 +59,16 @@ def compute(context: Context, options: ModelDriftOptions) -> ModelDrift:
         "nodes": landscape.nodes,
         "train_sample": checkpoints.chosen.get("train", np.zeros(0, dtype=np.int64)),
         "test_sample": checkpoints.chosen["test"],
-        "notes": _notes(checkpoints.last, has_train, left_out=len(later) - len(usable)),
+        "notes": _notes(checkpoints, has_train, left_out=len(later) - len(usable)),
     }
 
 
-def _notes(last: Network, has_train: bool, left_out: int) -> list[str]:
-    notes = [f"The value read at {line} is held at the last stage's." for line in last.graph.frozen]
+def _notes(checkpoints: Checkpoints, has_train: bool, left_out: int) -> list[str]:
+    notes = [f"The value read at {line} is held at the last stage's." for line in checkpoints.last.graph.frozen]
+    if checkpoints.unmatched:
+        notes.append(
+            f"Not every stage has these weights, so the path leaves them out: {listed(checkpoints.unmatched)}."
+        )
     if not has_train:
         notes.append("The task was recorded without training data, so it has no training landscape.")
     if left_out:

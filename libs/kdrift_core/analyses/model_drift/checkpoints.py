@@ -35,7 +35,9 @@ class Checkpoints:
         self._evaluation_numbers = count(1)
         self.last = context.network(stages[-1])
         require_weights(self.last)
-        self._path = CheckpointPath(self.last, [context.run.state_dict(stage, context.task) for stage in stages])
+        matches = [context.matched(stage, stages[-1]) for stage in stages]
+        self.unmatched = list(dict.fromkeys(key for match in matches for key in match.unmatched))
+        self._path = CheckpointPath(self.last, [match.state for match in matches])
         # A point on the path is a weighted sum of the checkpoints, so checkpoint k is row k of this matrix.
         self._one_hot = np.eye(len(stages))
         self.plane = fit_plane(self._path.gram(self._used_weights()))

@@ -4,11 +4,14 @@ from typing import cast
 
 import numpy as np
 
-from kdrift_core.analyses.recovery.cause import decide, features_lost
+from kdrift_core.analyses.recovery.cause import ALL_PARTS, Outcomes, decide, features_lost, has_lost_accuracy
 from kdrift_core.analyses.recovery.experiments import Experiments
+from kdrift_core.analyses.recovery.other_tasks import effects_on_other_tasks
+from kdrift_core.analyses.recovery.stage_pair import StagePair
 from kdrift_core.catalog import RecoveryOptions
 from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
+from kdrift_core.numerics.forgetting import lost_classes
 from kdrift_core.numerics.intervals import paired, wilson
 from kdrift_core.results.predictions import PREDICTIONS
 from kdrift_core.results.recovery import (
@@ -20,29 +23,54 @@ from kdrift_core.results.recovery import (
     Recovery,
 )
 
+_STAGES: tuple[Intervention, ...] = ("before", "after")
+
 
 def compute(context: Context, options: RecoveryOptions) -> Recovery:
     """Run every intervention that applies. Those that need no graph always do, so every run gets a verdict."""
     correct = _outcomes_from_predictions(context)
     resets: BlockResets = {"blocks": [], "reset_first": np.zeros(0), "reset_last": np.zeros(0)}
     similarity: LayerSimilarity = {"layers": [], "cka": np.zeros(0)}
+    changed = list(ALL_PARTS)
+    effects: dict[Intervention, np.ndarray] = {}
     notes = []
+    experiments = None
     try:
         # Each outcome is kept as soon as it is known, since a later experiment may not apply.
-        experiments = Experiments(context, options)
+        pair = StagePair(context)
+        experiments = Experiments(context, pair, options)
         correct.update(experiments.with_old_parts())
+        changed = pair.changed_parts()
         resets = experiments.block_resets()
         similarity = experiments.layer_similarity()
         correct.update(experiments.fitted_to_training_sample())
     except NotApplicableError as error:
         notes.append(str(error))
+    if experiments is not None:
+        networks = experiments.changed_networks
+        rows = effects_on_other_tasks(context, pair.later, list(networks.values()), options.seed)
+        effects = dict(zip(networks, rows, strict=True))
 
     labels = context.test.labels
     chance = np.bincount(labels).max() / len(labels)
+    lost = lost_classes(labels, correct["before"], correct["after"])
+    # If the mean hides a loss, the cause is judged on the samples of the classes that were lost.
+    by_class = bool(lost.size) and not has_lost_accuracy(correct)
+    judged = {name: outcomes[np.isin(labels, lost)] for name, outcomes in correct.items()} if by_class else correct
+    # When the task is given, each task can have its own statistics and head, so no task pays for another.
+    trades = [] if context.manifest.scenario == "task" else _trades(judged, effects)
+    not_measured = np.full(len(context.manifest.tasks_so_far(context.stage)), np.nan)
+    class_accuracy = [[correct[name][labels == label].mean() for name in _STAGES] for label in lost]
     measured = [name for name in INTERVENTION_NAMES if name in correct]
     accuracies = {name: float(correct[name].mean()) if name in correct else np.nan for name in INTERVENTION_NAMES}
     return {
-        "cause": decide(correct, chance),
+        "cause": decide(judged, chance, changed, trades),
+        "changed": changed,
+        "trades": trades,
+        "task_change": np.array([effects.get(name, not_measured) for name in measured]),
+        "by_class": by_class,
+        "lost_classes": lost,
+        "class_accuracy": np.array(class_accuracy, dtype=np.float64).reshape(-1, len(_STAGES)),
         **cast(InterventionAccuracies, accuracies),
         "features_lost": features_lost(correct),
         "chance": float(chance),
@@ -54,6 +82,12 @@ def compute(context: Context, options: RecoveryOptions) -> Recovery:
         **similarity,
         "notes": notes,
     }
+
+
+def _trades(correct: Outcomes, effects: dict[Intervention, np.ndarray]) -> list[Intervention]:
+    """The interventions that help this task, but cost the other tasks together more than half of that gain."""
+    gains = {name: correct[name].mean() - correct["after"].mean() for name in effects}
+    return [name for name, gain in gains.items() if 0 < gain < -2 * np.nansum(effects[name])]
 
 
 def _outcomes_from_predictions(context: Context) -> dict[Intervention, np.ndarray]:

@@ -1,35 +1,48 @@
 """The rule that names the cause of forgetting. Its conditions are tried in order, and the first that holds decides."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from kdrift_core.numerics.intervals import paired
-from kdrift_core.results.recovery import CauseName, Intervention
+from kdrift_core.results.recovery import CauseName, Intervention, Part
 
 Outcomes = Mapping[Intervention, np.ndarray]
 """For each intervention that could run, whether each test sample is predicted correctly."""
+ALL_PARTS: tuple[Part, ...] = ("statistics", "features", "head")
 
 
-def decide(correct: Outcomes, chance: float) -> CauseName:
-    """The cause. `chance` is the accuracy of always predicting the largest class."""
+def decide(
+    correct: Outcomes, chance: float, changed: Collection[Part] = ALL_PARTS, trades: Collection[Intervention] = ()
+) -> CauseName:
+    """The cause. It never names a part that has not `changed`, and never rests on one of the `trades`.
+
+    `chance` is the accuracy of always predicting the largest class.
+    """
     accuracy = {name: outcomes.mean() for name, outcomes in correct.items()}
     drop = accuracy["before"] - accuracy["after"]
 
     def brings_back_half(name: Intervention) -> bool:
         return name in accuracy and accuracy[name] - accuracy["after"] > drop / 2
 
-    if not _beats(correct, "before", "after"):
+    def cures(name: Intervention) -> bool:
+        return brings_back_half(name) and name not in trades
+
+    if not has_lost_accuracy(correct):
         return "none"
-    if brings_back_half("old_statistics") or brings_back_half("reestimated_statistics"):
+    if "statistics" in changed and (cures("old_statistics") or cures("reestimated_statistics")):
         return "statistics"
+    if "features" in changed and "head" not in changed and cures("fresh_prototypes"):
+        return "stale_prototypes"
     # If being told the task changes nothing, the mistakes are within the task, and not between tasks.
     if _beats(correct, "given_task", "after"):
         keeps_half_its_lead = accuracy["given_task"] - chance > (accuracy["given_task_before"] - chance) / 2
         if chance == 1 or keeps_half_its_lead:
             return "task_confusion"
-    if brings_back_half("old_head"):
+    if "head" in changed and cures("old_head"):
         return "head"
+    if "features" not in changed:
+        return _by_elimination(changed, is_class_incremental="given_task" in accuracy)
     if "probe" not in accuracy:
         return "undetermined"
     lead_over_random = accuracy["probe_before"] - accuracy["probe_random"]
@@ -40,6 +53,21 @@ def decide(correct: Outcomes, chance: float) -> CauseName:
     if has_lost_half and is_conclusive:
         return "features"
     return "misalignment" if brings_back_half("probe") else "mixed"
+
+
+def _by_elimination(changed: Collection[Part], is_class_incremental: bool) -> CauseName:
+    """The cause when the weights before the head are as they were, even if undoing the change would be a trade."""
+    if "statistics" in changed:
+        return "mixed" if "head" in changed else "statistics"
+    if "head" in changed:
+        return "head"
+    # Nothing that the task's own classes use has changed, so the other classes must have overtaken them.
+    return "task_confusion" if is_class_incremental else "undetermined"
+
+
+def has_lost_accuracy(correct: Outcomes) -> bool:
+    """Whether the drop is beyond sampling noise."""
+    return _beats(correct, "before", "after")
 
 
 def features_lost(correct: Outcomes) -> float:

@@ -5,19 +5,19 @@ from functools import cache
 from itertools import chain
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from kdrift_core.analyses.recovery.stage_pair import StagePair, features
 from kdrift_core.catalog import RecoveryOptions
 from kdrift_core.context import Context
 from kdrift_core.errors import NotApplicableError
 from kdrift_core.evaluation.evaluation_set import EvaluationSet
+from kdrift_core.evaluation.prototypes import holds_class_means, with_fresh_prototypes
 from kdrift_core.network.edit import interventions
 from kdrift_core.network.execute import Network
-from kdrift_core.network.inspect.blocks import find_blocks, head_keys
-from kdrift_core.network.inspect.buffers import statistics_keys
-from kdrift_core.network.inspect.layers import Layer, layers_and_heads
-from kdrift_core.network.inspect.outputs import head_input, reduce_layers
+from kdrift_core.network.inspect.blocks import find_blocks
+from kdrift_core.network.inspect.layers import Layer
+from kdrift_core.network.inspect.outputs import reduce_layers
 from kdrift_core.numerics.probes import alignment, centred_gram, probe
 from kdrift_core.numerics.sampling import balanced_sample
 from kdrift_core.results.recovery import BlockResets, Intervention, LayerSimilarity
@@ -27,6 +27,7 @@ RESET_SAMPLES = 500
 CKA_SAMPLES = 100
 STATISTICS_BATCH = 50
 STATISTICS_SAMPLES = 1000
+PROTOTYPE_SAMPLES = 500
 EXPECTED_PASSES = 2 * BLOCKS + 8
 
 Outcome = tuple[Intervention, np.ndarray]
@@ -34,43 +35,35 @@ Outcome = tuple[Intervention, np.ndarray]
 
 
 class Experiments:
-    """The two networks, and the changes to the later one that are tried."""
+    """The changes to the later network that are tried."""
 
-    def __init__(self, context: Context, options: RecoveryOptions) -> None:
+    def __init__(self, context: Context, pair: StagePair, options: RecoveryOptions) -> None:
         self._context = context
+        self._pair = pair
         self._options = options
         self._passes = 0
-        self._own = context.network(context.own_stage)
-        self._later = context.network(context.stage)
-        self._own_layers = layers_and_heads(self._own, context.example_inputs())
-        self._later_layers = layers_and_heads(self._later, context.example_inputs())
-        self._statistics_keys = [key for keys in statistics_keys(self._later).values() for key in keys]
-        self._head_keys = head_keys(self._later, self._later_layers)
         self._classes = context.manifest.tasks[context.task].classes
         self._test = context.whole_test_set(context.stage)
+        self.changed_networks: dict[Intervention, Network] = {}
+        """The networks of the interventions so far that could be used for the other tasks too."""
 
     def with_old_parts(self) -> Iterator[Outcome]:
         """Put back the normalisation statistics of the task's own stage; and, separately, its head."""
-        context = self._context
-        later = self._later
-        old_state = self._own.state
-        if self._statistics_keys:
-            with_statistics = interventions.with_keys(later, old_state, self._statistics_keys)
-            yield "old_statistics", self._correct(with_statistics, self._test)
-        targets = context.targets(np.array(self._classes), context.stage).tolist()
-        columns = [later.columns[target] for target in targets]
-        with_head = interventions.with_old_head(later, old_state, self._head_keys, columns, context.example_inputs())
-        yield "old_head", self._correct(with_head, self._test)
+        pair = self._pair
+        if pair.statistics_keys:
+            yield self._try("old_statistics", pair.with_old_statistics)
+        yield self._try("old_head", pair.with_old_head)
 
     def block_resets(self) -> BlockResets:
         """The accuracy when the first k blocks, or the last k, are taken from the task's own stage."""
-        blocks = find_blocks(self._later, self._head_keys, BLOCKS)
+        pair = self._pair
+        blocks = find_blocks(pair.later, pair.head_keys, BLOCKS)
         keys = list(blocks.values())
         test = self._context.trial("test", RESET_SAMPLES, self._context.stage, self._options.seed)
 
         @cache
         def accuracy(start: int, stop: int) -> float:
-            reset = interventions.with_keys(self._later, self._own.state, chain(*keys[start:stop]))
+            reset = interventions.with_keys(pair.later, pair.match.state, chain(*keys[start:stop]))
             return self._correct(reset, test).mean()
 
         return {
@@ -81,15 +74,18 @@ class Experiments:
 
     def layer_similarity(self) -> LayerSimilarity:
         """Linear CKA (Kornblith et al., 2019) between the two stages' outputs of each layer, without unused filters."""
+        pair = self._pair
         test = self._context.test
         x = test.inputs(balanced_sample(test.labels, CKA_SAMPLES, self._options.seed))
-        own = _gram_matrices(self._own, self._own_layers, x)
-        later = _gram_matrices(self._later, self._later_layers, x)
+        own = _gram_matrices(pair.own, pair.own_layers, x)
+        later = _gram_matrices(pair.later, pair.later_layers, x)
+        own = dict(zip(pair.match.later_names(own), own.values(), strict=True))
         names = [name for name in later if name in own]
         return {"layers": names, "cka": np.array([alignment(own[name], later[name]) for name in names])}
 
     def fitted_to_training_sample(self) -> Iterator[Outcome]:
-        """Re-estimate the normalisation statistics, and fit linear probes (Alain and Bengio, 2016)."""
+        """Re-estimate the statistics and any prototypes, and fit linear probes (Alain and Bengio, 2016)."""
+        pair = self._pair
         seed = self._options.seed
         train = self._context.trial("train", self._options.samples, self._context.stage, seed)
         # The samples may be sorted by class, and batch statistics need batches that mix the classes.
@@ -99,21 +95,41 @@ class Experiments:
         def reestimated(network: Network) -> Network:
             return interventions.reestimated(network, map(train.samples.inputs, batches))
 
-        if self._statistics_keys:
-            yield "reestimated_statistics", self._correct(reestimated(self._later), self._test)
+        if pair.statistics_keys:
+            yield self._try("reestimated_statistics", reestimated(pair.later))
+        if pair.later_matrix and self._has_prototypes():
+            refreshed = with_fresh_prototypes(pair.later, pair.later_matrix, self._samples_for_prototypes())
+            yield self._try("fresh_prototypes", refreshed)
         if len(self._classes) < 2:
             raise NotApplicableError("A probe needs a task with two classes or more.")
-        if not self._later_layers:
+        if not pair.later_layers:
             raise NotApplicableError("The network has no convolution or linear layer to probe.")
-        randomised = reestimated(interventions.randomised(self._own, seed))
-        yield "probe_before", self._probe(self._own, self._own_layers, train)
-        yield "probe_random", self._probe(randomised, self._own_layers, train)
-        yield "probe", self._probe(self._later, self._later_layers, train)
+        randomised = reestimated(interventions.randomised(pair.own, seed))
+        yield "probe_before", self._probe(pair.own, pair.own_layers, train)
+        yield "probe_random", self._probe(randomised, pair.own_layers, train)
+        yield "probe", self._probe(pair.later, pair.later_layers, train)
+
+    def _has_prototypes(self) -> bool:
+        pair = self._pair
+        train = self._context.trial("train", PROTOTYPE_SAMPLES, self._context.own_stage, self._options.seed)
+        return pair.own_matrix is not None and holds_class_means(pair.own, pair.own_matrix, train)
+
+    def _samples_for_prototypes(self) -> list[EvaluationSet]:
+        """The training samples of all tasks that share this task's classifier."""
+        context = self._context
+        manifest = context.manifest
+        tasks = [context.task] if manifest.scenario == "task" else manifest.tasks_so_far(context.stage)
+        with_samples = (context.on_task(task) for task in tasks if manifest.tasks[task].train)
+        return [task.trial("train", PROTOTYPE_SAMPLES, context.stage, self._options.seed) for task in with_samples]
+
+    def _try(self, name: Intervention, network: Network) -> Outcome:
+        self.changed_networks[name] = network
+        return name, self._correct(network, self._test)
 
     def _probe(self, network: Network, layers: list[Layer], train: EvaluationSet) -> np.ndarray:
         self._count_pass()
-        train_features = _head_inputs(network, layers, train)
-        test_features = _head_inputs(network, layers, self._test)
+        train_features = features(network, layers, train)
+        test_features = features(network, layers, self._test)
         return (probe(train_features, train.targets, test_features) == self._test.targets).cpu().numpy()
 
     def _correct(self, network: Network, samples: EvaluationSet) -> np.ndarray:
@@ -123,11 +139,6 @@ class Experiments:
     def _count_pass(self) -> None:
         self._passes += 1
         self._context.progress(self._passes / EXPECTED_PASSES)
-
-
-def _head_inputs(network: Network, layers: list[Layer], samples: EvaluationSet) -> Tensor:
-    batches = samples.map(network, lambda x, targets: head_input(network, layers, x)[: len(targets)])
-    return torch.cat(list(batches))
 
 
 def _gram_matrices(network: Network, layers: list[Layer], x: Tensor) -> dict[str, Tensor]:

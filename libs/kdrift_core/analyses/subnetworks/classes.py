@@ -42,6 +42,5 @@ def _head_rows(context: Context) -> Tensor:
     head_arguments, _ = calls[heads[0].calls[0].step]
     features, weight = head_arguments[:2]
     largest = features.abs().flatten(0, -2).amax(dim=0)
-    classes = np.array(context.manifest.tasks[context.task].classes)
-    rows = [network.columns[target] for target in context.targets(classes, stage).tolist()]
+    rows = [network.columns[target] for target in context.own_targets(stage)]
     return weight[rows] * (largest > GATED_OFF * largest.max())

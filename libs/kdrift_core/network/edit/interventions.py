@@ -11,7 +11,7 @@ from torch.nn import functional
 from kdrift_core.network.edit.shared_weights import copy_shared_weights
 from kdrift_core.network.execute import Network, State
 from kdrift_core.network.inspect.buffers import statistics_keys
-from kdrift_core.network.inspect.reach import reaching_parameters
+from kdrift_core.network.inspect.reach import reaching_tensors
 
 
 def with_keys(network: Network, source: State, keys: Iterable[str]) -> Network:
@@ -48,15 +48,14 @@ def reestimated(network: Network, batches: Iterable[Tensor]) -> Network:
     return network.with_state({key: torch.stack(values).mean(dim=0) for key, values in seen.items()})
 
 
-def with_old_head(network: Network, source: State, keys: set[str], columns: list[int], x: Tensor) -> Network:
+def with_old_head(network: Network, source: State, keys: set[str], targets: list[int], x: Tensor) -> Network:
     """The network with the head's tensors (`keys`) taken from another stage. `x` holds a few example inputs.
 
-    Of the parameters, only the elements that feed the output `columns` are taken, so other classes keep their rows.
+    Only the elements that feed the logits at `targets` are taken, so other classes keep their rows and prototypes.
     """
-    feeds_columns = reaching_parameters(Network(network.program, network.state, network.constants, columns), x)
     changes = copy_shared_weights({key: network.state[key] for key in keys}, source)
-    for key in changes.keys() & feeds_columns.keys():
-        changes[key] = torch.where(feeds_columns[key], network.place(changes[key]), network.state[key])
+    for key, feeds_targets in reaching_tensors(network.among(targets), changes, x).items():
+        changes[key] = torch.where(feeds_targets, network.place(changes[key]), network.state[key])
     return network.with_state(changes)
 
 

@@ -1,7 +1,7 @@
 """Which part of a tensor is the same weight in several stages.
 
-Tensors are matched by their key. A tensor may grow, as a head does when it gets new classes. What an earlier stage had
-is then the leading part of each axis.
+The states must use the same keys, which `network.matching` sees to. A tensor may grow, as a head does when it
+gets new classes. What an earlier stage had is then the leading part of each axis.
 """
 
 from collections.abc import Sequence

@@ -8,7 +8,7 @@ import numpy as np
 from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.buffers import mask_keys
 from kdrift_core.network.inspect.layers import Layer
-from kdrift_core.network.inspect.state_keys import source_keys
+from kdrift_core.network.inspect.state_keys import keys_in_order_of_use, source_keys
 
 
 def head_keys(network: Network, layers: Sequence[Layer]) -> set[str]:
@@ -28,7 +28,7 @@ def find_blocks(network: Network, head: set[str], most: int) -> dict[str, list[s
 
     A block of several modules is named after its first and last, as in "conv1 to layer1.1".
     """
-    keys = [key for key in _keys_in_order_of_use(network) if key not in head]
+    keys = [key for key in keys_in_order_of_use(network) if key not in head]
     masks = mask_keys(network, [network.state])
 
     def has_weight_matrix(module: str) -> bool:
@@ -49,13 +49,6 @@ def find_blocks(network: Network, head: set[str], most: int) -> dict[str, list[s
             title = str(names[0]) if names.size == 1 else f"{names[0]} to {names[-1]}"
             blocks[title] = [key for name in names.tolist() for key in modules[name]]
     return blocks
-
-
-def _keys_in_order_of_use(network: Network) -> list[str]:
-    program = network.program
-    read = (source for index in program.order for source in program.steps[index].inputs)
-    fixed = (source for source in read if source not in program.per_batch)
-    return list(dict.fromkeys(key for source in fixed for key in source_keys(network, source)))
 
 
 def _module_of(key: str) -> str:

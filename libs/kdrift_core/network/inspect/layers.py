@@ -158,11 +158,16 @@ def _row_layout(changed: Tensor, batch_size: int, coupled: bool, name: str) -> t
     raise NotApplicableError(f"The rows that enter {name} cannot be told apart by sample.")
 
 
+def layer_name(weight_key: str) -> str:
+    """The name of the layer whose weight has this key."""
+    return weight_key.removesuffix(".weight").removesuffix("_weight")
+
+
 def _name(program: Program, weight: int, call: int) -> str:
     """Name a layer after its weight's key. If the weight is computed, name it after the module that applies it."""
     source = program.steps[weight]
     while source.name == "t":
         source = program.steps[source.inputs[0]]
     if source.state_key is not None:
-        return source.state_key.removesuffix(".weight").removesuffix("_weight")
+        return layer_name(source.state_key)
     return program.steps[call].module or program.steps[call].name

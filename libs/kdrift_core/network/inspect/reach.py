@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from kdrift_core.network.execute import Network, StepHook
+from kdrift_core.network.inspect.buffers import statistics_keys
 from kdrift_core.network.program import Program
 from kdrift_core.network.steps import leaves
 from kdrift_core.numerics.gradients.derivatives import gradients_or_zeros
@@ -89,10 +90,18 @@ def reaches(logits: Tensor, sources: list[Tensor]) -> list[Tensor]:
     return [gradient.to_dense() != 0 for gradient in gradients]
 
 
-@torch.enable_grad()
 def reaching_parameters(network: Network, x: Tensor) -> dict[str, Tensor]:
     """For each floating-point parameter, a mask of the elements that reach the logits. `x` has example inputs."""
-    weights = _differentiable(network, network.graph.keys("parameter"))
+    return reaching_tensors(network, network.graph.keys("parameter"), x)
+
+
+@torch.enable_grad()
+def reaching_tensors(network: Network, keys: Iterable[str], x: Tensor) -> dict[str, Tensor]:
+    """The same for any floating-point tensors of the state. Running statistics have no gradient, and are left out."""
+    statistics = {key for pair in statistics_keys(network).values() for key in pair}
+    weights = _differentiable(network, (key for key in keys if key not in statistics))
+    if not weights:
+        return {}
     hook = leak_gradients(network.program)
     logits = network.with_state(weights, hook)(probe_batch(network, x), hook)
     return dict(zip(weights, reaches(logits, list(weights.values())), strict=True))

@@ -20,13 +20,26 @@ def require_weights(network: Network) -> None:
         )
 
 
+def source_steps(network: Network, step: int) -> Iterator[int]:
+    """The steps that supply the stored tensors, constants included, from which a fixed step is computed."""
+    steps = network.program.steps
+    return (index for index in _depth_first(step, lambda index: steps[index].inputs) if steps[index].function is None)
+
+
 def source_keys(network: Network, step: int) -> Iterator[str]:
     """The state-dict keys from which a fixed step is computed."""
-    steps = network.program.steps
-    for index in _depth_first(step, lambda index: steps[index].inputs):
-        key = steps[index].state_key
+    for index in source_steps(network, step):
+        key = network.program.steps[index].state_key
         if key is not None:
             yield key
+
+
+def keys_in_order_of_use(network: Network) -> list[str]:
+    """The state-dict keys, in the order in which the forward pass first uses them on a batch."""
+    program = network.program
+    read = (source for index in program.order for source in program.steps[index].inputs)
+    fixed = (source for source in read if source not in program.per_batch)
+    return list(dict.fromkeys(key for source in fixed for key in source_keys(network, source)))
 
 
 def filter_keys(network: Network, step: int, axis: int, filters: int) -> Iterator[tuple[str, int]]:

@@ -10,7 +10,7 @@ from kdrift_dashboard.charts.samples import predicts_nothing
 from kdrift_dashboard.charts.stage_window import StageWindow
 from kdrift_dashboard.figures import Trace, axis, graph, hover, level, plain, stage_band
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import no_later_stage, notice
+from kdrift_dashboard.states import no_later_stage, nothing_lost, notice
 from kdrift_dashboard.view import Changes, Point, View
 from kdrift_dashboard.views.label_drift.diagram import FlowDiagram
 from kdrift_dashboard.views.label_drift.paths import SamplePaths, sample_paths
@@ -76,7 +76,7 @@ def _nothing_forgotten(scene: Scene) -> Component:
     if diverged.any():
         names = ", ".join(np.array(scene.stages_on_offer)[diverged])
         return notice("inapplicable", "No forgetting that can be measured", f"{names} diverged.")
-    return notice("good", "Nothing forgotten", f"No later stage forgets a sample of {scene.selection.task}.")
+    return nothing_lost(scene, "Nothing forgotten", f"No later stage forgets a sample of {scene.selection.task}.")
 
 
 def _bars(scene: Scene, paths: SamplePaths) -> Trace:

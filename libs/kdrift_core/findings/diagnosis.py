@@ -1,0 +1,120 @@
+"""`diagnose`: the verdicts on a whole run, as `kdrift diagnose` prints them. Unlike its neighbours, it loads torch."""
+
+import html
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kdrift_core.base.formatting import format_number
+from kdrift_core.engine import analyze
+from kdrift_core.errors import NotApplicableError
+from kdrift_core.findings.gate import Gate
+from kdrift_core.findings.verdict import Verdict, never_learned, verdict, worst_stages
+from kdrift_core.results import AnalysisName, TypedResult
+from kdrift_core.results.blame import BLAME
+from kdrift_core.results.predictions import PERFORMANCE
+from kdrift_core.results.recovery import RECOVERY
+from kdrift_core.run.reader import Run
+
+WIDTH = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    """What a run forgot, and why. It prints as sentences, and shows as HTML in a notebook."""
+
+    name: str
+    tasks: list[Verdict]
+    """The verdict on each task at its worst stage, the most forgotten first."""
+    never_learned: list[str]
+    """The tasks that were no better than guessing at the end of their training."""
+    final_accuracy: float
+    forgetting: float
+    """The mean drop from each task's own stage to the last stage."""
+
+    @property
+    def summary(self) -> list[str]:
+        """The sentences on the run as a whole."""
+        sentences = []
+        if not self.tasks:
+            sentences.append(
+                "There is nothing to diagnose: a task can be forgotten only at a stage after its training."
+            )
+        if self.never_learned:
+            sentences.append(f"Never learned, that is, no better than guessing: {', '.join(self.never_learned)}.")
+        if not math.isnan(self.forgetting):
+            sentences.append(
+                f"Mean forgetting at the last stage: {format_number(100 * self.forgetting, '.2f')} points."
+            )
+        return sentences
+
+    def scalars(self) -> dict[str, float]:
+        """A flat dict of fractions, for a tracker such as Weights & Biases, MLflow or TensorBoard."""
+        scalars = {"final_accuracy": self.final_accuracy, "forgetting": self.forgetting}
+        for task in self.tasks:
+            scalars[f"{task.task}/own_accuracy"] = task.before
+            scalars[f"{task.task}/worst_accuracy"] = task.after
+        return {name: value for name, value in scalars.items() if not math.isnan(value)}
+
+    def __repr__(self) -> str:
+        return "\n\n".join([*map(paragraph, self.tasks), "\n".join(self.summary)])
+
+    def _repr_html_(self) -> str:
+        parts = []
+        for task in self.tasks:
+            items = "".join(f"<li>{html.escape(detail)}</li>" for detail in _details(task))
+            parts.append(f"<p><strong>{html.escape(task.loss)}</strong></p><ul>{items}</ul>")
+        return "".join([*parts, *(f"<p>{html.escape(sentence)}</p>" for sentence in self.summary)])
+
+
+def diagnose(
+    run: Run, tasks: str | Sequence[str] = (), *, on_verdict: Callable[[Verdict], object] = lambda verdict: None
+) -> Findings:
+    """Find what each task lost, when and why.
+
+    Args:
+        tasks: The names of the tasks to diagnose; by default all.
+        on_verdict: Called with each verdict as soon as it is ready, since a large run takes minutes.
+    """
+    performance = analyze(run, PERFORMANCE)
+    manifest = run.manifest
+    names = [tasks] if isinstance(tasks, str) else tasks
+    wanted = {manifest.task_index(name) for name in names} or set(range(len(manifest.tasks)))
+    verdicts = []
+    for task, stage in worst_stages(manifest, performance):
+        if task in wanted:
+            recovery = _result_if_applicable(run, RECOVERY, task, stage)
+            found = verdict(manifest, performance, task, stage, recovery, None)
+            if found.has_forgotten:
+                blame = _result_if_applicable(run, BLAME, task, stage)
+                found = verdict(manifest, performance, task, stage, recovery, blame)
+            verdicts.append(found)
+            on_verdict(found)
+    unlearned = [manifest.tasks[task].name for task in never_learned(manifest, performance) if task in wanted]
+    forgetting = Gate(manifest, performance, names).forgetting
+    return Findings(manifest.name, verdicts, unlearned, performance["final_accuracy"], forgetting)
+
+
+def paragraph(found: Verdict) -> str:
+    """What a task lost, and indented below that the cause, the location and the advice."""
+    indented = (textwrap.fill(detail, WIDTH, initial_indent="  ", subsequent_indent="  ") for detail in _details(found))
+    return "\n".join([textwrap.fill(found.loss, WIDTH), *indented])
+
+
+def _details(found: Verdict) -> list[str]:
+    details = []
+    if found.cause:
+        details.append(f"Cause: {found.title.lower()}. {' '.join(found.evidence)}")
+    if found.where:
+        details.append(" ".join(found.where))
+    if found.advice:
+        details.append(f"Try: {found.advice}")
+    return details
+
+
+def _result_if_applicable(run: Run, analysis: AnalysisName[TypedResult], task: int, stage: int) -> TypedResult | None:
+    try:
+        return analyze(run, analysis, task, stage)
+    except NotApplicableError:
+        return None
