@@ -57,12 +57,14 @@ def diverging_features(path):
 
 
 def unchanged(path, tasks=2):
-    """A model that is never trained again after its first task."""
+    """A model that is never trained again after its first task, and need not be: the tasks barely differ."""
     model = nn.Sequential(nn.Linear(6, 4), nn.ReLU(), nn.Linear(4, 2))
     recorder = Recorder(path, scenario="domain", name="unchanged", resume=True)
-    fit(model, *task_data(0, 40, shape=(6,)))
+    x, y = task_data(0, 20, shape=(6,))
+    x = x + 2 * (2 * y[:, None] - 1)
+    fit(model, x, y)
     for task in range(tasks):
-        data = task_data(task, 20, shape=(6,), first_label=0)
+        data = x + 0.01 * task, y
         recorder.end_task(model, test=data, train=data)
 
 

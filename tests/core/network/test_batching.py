@@ -77,6 +77,7 @@ def test_a_frozen_prefix_is_computed_once_and_changes_nothing(tmp_path, key):
         torch.testing.assert_close(cache.logits(moved), moved.logits(x, 7))
 
 
+@pytest.mark.full
 def test_the_benchmarks_run_and_agree_with_their_peers_without_the_service_packages():
     blocked = (
         "import runpy, sys; sys.modules.update(dict.fromkeys(['fastapi', 'celery', 'dash', 'sqlalchemy', 'minio']))"

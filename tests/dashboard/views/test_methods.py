@@ -17,7 +17,9 @@ OPTIONS |= {name: {"fisher_samples": 20} for name in ("ewc", "mode-imm")}
 FROZEN = {"hat", "wsn", "supsup", "pgn", "rcl", "separate"}
 MASKED = FROZEN - {"separate"} | {"dsn", "den"}
 OF_MASKS = ("allocation", "capacity", "mask-similarity", "sequence", "class-similarity")
-GOOD_NEWS = "forgetting causes recovery restoration repair model labels embedding gallery information excitation"
+ON_THE_RUN = ("forgetting", "causes", "repair")
+ON_THE_TASK = ("recovery", "restoration", "labels", "embedding", "gallery")
+ON_THE_WEIGHTS = ("model", "information", "excitation")
 QUICK = [(method, "mlp") for method in ("hat", "wsn", "rcl", "dsn")]
 ALL = [(method, "mlp") for method in METHODS] + [(method, "alexnet") for method in ("hat", "wsn", "pgn", "rcl", "den")]
 
@@ -49,10 +51,12 @@ def test_a_method_opens_in_every_view(tab, client, analysed, trained, method, ne
         expect(tab.page.locator(".notice.inapplicable").filter(has_not_text="No later stage")).to_have_count(0)
     if method in FROZEN:
         # Some of these tiny networks never get past guessing, which earns no tick.
-        learned = client.result(run, "performance")["accuracy"][0, 0] > 0.5
-        expect(tab.panel("verdict").locator("h3.fine" if learned else "h3:not(.fine)")).to_have_text("No forgetting")
-        for key in GOOD_NEWS.split():
-            expect(tab.panel(key).locator(".notice.good")).to_be_visible()
+        learned = client.result(run, "performance")["above_chance"].diagonal()
+        heading = tab.panel("verdict").locator("h3.fine" if learned[0] else "h3.harm")
+        expect(heading).to_have_text("No forgetting" if learned[0] else "Never learned")
+        is_good = dict.fromkeys(ON_THE_RUN, learned.all()) | dict.fromkeys(ON_THE_TASK, learned[0])
+        for key, good in (is_good | dict.fromkeys(ON_THE_WEIGHTS, True)).items():
+            expect(tab.panel(key).locator(".notice.good" if good else ".notice.bad")).to_be_visible()
             expect(tab.panel(key).locator(".graph")).to_have_count(0)
         expect(tab.panel("model")).to_contain_text("do not count")
         expect(tab.page.get_by_text("Not computed")).to_have_count(0)
