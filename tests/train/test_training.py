@@ -9,7 +9,8 @@ from kdrift_train.training import configure, train
 from tests.train.pictures import write_image_folder
 
 
-@pytest.mark.parametrize("seeds", [3, pytest.param(10, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("seeds", [3, 10])
 def test_on_real_digits_all_methods_learn_and_sgd_forgets_most(tmp_path, seeds):
     forgetting = {"sgd": [], "agem": [], "er-ring": []}
     for method, seed in ((method, seed) for method in forgetting for seed in range(seeds)):
