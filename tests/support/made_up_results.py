@@ -128,7 +128,7 @@ class MadeUpResults:
             "layer_blame": np.bincount(self.axis["filter_layer"], blame),
             **{"other": 0.2, "other_names": ["fc.weight"], "other_blame": np.array([0.2])},
             **{"new_classes": 0.5, "loss_rise": float(blame.sum()) + 0.7, "remainder": 0.0, "steps": 8},
-            **{"unmatched": [], "head": ["fc.weight"]},
+            **{"unmatched": [], "head": ["fc.weight"], "renamed": [], "earlier_names": []},
             **{"rankings": list(RANKINGS), "fractions": np.array(FRACTIONS, float), "counts": counts},
             "restoration": np.clip(now[: stage + 1] + strength * gain, 0, 1),
             "reranked": np.argsort(np.argsort(-blame)) < counts[:, None],

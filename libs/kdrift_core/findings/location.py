@@ -55,10 +55,13 @@ def _module(key: str) -> str:
 def _spoken(module: str, blame: Blame) -> str:
     if module == UNMATCHED:
         return f"weights that only one of the stages has [{listed(blame['unmatched'])}]"
+    # A module that was wrapped later is called what it was called when the task was learned.
+    earlier_names = dict(zip(map(_module, blame["renamed"]), map(_module, blame["earlier_names"]), strict=True))
+    name = earlier_names.get(module, module)
     if module in map(_module, blame["head"]):
-        return f"the head [{module}]"
+        return f"the head [{name}]"
     # The layers of an `nn.Sequential` are named by bare numbers.
-    return f"layer {module}" if module[0].isdigit() else module
+    return f"layer {name}" if name[0].isdigit() else name
 
 
 def _effect_of_restoring(manifest: Manifest, task: int, blame: Blame) -> list[str]:

@@ -39,6 +39,8 @@ class Blame(Restoration, FilterAxis):
     other_blame: np.ndarray
     unmatched: list[str]
     head: list[str]
+    renamed: list[str]
+    earlier_names: list[str]
     new_classes: float
     loss_rise: float
     remainder: float

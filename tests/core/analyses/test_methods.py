@@ -59,6 +59,7 @@ def test_a_wrapper_that_comes_later_changes_only_the_names(tmp_path, wrap, prefi
         plain, wrapped = (analyze(run, analysis, *place) for run in runs)
         np.testing.assert_equal({key: wrapped[key] for key in keys}, {key: plain[key] for key in keys})
         assert wrapped.get("layers", []) == [prefix + layer for layer in plain.get("layers", [])]
+    assert str(diagnose(runs[1])) == str(diagnose(runs[0]))
 
 
 def test_a_peft_adapter_that_comes_later_gets_all_the_blame_and_all_the_drift(tmp_path):

@@ -54,6 +54,7 @@ def compute(context: Context, options: BlameOptions) -> Blame:
     # A filter that the later stage no longer uses keeps its blame: falling out of use may be the harm that it did.
     is_defined = in_use | (blame != 0)
     axis = describe_filters({entry.layer.name: entry.layer.filters for entry in layer_filters})
+    renamed = {key: earlier for key, earlier in match.earlier_keys.items() if key != earlier}
     suspects = Suspects(axis, blame, is_defined, match, start)
     test = context.trial("test", options.test_samples, context.own_stage, options.seed)
     return {
@@ -64,6 +65,8 @@ def compute(context: Context, options: BlameOptions) -> Blame:
         "other_blame": np.array(list(other.values()), dtype=np.float64),
         "unmatched": match.unmatched,
         "head": sorted(head),
+        "renamed": list(renamed),
+        "earlier_names": list(renamed.values()),
         "new_classes": loss_at_start - loss_before - other.get(UNMATCHED, 0.0),
         "loss_rise": loss_after - loss_before,
         "remainder": remainder,
