@@ -1,25 +1,23 @@
-"""Blame against a literal float64 walk, on planted damage, and the repair that follows from it."""
+"""Blame against a literal float64 walk, and on planted damage."""
 
-import copy
 import sys
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from kdrift_core import Recorder, analyze, open_run
-from kdrift_core.errors import MissingExtraError, NotApplicableError
+from kdrift_core.errors import MissingExtraError
 from kdrift_core.findings.verdict import verdict
 from kdrift_core.planning.planner import Planner
 from tests.core.analyses.test_causes import plant
 from tests.core.analyses.test_scenarios import grown
 from tests.support import literal
 from tests.support.networks import Attention, Awkward, Looped, Reused
-from tests.support.planted import KINDS, data, trained
+from tests.support.planted import KINDS, trained
 from tests.support.runs import TinyNet, fit, record_model, record_tiny, task_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*near chance", "ignore:Using padding")
@@ -152,19 +150,6 @@ def scores(model, tasks, size=60):
     return [float((model(x)[:, 2 * t : 2 * t + 2].argmax(dim=1) == y % 2).double().mean()) for t, (x, y) in pairs]
 
 
-def test_the_repaired_checkpoint_scores_what_we_said_in_the_users_own_class(tmp_path):
-    run = open_run(record_tiny(tmp_path))
-    result, model = analyze(run, "repair"), TinyNet().eval()
-    state = load(result["checkpoint"].tobytes())
-    model.load_state_dict(state)
-    assert scores(model, 3) == result["after"].tolist()
-    assert result["before"].tolist() == analyze(run, "performance")["accuracy"][2].tolist()
-    assert result["after"].mean() > result["before"].mean() + 0.03
-    for layer, channel, source in zip(result["filter_layer"], result["filter_channel"], result["source"], strict=True):
-        key = f"{result['layers'][layer]}.weight"
-        assert torch.equal(state[key][channel], run.state_dict(source)[key][channel])
-
-
 def test_the_task_in_training_is_protected_and_shown_and_later_ones_change_no_result(tmp_path):
     model, recorder = TinyNet(), Recorder(tmp_path, scenario="task")
     for task in range(2):
@@ -172,9 +157,8 @@ def test_the_task_in_training_is_protected_and_shown_and_later_ones_change_no_re
         fit(model, *task_data(task, 120), range(2 * task, 2 * task + 2))
         (recorder.snapshot if task else recorder.end_task)(model)
     run = open_run(tmp_path)
-    assert analyze(run, "repair")["before"].tolist() == scores(model.eval(), 2)
     blame, key = analyze(run, "blame", 0, 1), Planner(run.manifest).key(Planner(run.manifest).request("blame", 0, 1))
-    assert blame["restoration"][0, 0].tolist() == scores(model, 2)
+    assert blame["restoration"][0, 0].tolist() == scores(model.eval(), 2)
     recorder.end_task(model)
     recorder.end_task(model, test=task_data(2, 60), train=None)
     longer = open_run(tmp_path)
@@ -189,41 +173,8 @@ def test_no_choice_depends_on_test_data(tmp_path):
         model.load_state_dict(state)
         recorder.end_task(model, test=task_data(task, 50, seed=9), train=task_data(task, 120))
     real, noise = open_run(tmp_path / "real"), open_run(tmp_path / "noise")
-    assert analyze(real, "repair")["helps"]
-    for name, pair, keys in (("repair", (), ["source"]), ("blame", (0, 2), ["blame", "reranked"])):
-        for key in keys:
-            np.testing.assert_array_equal(analyze(real, name, *pair)[key], analyze(noise, name, *pair)[key])
-
-
-def test_a_repair_keeps_half_precision_and_writes_each_tasks_own_head(tmp_path):
-    model, recorder = TinyNet(), Recorder(tmp_path, scenario="task", task_head="fc")
-    for task in range(3):
-        model.float().fc = nn.Linear(96, 2)
-        x, y = task_data(task, 120)
-        fit(model, x, y % 2)
-        recorder.end_task(model.half(), test=task_data(task, 60), train=(x, y))
-    result = analyze(open_run(tmp_path), "repair")
-    state = load(result["checkpoint"].tobytes())
-    assert {key: v.dtype for key, v in state.items()} == {key: v.dtype for key, v in model.state_dict().items()}
-    model.float().eval().load_state_dict(state)
-    for task in range(3):
-        model.fc.load_state_dict(load(result[f"head.{task}"].tobytes()))
-        x, y = task_data(task, 60)
-        assert (model(x).argmax(dim=1) == y % 2).double().mean() == result["after"][task]
-
-
-def test_a_repair_says_when_nothing_helps_or_it_cannot_run(tmp_path):
-    model, recorder = copy.deepcopy(trained("cnn", 0)), Recorder(tmp_path / "run", scenario="domain")
-    for size in (300, 301):
-        recorder.end_task(model, test=data(0, size), train=data(0, 2 * size))
-        with torch.no_grad():
-            model.last.weight.mul_(1.01)
-    result = analyze(open_run(tmp_path / "run"), "repair")
-    assert not result["helps"]
-    assert "checkpoint" not in result
-    assert result["after"].tolist() == result["before"].tolist()
-    with pytest.raises(NotApplicableError, match="without training data"):
-        analyze(plant(tmp_path / "bare", model, 0, "task", lambda model: None), "repair")
+    for key in ("blame", "reranked"):
+        np.testing.assert_array_equal(analyze(real, "blame", 0, 2)[key], analyze(noise, "blame", 0, 2)[key])
 
 
 def test_excitation_lists_the_samples_with_each_filters_largest_output(tmp_path):
