@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kdrift_core.engine import analyze
     from kdrift_core.findings.diagnosis import diagnose
+    from kdrift_core.findings.repair import repair
     from kdrift_core.loading.opening import open_run
     from kdrift_core.recording.recorder import Recorder
     from kdrift_core.run.reader import Run
 
-__all__ = ["Recorder", "Run", "analyze", "diagnose", "open_run"]
+__all__ = ["Recorder", "Run", "analyze", "diagnose", "open_run", "repair"]
 
 # These names are imported on first use, since they load torch. The client, the API and the dashboard never do.
 _MODULES = {
@@ -19,6 +20,7 @@ _MODULES = {
     "open_run": "loading.opening",
     "analyze": "engine",
     "diagnose": "findings.diagnosis",
+    "repair": "findings.repair",
 }
 
 

@@ -12,7 +12,7 @@ from kdrift_core.results.blame import BLAME
 from kdrift_core.results.drift import FILTER_INFORMATION, INFORMATION, MODEL_DRIFT
 from kdrift_core.results.predictions import CONFIDENCE, LABEL_DRIFT, PERFORMANCE, PICTURES, PREDICTIONS, PROBABILITIES
 from kdrift_core.results.recovery import RECOVERY
-from kdrift_core.results.repair import REPAIR
+from kdrift_core.results.repair import REPAIR, RemedyName
 from kdrift_core.results.saliency import ATTRIBUTION, EXCITATION, SALIENCY
 from kdrift_core.results.subnetworks import SUBNETWORKS
 from kdrift_core.run.manifest import Manifest
@@ -66,6 +66,11 @@ class BlameOptions(Options):
 
 
 class RepairOptions(Options):
+    remedy: Literal["best", "quick", RemedyName] = "best"
+    samples_per_class: Count = 2000
+    """The default is more than a recording keeps."""
+    max_harm: float = Field(default=100, ge=0, le=100)
+    """In percentage points."""
     train_samples: Count = 1000
     share: float = Field(default=0.2, gt=0, le=1)
     seed: Seed = 0
@@ -161,7 +166,7 @@ ANALYSES: dict[str, Spec] = {
         "later pair", _rival_rankings, BlameOptions, planned="worst stage", slow=True, all_tasks=True, version=2
     ),
     EXCITATION: Spec("later pair", planned="when needed"),
-    REPAIR: Spec("run", options=RepairOptions, planned="when needed"),
+    REPAIR: Spec("run", options=RepairOptions, planned="when needed", version=2),
     SUBNETWORKS: Spec("run", reads_masks=True),
 }
 

@@ -137,10 +137,18 @@ class MadeUpResults:
 
     def repair(self):
         before = self.performance()["accuracy"][-1]
-        after = np.clip(before + self.random.normal(0.03, 0.03, len(before)), 0, 1)
-        source = np.where(self.random.random(self.filters) < 0.05, 0, -1)
-        found = {"helps": True, "source": source, "before": before, "after": after}
-        return self.axis | found | {"checkpoint": np.zeros(8, np.uint8)}
+        remedies = ["statistics", "head", "filters", "mixture", "taught-replay", "replay"]
+        after = np.clip(before + self.random.normal(0.03, 0.03, (len(remedies), len(before))), 0, 1)
+        every = np.ones(len(remedies), dtype=bool)
+        return self.axis | {
+            **{"helps": True, "remedy": "replay", "before": before, "after": after[-1], "skipped": []},
+            **{"remedies": remedies, "remedy_after": after, "over_limit": np.zeros(after.shape, dtype=bool)},
+            **{"held_out_before": before, "held_out_after": after},
+            **{"allowed": every, "strength": every.astype(float), "refitted": every},
+            **{"samples": np.full(len(before), 200), "held_out_samples": np.full(len(before), 50)},
+            "source": np.where(self.random.random(self.filters) < 0.05, 0, -1),
+            "checkpoint": np.zeros(8, np.uint8),
+        }
 
     def subnetworks(self):
         size = np.tile(np.bincount(self.axis["filter_layer"]), (self.stages, 1)).astype(float)

@@ -94,7 +94,7 @@ def plan_batches(network: Network, x: Tensor, order: int = 0, size: int | None =
     If `size` is given, only the number of lanes is chosen.
     """
     device = network.device
-    sizes = _activation_bytes(network, x)
+    sizes = activation_bytes(network, x)
     # Without derivatives only a few activations exist at a time. With derivatives, autograd keeps them all.
     bytes_per_sample = {0: 6 * max(sizes), 1: 2 * sum(sizes), 2: 8 * sum(sizes)}[order]
     budget = memory_bytes(device)
@@ -111,7 +111,7 @@ def plan_batches(network: Network, x: Tensor, order: int = 0, size: int | None =
 
 
 @torch.no_grad()
-def _activation_bytes(network: Network, x: Tensor) -> list[int]:
+def activation_bytes(network: Network, x: Tensor) -> list[int]:
     """The bytes for one sample of the input, and of each step's result that is not a view of an argument."""
     sizes = [size_in_bytes(x[0])]
     batch = network.place(network.pad(x[:1]))

@@ -10,7 +10,7 @@ DOWNLOAD_PATH = "/repair/{run}/{part}"
 
 
 def download_url(selection: Selection, part: str) -> str:
-    """The URL of one file of the selected run's repair. `part` is `CHECKPOINT` or a `head_key`.
+    """The URL of one file of the selected run's repair. `part` is a `file_key`.
 
     The query holds the repair's chosen parameters, so that the file belongs to the result on screen.
     """

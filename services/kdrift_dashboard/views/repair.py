@@ -1,16 +1,28 @@
-"""The repaired checkpoint: how it changes each task's accuracy, and links to download it."""
+"""The remedies side by side: what each does to every task's accuracy, and links to download their checkpoints."""
 
 from dash import html
 from dash.development.base_component import Component
 
 from kdrift_core.results.predictions import PERFORMANCE
-from kdrift_core.results.repair import CHECKPOINT, REPAIR, Repair, head_key
+from kdrift_core.results.repair import (
+    CHECKPOINT,
+    REMEDY_SUMMARIES,
+    REPAIR,
+    Repair,
+    cautions,
+    data_used,
+    file_key,
+    head_key,
+    outcome,
+    remarks,
+    tasks_over_limit,
+)
 from kdrift_dashboard.data.download_links import download_url
 from kdrift_dashboard.scene import Scene
 from kdrift_dashboard.states import compute, no_forgetting_yet, notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import caption, swatch
-from kdrift_dashboard.wording import number, percent
+from kdrift_dashboard.wording import number, shorten
 
 
 def instead(scene: Scene) -> Component | None:
@@ -22,47 +34,70 @@ def instead(scene: Scene) -> Component | None:
     performance = scene.optional(PERFORMANCE)
     if performance is not None and (performance["drop"][-1, : len(scene.ended)] <= 0).all():
         return notice("good", "Nothing to repair", f"At {last_stage}, no task has lost accuracy.")
-    detail = f"Restore filters of {last_stage} from earlier stages, where that raises the mean accuracy."
+    detail = f"Try several remedies on {last_stage}, and choose one on held-out training samples."
     return notice("absent", "Not computed", detail, compute(scene, "Find a repair", REPAIR, primary=True))
 
 
 def draw(scene: Scene) -> list[Component | None]:
-    """A table of each task's accuracy before and after the repair, above the downloads."""
+    """A row for each remedy with every task's accuracy, above the chosen remedy's downloads."""
     repair = scene.result(REPAIR)
-    if not repair["helps"]:
-        return [notice("empty", "Nothing helps", "No filters were found that raise training accuracy beyond noise.")]
-    is_restored = repair["source"] >= 0
-    restored = f"{is_restored.sum():,} of {len(is_restored):,} filters and head rows restored"
+    warnings = cautions(repair, [record.name for record in scene.manifest.tasks])
+    if not repair["helps"] and not warnings:
+        return [notice("empty", "Nothing helps", outcome(repair))]
+    if tasks_over_limit(repair):
+        warnings.insert(0, "On test samples, this repair harms a task too much.")
     return [
         html.Div(_table(scene, repair), className="scroll listing"),
-        html.Div(_download_links(scene, repair), className="chips downloads"),
-        caption(f"{restored} in {scene.stage_names[-1]}", "safetensors, with your model's own keys"),
+        html.Div(_download_links(scene, repair), className="chips downloads") if repair["helps"] else None,
+        caption(*(html.Span(text, className="harm") for text in warnings), outcome(repair), data_used(repair)),
     ]
 
 
 def _table(scene: Scene, repair: Repair) -> Component:
-    before, after = repair["before"], repair["after"]
-    head = html.Tr([html.Th("Task"), *(html.Th(name, className="number") for name in ("Before", "After", "Change"))])
-    rows = [
-        _row([swatch(scene.task_colour(task)), record.name], before[task], after[task])
+    before = repair["before"]
+    tasks = [
+        html.Th([swatch(scene.task_colour(task)), shorten(record.name, 10)], className="number", title=record.name)
         for task, record in enumerate(scene.manifest.tasks[: len(before)])
     ]
-    return html.Table([html.Thead(head), html.Tbody(rows), html.Tfoot(_row(["Mean"], before.mean(), after.mean()))])
+    head = html.Tr([html.Th("Remedy"), html.Th("Mean", className="number"), *tasks])
+    as_trained = html.Tr([html.Td("as trained"), *(_cell(accuracy, accuracy) for accuracy in (before.mean(), *before))])
+    rows = [_remedy_row(scene, repair, index) for index in range(len(repair["remedies"]))]
+    return html.Table([html.Thead(head), html.Tbody([as_trained, *rows])])
 
 
-def _row(name: list[Component | str], before: float, after: float) -> Component:
+def _remedy_row(scene: Scene, repair: Repair, index: int) -> Component:
+    """The remedy's name links to its checkpoint. If the tasks have their own heads, each accuracy links to one."""
+    name = repair["remedies"][index]
+    before = repair["before"]
+    after = repair["remedy_after"][index]
+
+    def url(part: str) -> str | None:
+        key = file_key(name, repair["remedy"], part)
+        return download_url(scene.selection, key) if key in repair else None
+
+    label: Component | str = html.Strong(name) if name == repair["remedy"] else name
+    if url(CHECKPOINT):
+        label = html.A([label, " ↓"], href=url(CHECKPOINT), download="")
+    about = "; ".join(filter(None, [REMEDY_SUMMARIES[name], remarks(repair, index)]))
+    mark = None if repair["refitted"][index] else "*"
+    cells = [_cell(before[task], after[task], url(head_key(task))) for task in range(len(before))]
+    name_cell = html.Td([label, mark], title=about, className=None if repair["allowed"][index] else "muted")
+    return html.Tr([name_cell, _cell(before.mean(), after.mean()), *cells])
+
+
+def _cell(before: float, after: float, url: str | None = None) -> Component:
     style = ""
     if after < before:
         style = "harm"
     elif after > before:
         style = "gain"
-    accuracies = [html.Td(percent(accuracy), className="number") for accuracy in (before, after)]
-    change = html.Td(number(100 * (after - before), "+.1f", " pp"), className=f"number {style}")
-    return html.Tr([html.Td(name, className="name"), *accuracies, change])
+    text = number(100 * after, ".1f")
+    content = html.A(text, href=url, download="", className=style) if url else text
+    return html.Td(content, className=f"number {style}", title=number(100 * (after - before), "+.1f", " pp"))
 
 
 def _download_links(scene: Scene, repair: Repair) -> list[Component]:
-    """The checkpoint, and each task's head if the run recorded a separate head for each task."""
+    """The chosen remedy's checkpoint, and each task's head if the run was recorded with `task_head`."""
 
     def link(text: str, key: str, style: str) -> Component:
         return html.A(text, href=download_url(scene.selection, key), download="", className=style)
@@ -78,7 +113,7 @@ VIEW = View(
     key="repair",
     letter="",
     title="Repair",
-    hint="Test accuracy of a repair found on training samples.",
+    hint="Test accuracy in % after each remedy. A * marks a short trial.",
     draw=draw,
     size=(4, 340),
     needs=(REPAIR,),

@@ -1,4 +1,4 @@
-"""Serves the files of a repair: the repaired checkpoint and, where tasks have their own heads, each head."""
+"""Serves the files of a repair: each remedy's checkpoint and, where tasks have their own heads, each head."""
 
 import asyncio
 import re
@@ -24,14 +24,16 @@ LONGEST_NAME_BYTES = 160
 def file_name(run_name: str, part: str) -> str:
     """A name for a download that is safe in any shell and file system, such as `my-run-repaired.head2.safetensors`.
 
-    Of the run's name it keeps the letters and digits of any script, and joins the words with hyphens.
+    Of the run's name it keeps the letters and digits of any script, and joins the words with hyphens. A remedy
+    other than the chosen one is named too, as in `my-run-repaired.replay.safetensors`.
     """
     start = run_name.encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
     # The Unicode categories L, M and N are letters, combining marks and numbers.
     kept = "".join(letter if unicodedata.category(letter).startswith(("L", "M", "N")) else " " for letter in start)
     stem = "-".join([*kept.split(), "repaired"])
-    head = "" if part == CHECKPOINT else f".{part.replace('.', '')}"
-    return f"{stem}{head}.safetensors"
+    details = [detail for detail in part.split(".") if detail != CHECKPOINT]
+    suffixes = re.sub(r"\.(\d+)$", r"\1", "".join(f".{detail}" for detail in details))
+    return f"{stem}{suffixes}.safetensors"
 
 
 def _attachment(name: str) -> str:

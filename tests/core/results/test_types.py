@@ -8,7 +8,7 @@ import torch
 
 from kdrift_core import Recorder, analyze, open_run
 from kdrift_core.catalog import ANALYSES
-from kdrift_core.results.repair import CHECKPOINT
+from kdrift_core.results.repair import is_file_key
 from tests.support.runs import TinyNet, fit, task_data
 
 
@@ -39,5 +39,5 @@ def test_a_result_is_of_the_type_that_its_name_carries(run, name):
     place = {"run": (), "task": (0,)}.get(ANALYSES[name].scope, (0, 1))
     result = analyze(run, name, *place)
     declared = get_type_hints(result_type)
-    assert result.keys() - {CHECKPOINT} == declared.keys()
+    assert {key for key in result if not is_file_key(key)} == declared.keys()
     assert [key for key in declared if not has_type(result[key], declared[key])] == []

@@ -50,7 +50,7 @@ def test_a_download_is_of_the_repair_on_screen(tab, client, heads_folder):
     run = upload_copy(client, heads_folder)
     client.request(run, "repair", share=0.5)
     tab.open(run=run, panel="repair", **{"repair.share": 0.5})
-    address = tab.panel("repair").get_by_role("link").first.get_attribute("href")
+    address = tab.panel("repair").get_by_role("link", name="Download checkpoint").get_attribute("href")
     wanted = client.result(run, "repair", share=0.5)["checkpoint"].tobytes()
     assert httpx.get(tab.url + address, headers=bearer(tab.token)).content == wanted
     client.wait(run)

@@ -4,7 +4,7 @@ import httpx
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file
 from torch import nn
 
 from kdrift_core.findings.causes import CAUSES, INTERVENTIONS
@@ -115,7 +115,7 @@ def test_a_repair_downloads_files_that_score_what_its_table_says(tab, client, an
     address, token = f"{tab.url}/repair/{run}", {"Authorization": f"Bearer {tab.token}"}
     assert httpx.get(f"{address}/checkpoint", headers=token).status_code == 404
     tab.page.get_by_role("button", name="Find a repair").click()
-    links, files = tab.panel("repair").get_by_role("link"), {}
+    links, files = tab.panel("repair").locator(".downloads").get_by_role("link"), {}
     expect(links).to_have_count(4)
     for link in links.all():
         with tab.page.expect_download() as download:
@@ -126,12 +126,23 @@ def test_a_repair_downloads_files_that_score_what_its_table_says(tab, client, an
 
     model, (state, *heads) = TinyNet().eval(), files.values()
     model.fc = nn.Linear(96, 2)
-    model.load_state_dict(state)
-    for task, head in enumerate(heads):
-        model.fc.load_state_dict(head)
-        x, y = task_data(task, 60)
-        cell = tab.panel("repair").locator("tbody tr").nth(task).locator("td").nth(2)
-        expect(cell).to_have_text(f"{(model(x).argmax(dim=1) == y % 2).double().mean():.1%}")
+
+    def assert_scores(row, state, heads):
+        model.load_state_dict(state)
+        for task, head in enumerate(heads):
+            model.fc.load_state_dict(head)
+            x, y = task_data(task, 60)
+            accuracy = (model(x).argmax(dim=1) == y % 2).double().mean()
+            expect(row.locator("td").nth(2 + task)).to_have_text(f"{100 * accuracy:.1f}")
+
+    rows = tab.panel("repair").locator("tbody tr")
+    assert_scores(rows.filter(has=tab.page.locator("strong")), state, heads)
+    assert rows.count() > 4
+    for row in rows.all()[1:]:
+        addresses = [link.get_attribute("href") for link in row.get_by_role("link").all()]
+        state, *heads = (load(httpx.get(tab.url + address, headers=token).content) for address in addresses)
+        assert len(heads) == 3
+        assert_scores(row, state, heads)
 
     for headers in ({}, {"Authorization": "Bearer wrong"}):
         assert httpx.get(f"{address}/checkpoint", headers=headers).status_code == 401

@@ -1,0 +1,100 @@
+"""Finds the row of a linear layer that gives each logit, also where heads are joined, sliced or chosen by task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kdrift_core.analyses.repair.problem import RepairTask
+from kdrift_core.analyses.repair.weights import Weights
+from kdrift_core.errors import NotApplicableError
+from kdrift_core.evaluation.evaluation_set import EvaluationSet
+from kdrift_core.network.execute import Network
+
+_NOT_LINEAR = "The logits are not the outputs of a plain linear layer."
+
+
+@dataclass(frozen=True)
+class HeadRow:
+    """Where the weights of one logit are, by the names of their tensors."""
+
+    weight: str
+    bias: str | None
+    index: int
+
+
+@dataclass(frozen=True)
+class LinearHead:
+    """One task's head."""
+
+    step: int
+    """A step whose first argument is the features."""
+    rows: list[HeadRow]
+    """One for each allowed class."""
+
+
+def find_linear_head(task: RepairTask, network: Network) -> LinearHead:
+    """Raises `NotApplicableError` unless each logit is a stored row times the same features, plus any stored bias."""
+    steps = network.program.steps
+    rows: list[HeadRow] = []
+    row_steps: list[int] = []
+    for call in (call for layer in task.layers if layer.is_head for call in layer.calls):
+        keys = [steps[source].state_key for source in steps[call.step].inputs[1:]]
+        if call.window is None and call.outer * call.inner == 1 and None not in keys:
+            weight, *bias = (task.names[str(key)] for key in keys)
+            count = len(network.state[str(keys[0])])
+            rows += [HeadRow(weight, bias[0] if bias else None, index) for index in range(count)]
+            row_steps += [call.step] * count
+
+    def logits_with(outputs: Tensor) -> Tensor:
+        """One sample's logits, if the heads' rows had these outputs."""
+
+        def substitute(step: int, args: list[Any], result: Any) -> Any:
+            if step not in row_steps:
+                return result
+            return outputs[row_steps.index(step) :][: result.shape[-1]].expand_as(result).contiguous()
+
+        x = task.train.samples.inputs(task.train.chosen[:1])
+        return network(network.place(network.pad(x)), substitute)[0]
+
+    # If each row outputs its own number, the logits show which rows they come from. Other outputs must confirm that.
+    numbers = torch.arange(len(rows), dtype=torch.float32, device=network.device)
+    found = logits_with(numbers)
+    if not torch.isin(found, numbers).all() or not torch.equal(logits_with(numbers.cos()), numbers.cos()[found.long()]):
+        raise NotApplicableError(_NOT_LINEAR)
+    used = found.long().tolist()
+    if len({steps[row_steps[row]].inputs[0] for row in used}) > 1:
+        raise NotApplicableError("The heads read different features.")
+    return LinearHead(row_steps[used[0]], [rows[row] for row in used])
+
+
+def step_inputs(network: Network, samples: EvaluationSet, step: int, argument: int = 0) -> Tensor:
+    """`[sample, feature]`: one of the arguments that a step gets for these samples."""
+
+    def of_batch(x: Tensor, targets: Tensor) -> Tensor:
+        seen = []
+
+        def keep(index: int, args: list[Any], result: Any) -> Any:
+            if index == step:
+                seen.append(args[argument].reshape(len(x), -1))
+            return result
+
+        network(x, keep)
+        return seen[0][: len(targets)]
+
+    features = torch.cat(list(samples.map(network, of_batch)))
+    if not features.isfinite().all():
+        raise NotApplicableError("The features of some training samples are not finite.")
+    return features
+
+
+def with_rows(weights: Weights, rows: list[HeadRow], weight: Tensor, bias: Tensor) -> Weights:
+    """The heads' tensors with these rows set to `weight[row, feature]` and, where they have one, `bias[row]`."""
+    names = {name for row in rows for name in (row.weight, row.bias) if name}
+    changes = {name: weights[name].clone() for name in names}
+    for row, row_weight, row_bias in zip(rows, weight, bias, strict=True):
+        changes[row.weight][row.index] = row_weight
+        if row.bias:
+            changes[row.bias][row.index] = row_bias
+    return changes

@@ -1,0 +1,106 @@
+"""The loop that the remedies which train have in common: Adam, a short warm-up, and a cosine decay."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kdrift_core.analyses.repair.batch_norm import fresh_statistics, shared_trunk, statistics_names
+from kdrift_core.analyses.repair.problem import Problem
+from kdrift_core.analyses.repair.schedule import Schedule
+from kdrift_core.analyses.repair.weights import Weights
+from kdrift_core.errors import NotApplicableError
+from kdrift_core.network.edit.mixed_batches import mixed_logits, with_batch_statistics
+from kdrift_core.network.inspect.blocks import head_keys
+
+REPLAY_STEPS = 150
+RATE = 5e-4
+WARM_UP = 0.05
+"""The share of the steps over which the learning rate rises."""
+SMALLEST_MIXED_BATCH = 16
+"""With fewer samples, batch statistics are too noisy to train on."""
+
+Loss = Callable[[int, slice, Tensor], Tensor]
+"""Given a task, a part of its drawn samples, and their logits."""
+
+
+def label_loss(schedule: Schedule) -> Loss:
+    """The cross-entropy with the true labels."""
+    return lambda task, part, logits: functional.cross_entropy(logits, schedule.targets(task, part))
+
+
+def trainable_names(problem: Problem) -> tuple[list[str], list[str]]:
+    """The parameters to train: those outside the heads that training has moved, and those of the heads.
+
+    So a frozen backbone stays frozen, and masks and other buffers stay as they are.
+    """
+    parameters = set()
+    heads = set()
+    for task, network in problem.networks():
+        own = {task.names[key] for key in network.graph.keys("parameter") if network.state[key].is_floating_point()}
+        parameters |= own - statistics_names(task, network) - problem.stored.locked
+        heads |= {task.names[key] for key in head_keys(network, task.layers)}
+    return sorted((parameters & problem.moved) - heads), sorted(parameters & heads)
+
+
+def fine_tune(problem: Problem, schedule: Schedule, loss: Loss) -> Weights:
+    """Train all trainable parameters, and return the tensors that this changes."""
+    body, heads = trainable_names(problem)
+    leaves = {name: problem.weights[name].clone().requires_grad_() for name in [*body, *heads]}
+    return train(problem, schedule, loss, {RATE: list(leaves.values())}, lambda: leaves)
+
+
+def train(
+    problem: Problem, schedule: Schedule, loss: Loss, leaves: dict[float, list[Tensor]], changes: Callable[[], Weights]
+) -> Weights:
+    """Lower the mean loss over the tasks. `leaves` are by learning rate, and `changes` makes weights from them.
+
+    BatchNorm is in training mode if a batch can mix the tasks, and its statistics are then re-estimated at the end.
+    Otherwise it keeps its running statistics throughout.
+    """
+    if not any(leaves.values()):
+        raise NotApplicableError("The network has no parameters to train.")
+    steps, tasks_per_step = schedule.turns.shape
+    has_fixed_batch = any(task.program.graph.batch for task in problem.tasks)
+    can_mix = not has_fixed_batch and tasks_per_step * schedule.per_task >= SMALLEST_MIXED_BATCH
+    trunk = shared_trunk(problem) if can_mix else None
+    tasks = problem.tasks
+    if trunk:
+        tasks = [replace(task, program=with_batch_statistics(network)) for task, network in problem.networks()]
+    unused_parts = [iter(schedule.parts(task)) for task in range(len(tasks))]
+
+    def losses(turn: Sequence[int]) -> Iterator[Tensor]:
+        """One step's loss, in terms that can be differentiated one after the other."""
+        parts = {task: next(unused_parts[task]) for task in turn}
+        if trunk:
+            weights = problem.weights | changes()
+            inputs = [schedule.inputs(task, part) for task, part in parts.items()]
+            logits = mixed_logits([tasks[task].network(weights) for task in turn], inputs, trunk)
+            yield torch.stack([loss(task, parts[task], own) for task, own in zip(turn, logits, strict=True)]).sum()
+            return
+        for task, part in parts.items():
+            network = tasks[task].network(problem.weights | changes())
+            batches = network.batches(schedule.inputs(task, part), schedule.per_task)
+            yield loss(task, part, torch.cat([network(x)[:count] for x, count in batches]))
+
+    optimizer = torch.optim.Adam([{"params": group, "lr": rate} for rate, group in leaves.items()])
+    for step, turn in enumerate(schedule.turns.tolist()):
+        problem.progress(step / steps)
+        for group, rate in zip(optimizer.param_groups, leaves, strict=True):
+            group["lr"] = rate * rate_factor(step, steps)
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            for term in losses(turn):
+                if term.requires_grad:
+                    (term / tasks_per_step).backward()
+        optimizer.step()
+    trained = {name: values.detach() for name, values in changes().items()}
+    return trained | fresh_statistics(problem.with_changes(trained)) if trunk else trained
+
+
+def rate_factor(step: int, steps: int) -> float:
+    """The share of the full learning rate that a step takes."""
+    return min((step + 1) / (WARM_UP * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
