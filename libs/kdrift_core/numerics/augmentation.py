@@ -1,4 +1,4 @@
-"""Random flips and shifts of pictures. They are drawn in advance, so that two networks can see the same pictures."""
+"""Random flips, shifts and patches of pictures. They are drawn in advance, so that two networks can see the same."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,9 @@ from kdrift_core.numerics.images import as_images
 
 LARGEST_SHIFT = 1 / 8
 """As a share of the picture's side."""
+LARGEST_PATCH = 0.5
+"""As a share of the picture's area."""
+PATCHED_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,25 @@ def augmented(x: Tensor, moves: np.ndarray) -> Tensor:
     samples = torch.arange(count, device=x.device)
     channels_last = images.movedim(1, 3)[samples[:, None, None], rows[:, :, None], columns[:, None, :]]
     return channels_last.movedim(3, 1) if images.shape == x.shape else channels_last
+
+
+def draw_patches(count: int, random: np.random.Generator) -> np.ndarray:
+    """`[sample, 3]`: the top, left and side of a square, as shares of the picture's side. Some are empty."""
+    side = np.sqrt(random.uniform(0, LARGEST_PATCH, count)) * (random.random(count) < PATCHED_SHARE)
+    corner = random.random((count, 2)) * (1 - side[:, None])
+    return np.column_stack([corner, side])
+
+
+def patched(x: Tensor, patches: np.ndarray) -> Tensor:
+    """The pictures, each with its patch taken from the picture before it in the batch (CutMix; Yun et al., 2019)."""
+    if not patches.any():
+        return x
+    images = as_images(x)
+    top, left, side = torch.from_numpy(patches).to(x.device).T[:, :, None]
+
+    def covered(length: int, start: Tensor) -> Tensor:
+        centres = (torch.arange(length, device=x.device) + 0.5) / length
+        return (start <= centres) & (centres < start + side)
+
+    inside = covered(images.shape[2], top)[:, :, None] & covered(images.shape[3], left)[:, None, :]
+    return torch.where(inside.unsqueeze(1 if images.shape == x.shape else 3), x.roll(1, dims=0), x)

@@ -77,7 +77,7 @@ def scales_and_shifts(logits: Tensor, targets: Tensor, groups: Tensor, shifts: b
 
 
 def brier_scores(logits: Tensor, targets: Tensor) -> Tensor:
-    """`[temperature]`: the mean squared error of the probabilities (Brier, 1950), at each of `TEMPERATURES`."""
+    """`[temperature, sample]`: the squared error of the probabilities (Brier, 1950), at each of `TEMPERATURES`."""
     truth = functional.one_hot(targets, logits.shape[1])
-    errors = [((logits.double() / heat).softmax(dim=1).nan_to_num(0) - truth).square() for heat in TEMPERATURES]
-    return torch.stack([error.sum(dim=1).mean() for error in errors])
+    probabilities = ((logits / temperature).softmax(dim=1).nan_to_num(0) for temperature in TEMPERATURES)
+    return torch.stack([(each - truth).square().sum(dim=1) for each in probabilities])

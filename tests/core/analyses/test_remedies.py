@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from kdrift_core import Recorder, open_run
 from kdrift_core.analyses.repair import batch_norm
+from kdrift_core.analyses.repair import schedule as schedules
 from kdrift_core.analyses.repair.choice import Scores, choose, over_limit
 from kdrift_core.analyses.repair.problem import load_problem
 from kdrift_core.analyses.repair.remedies import REMEDIES, mixture, taught_replay
@@ -17,7 +18,7 @@ from kdrift_core.analyses.repair.schedule import Schedule, harmless_augmentation
 from kdrift_core.analyses.repair.training import rate_factor
 from kdrift_core.catalog import RepairOptions
 from kdrift_core.context import Context
-from kdrift_core.numerics.augmentation import Augmentation, are_pictures, augmented
+from kdrift_core.numerics.augmentation import Augmentation, are_pictures, augmented, patched
 from kdrift_core.planning.requests import AnalysisRequest
 from tests.support.runs import TinyNet, fit, record_tiny, task_data
 
@@ -63,7 +64,10 @@ def heads(tmp_path_factory):
 
 def literal_batches(schedule):
     for parts in zip(*map(schedule.parts, range(3)), strict=True):
-        yield [(schedule.inputs(task, part).double(), schedule.targets(task, part)) for task, part in enumerate(parts)]
+        yield [
+            (schedule.inputs(task, part).double(), schedule.targets(task, part).double())
+            for task, part in enumerate(parts)
+        ]
 
 
 @pytest.mark.parametrize("mixed", [True, False])
@@ -76,7 +80,7 @@ def test_taught_replay_is_the_literal_training_loop(heads, monkeypatch, mixed):
         changes = REMEDIES["taught-replay"].fit(problem).changes
     model = copy.deepcopy(stages[-1]).train(mixed)
     optimizer = torch.optim.Adam(model.parameters())
-    for step, batches in enumerate(literal_batches(Schedule(problem, STEPS))):
+    for step, batches in enumerate(literal_batches(Schedule(problem, STEPS, patches=True))):
         features = model.body(torch.cat([x for x, _ in batches])).chunk(3)
         loss = 0
         for task, (x, y) in enumerate(batches):
@@ -170,8 +174,26 @@ def test_flips_are_not_used_where_they_change_the_label(tmp_path):
     assert harmless_augmentation(problem_of(tmp_path)) == Augmentation(flips=False, shifts=True)
 
 
-def scores(*percent, brier=0.3):
-    return Scores([np.arange(100) < right for right in percent], np.full(len(percent), 0.1), brier)
+def test_a_patch_comes_from_the_picture_before_and_takes_its_share_of_the_label(heads, monkeypatch):
+    x = torch.randn(2, 3, 8, 8)
+    expected = x.clone()
+    expected[1, :, 2:6, :4] = x[0, :, 2:6, :4]
+    patches = np.array([[0.5, 0.5, 0], [0.25, 0, 0.5]])
+    assert torch.equal(patched(x, patches), expected)
+    assert torch.equal(patched(x.movedim(1, 3), patches), expected.movedim(1, 3))
+
+    monkeypatch.setattr(schedules, "harmless_augmentation", lambda problem: Augmentation(shifts=True))
+    monkeypatch.setattr(schedules, "draw_patches", lambda count, random: np.tile([0, 0, 0.5], (count, 1)))
+    plain, with_patches = Schedule(heads[0], 1), Schedule(heads[0], 1, patches=True)
+    (part,) = plain.parts(0)
+    labels = plain.targets(0, part)
+    assert torch.equal(with_patches.targets(0, part), 0.75 * labels + 0.25 * labels.roll(1, dims=0))
+
+
+def scores(*percent, size=100, start=0):
+    """For each task, this share of the samples is right, from the one at `start` on. Every prediction is confident."""
+    correct = [np.roll(np.arange(size) < right * size / 100, start) for right in percent]
+    return Scores(correct, np.full(len(percent), 0.1), [2.0 * ~of_task for of_task in correct])
 
 
 def test_a_task_is_never_given_up_and_max_harm_is_inclusive():
@@ -182,8 +204,14 @@ def test_a_task_is_never_given_up_and_max_harm_is_inclusive():
 
 
 def test_the_choice_needs_a_gain_and_takes_the_first_among_equals():
-    before = scores(50, 90)
-    assert choose({"head": scores(51, 90)}, before) is None
-    assert choose({"head": scores(80, 90), "replay": scores(81, 90, brier=0.295)}, before) == "head"
-    assert choose({"head": scores(80, 90), "replay": scores(81, 90, brier=0.2)}, before) == "replay"
-    assert choose({"head": scores(80, 90, brier=0.2), "replay": scores(90, 90)}, before) == "replay"
+    before = scores(50, 90, size=1000)
+    head = scores(80, 90, size=1000)
+    assert choose({"head": scores(51, 90, size=1000)}, before) is None
+    assert choose({"head": head, "replay": scores(81, 90, size=1000)}, before) == "head"
+    assert choose({"head": head, "replay": scores(84, 90, size=1000)}, before) == "replay"
+
+
+@pytest.mark.parametrize(("size", "chosen"), [(50, "taught-replay"), (5000, "mixture")])
+def test_a_lead_that_could_be_luck_does_not_beat_the_favourite(size, chosen):
+    candidates = {"mixture": scores(76, size=size, start=size // 5), "taught-replay": scores(70, size=size)}
+    assert choose(candidates, scores(40, size=size)) == chosen

@@ -16,9 +16,11 @@ from kdrift_core.errors import NotApplicableError, UsageError
 from kdrift_core.findings.repair import HarmError
 from kdrift_core.results.repair import REMEDY_NAMES, REMEDY_SUMMARIES, is_file_key, repaired_file
 from kdrift_core.run.samples import Samples
+from kdrift_train.registry import METHODS
 from tests.core.analyses.test_causes import plant
 from tests.support.planted import data, trained
 from tests.support.runs import TinyNet, fit, record_model, record_tiny, task_data
+from tests.train.toy_tasks import Learner, toy_task
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*near chance")
 
@@ -82,11 +84,24 @@ def test_tied_weights_stay_tied_in_a_network_of_vectors(tmp_path):
     model = Tied()
     record_model(tmp_path, model, scenario="class", shape=(24,))
     result = analyze(open_run(tmp_path), "repair")
-    assert {"bias", "head", "filters", "mixture", "taught-replay", "replay"} <= set(result["remedies"])
+    assert {"bias", "head", "mixture", "taught-replay", "replay"} <= set(result["remedies"])
     for key in filter(is_file_key, result):
         state = load(result[key].tobytes())
         assert torch.equal(state["first.weight"], state["second.weight"])
     assert_every_file_scores_what_we_said(result, model, lambda model: accuracies(model, "class", shape=(24,)))
+
+
+def test_a_restored_filter_is_written_under_both_tied_keys(tmp_path):
+    model, recorder = Tied(), Recorder(tmp_path, scenario="task")
+    train = task_data(0, 120, shape=(24,))
+    fit(model, *train, range(2), steps=200)
+    recorder.end_task(model, test=train, train=train)
+    own = model.first.weight[3].clone()
+    model.first.weight.data[3] = 30 * torch.randn(24)
+    recorder.snapshot(model)
+    state = repair(open_run(tmp_path), remedy="filters").state_dict
+    assert torch.equal(state["first.weight"][3], own)
+    assert torch.equal(state["second.weight"][3], own)
 
 
 class FixedBatch(TinyNet):
@@ -126,6 +141,20 @@ def test_a_repair_keeps_the_precision_and_writes_each_tasks_own_head(tmp_path, d
             assert (model(x.to(dtype).float()).argmax(dim=1) == y % 2).double().mean() == fixed.after[task]
 
 
+@pytest.mark.parametrize("method", ["hat", "wsn", "pgn"])
+def test_the_trainers_masked_and_growing_networks_keep_their_masks(tmp_path, method):
+    learner = Learner(METHODS[method](), settings={"epochs": 1, "learning_rate": 0.01})
+    recorder = Recorder(tmp_path, scenario="task", forward=lambda model, x, task: model(x, task))
+    for task in range(2):
+        pair = tuple(toy_task(task))[:2]
+        recorder.end_task(learner.learn(task).model, test=pair, train=pair)
+    buffers = {key: value.clone() for key, value in learner.model.named_buffers()}
+    fixed = repair(open_run(tmp_path), remedy="taught-replay")
+    learner.model.load_state_dict(fixed.state_dict)
+    assert [learner.accuracy(task) for task in range(2)] == pytest.approx(fixed.after)
+    assert all(torch.equal(value, buffers[key]) for key, value in learner.model.named_buffers())
+
+
 class Prototypes(nn.Module):
     def __init__(self):
         super().__init__()
@@ -159,13 +188,13 @@ def test_the_smallest_change_among_equals_is_chosen(tmp_path):
     model, recorder = TinyNet(), Recorder(tmp_path, scenario="task")
     fit(model, *task_data(0, 400), range(2), steps=150)
     recorder.end_task(model, test=task_data(0, 60), train=task_data(0, 120))
-    model.bn1.running_mean += 3
+    model.bn2.running_mean -= 30
     recorder.snapshot(model)
     fixed = repair(open_run(tmp_path))
     assert fixed.remedy == "statistics"
-    assert (fixed.result["held_out_after"] == 1).sum() > 1
+    assert fixed.result["held_out_after"][fixed.result["remedies"].index("head")] == 1
     changed = {key for key, value in model.state_dict().items() if not torch.equal(value, fixed.state_dict[key])}
-    assert changed == {"bn1.running_mean"}
+    assert changed == {"bn2.running_mean"}
 
 
 def test_a_frozen_backbone_stays_frozen(tmp_path):

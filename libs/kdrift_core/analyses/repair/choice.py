@@ -1,5 +1,6 @@
 """Scores weights on some samples, and chooses between remedies by those scores."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,11 @@ from kdrift_core.numerics.intervals import wilson
 from kdrift_core.results.repair import RemedyName
 
 EQUAL_ACCURACY = 0.01
-EQUAL_BRIER = 0.01
+EQUAL_BRIER = 0.02
+"""Confident errors on 1% of the samples raise the Brier score by this much."""
+ONE_SIDED_95 = 1.645
+FAVOURITE: RemedyName = "taught-replay"
+"""The remedy that usually does best when there are few samples."""
 NEAR_CHANCE = 0.25
 """A task is given up if it keeps no more than this share of its lead over chance."""
 
@@ -24,8 +29,8 @@ class Scores:
     correct: list[np.ndarray]
     """For each task, whether each sample is predicted correctly."""
     chance: np.ndarray
-    brier: float
-    """The mean Brier score over the tasks, at the best temperature, so that mere confidence counts for nothing."""
+    brier: list[np.ndarray]
+    """For each task, each sample's Brier score at the best temperature, so that mere confidence counts for nothing."""
 
     @property
     def accuracy(self) -> np.ndarray:
@@ -42,7 +47,8 @@ def score(problem: Problem, sample_sets: Sequence[EvaluationSet]) -> Scores:
         correct.append(((logits.argmax(dim=1) == samples.targets) & ~logits.isnan().any(dim=1)).cpu().numpy())
         briers.append(brier_scores(logits, samples.targets).cpu().numpy())
     chance = np.array([1 / len(task.columns) for task in problem.tasks])
-    return Scores(correct, chance, float(np.mean(briers, axis=0).min()))
+    temperature = np.mean([of_task.mean(axis=1) for of_task in briers], axis=0).argmin()
+    return Scores(correct, chance, [of_task[temperature] for of_task in briers])
 
 
 def over_limit(after: Scores, before: Scores, max_harm: float) -> np.ndarray:
@@ -54,31 +60,42 @@ def over_limit(after: Scores, before: Scores, max_harm: float) -> np.ndarray:
     return (was_above_chance & is_near_chance) | (harm > max_harm)
 
 
-def gain_and_error(after: Scores, before: Scores) -> tuple[float, float]:
-    """The rise in mean accuracy over the tasks, and its standard error for paired samples."""
-    changes = [new.astype(float) - old for new, old in zip(after.correct, before.correct, strict=True)]
-    variance = sum(change.var() / len(change) for change in changes) / len(changes) ** 2
-    # One made-up gain and one made-up loss keep the variance above zero when there are few samples.
-    variance += 2 / sum(map(len, changes)) ** 2
-    return float(np.mean([change.mean() for change in changes])), float(np.sqrt(variance))
+def mean_and_error(differences: Sequence[np.ndarray]) -> tuple[float, float]:
+    """The mean over the tasks of `differences[task][sample]`, and its standard error."""
+    variance = sum(of_task.var() / len(of_task) for of_task in differences) / len(differences) ** 2
+    return float(np.mean([of_task.mean() for of_task in differences])), float(np.sqrt(variance))
+
+
+def brier_rise(scores: Scores, reference: Scores) -> tuple[float, float]:
+    """By how much the Brier score is higher, and so worse, than the reference's; and the standard error of that."""
+    return mean_and_error([new - old for new, old in zip(scores.brier, reference.brier, strict=True)])
 
 
 def gains(after: Scores, before: Scores) -> bool:
-    """Whether the mean accuracy rises by more than its standard error, and by more than one point."""
-    gain, error = gain_and_error(after, before)
-    return gain > max(error, EQUAL_ACCURACY)
+    """Whether the mean accuracy rises by over a point, and it or the Brier score improves by over a standard error."""
+    gain, error = mean_and_error(
+        [new.astype(float) - old for new, old in zip(after.correct, before.correct, strict=True)]
+    )
+    # One made-up gain and one made-up loss keep the error above zero when there are few samples.
+    error = math.hypot(error, math.sqrt(2) / sum(map(len, after.correct)))
+    rise, rise_error = brier_rise(after, before)
+    return gain > EQUAL_ACCURACY and (gain > error or -rise > max(rise_error, EQUAL_BRIER))
 
 
 def choose(candidates: Mapping[RemedyName, Scores], before: Scores) -> RemedyName | None:
     """The first candidate that is as good as the best, or None if none gains. Give the smallest change first.
 
-    A few dozen samples cannot tell close accuracies apart. So among the candidates within one standard error of the
-    best accuracy, the Brier score decides, which varies less.
+    The Brier score decides, since it varies less than the accuracy. Even so, the best of several scores on a few dozen
+    samples is mostly luck. So each candidate is judged by the upper 95% bound of its difference from the `FAVOURITE`.
+    With few samples the favourite wins unless another is clearly as good. With many, the bounds close in on the scores.
     """
     gaining = {name: scores for name, scores in candidates.items() if gains(scores, before)}
     if not gaining:
         return None
-    most_accurate = max(gaining.values(), key=lambda scores: scores.accuracy.mean())
-    close = {name: scores for name, scores in gaining.items() if not gains(most_accurate, scores)}
-    lowest_brier = min(scores.brier for scores in close.values())
-    return next(name for name, scores in close.items() if scores.brier <= lowest_brier + EQUAL_BRIER)
+    lowest = min(gaining.values(), key=lambda scores: brier_rise(scores, before)[0])
+    reference = gaining.get(FAVOURITE, lowest)
+    bounds = {}
+    for name, scores in gaining.items():
+        rise, error = brier_rise(scores, reference)
+        bounds[name] = rise + ONE_SIDED_95 * error
+    return next(name for name, bound in bounds.items() if bound <= min(bounds.values()) + EQUAL_BRIER)

@@ -6,11 +6,12 @@ from contextlib import suppress
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from kdrift_core.analyses.repair.problem import Problem
 from kdrift_core.errors import NotApplicableError
 from kdrift_core.network.batching import activation_bytes, memory_bytes
-from kdrift_core.numerics.augmentation import Augmentation, are_pictures, augmented
+from kdrift_core.numerics.augmentation import Augmentation, are_pictures, augmented, draw_patches, patched
 
 BATCH = 128
 MOST_TASKS_IN_A_BATCH = 16
@@ -23,7 +24,8 @@ KEPT_LEAD = 0.8
 class Schedule:
     """Each step takes `per_task` samples from each of the tasks in `turns[step]`."""
 
-    def __init__(self, problem: Problem, steps: int) -> None:
+    def __init__(self, problem: Problem, steps: int, patches: bool = False) -> None:
+        """With `patches`, pictures that may be shifted also get a patch of another picture of their task."""
         self._tasks = problem.tasks
         random = np.random.default_rng(problem.options.seed)
         batch = _batch_size(problem)
@@ -36,25 +38,33 @@ class Schedule:
         augmentation = harmless_augmentation(problem)
         self._rows = []
         self._moves = []
+        self._patches = []
         for index, task in enumerate(self._tasks):
             count = self.per_task * int((self.turns == index).sum())
             size = len(task.train.chosen)
             epochs = [random.permutation(size) for _ in range(count // size + 1)]
             self._rows.append(np.concatenate(epochs)[:count])
             self._moves.append(augmentation.draw(count, random))
+            self._patches.append(
+                draw_patches(count, random) if patches and augmentation.shifts else np.zeros((count, 3))
+            )
 
     def parts(self, task: int) -> list[slice]:
         """The part of a task's drawn samples that each of its turns takes."""
         return [slice(start, start + self.per_task) for start in range(0, len(self._rows[task]), self.per_task)]
 
     def inputs(self, task: int, part: slice) -> Tensor:
-        """Some of a task's drawn samples, flipped and shifted."""
+        """One of the `parts` of a task's drawn samples, augmented."""
         train = self._tasks[task].train
-        return augmented(train.samples.inputs(train.chosen[self._rows[task][part]]), self._moves[task][part])
+        x = train.samples.inputs(train.chosen[self._rows[task][part]])
+        return patched(augmented(x, self._moves[task][part]), self._patches[task][part])
 
     def targets(self, task: int, part: slice) -> Tensor:
-        """The index of each of those samples' true logit."""
-        return self._tasks[task].train.targets[torch.from_numpy(self._rows[task][part])]
+        """`[sample, allowed class]`: each true class's share of those inputs. It is 1 unless there is a patch."""
+        targets = self._tasks[task].train.targets[torch.from_numpy(self._rows[task][part])]
+        own = functional.one_hot(targets, len(self._tasks[task].columns)).float()
+        _, _, side = torch.from_numpy(self._patches[task][part]).to(own).T
+        return own.lerp(own.roll(1, dims=0), side.square()[:, None])
 
 
 def harmless_augmentation(problem: Problem) -> Augmentation:

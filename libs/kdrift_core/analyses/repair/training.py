@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from kdrift_core.analyses.repair.batch_norm import fresh_statistics, shared_trunk, statistics_names
 from kdrift_core.analyses.repair.problem import Problem
@@ -29,7 +28,13 @@ Loss = Callable[[int, slice, Tensor], Tensor]
 
 def label_loss(schedule: Schedule) -> Loss:
     """The cross-entropy with the true labels."""
-    return lambda task, part, logits: functional.cross_entropy(logits, schedule.targets(task, part))
+
+    def loss(task: int, part: slice, logits: Tensor) -> Tensor:
+        shares = schedule.targets(task, part)
+        # A model may mask a class with minus infinity, and a share of zero times that would be NaN.
+        return -(shares * logits.log_softmax(dim=1).where(shares > 0, 0)).sum(dim=1).mean()
+
+    return loss
 
 
 def trainable_names(problem: Problem) -> tuple[list[str], list[str]]:

@@ -21,9 +21,9 @@ LABEL_WEIGHT_ACROSS_TASKS = 0.5
 
 
 def fit(problem: Problem) -> Fit:
-    """The teachers see exactly the flipped and shifted inputs that the student will see."""
+    """The teachers see exactly the augmented inputs that the student will see. So they can label patched ones too."""
     manifest = problem.context.manifest
-    schedule = Schedule(problem, REPLAY_STEPS)
+    schedule = Schedule(problem, REPLAY_STEPS, patches=True)
     taught = [_teacher_probabilities(problem, schedule, task) for task in range(len(problem.tasks))]
     own_logits = [_own_logits(problem, task, len(manifest.stages) - 1) for task in range(len(problem.tasks))]
     with_labels = label_loss(schedule)
