@@ -15,7 +15,8 @@ from kdrift_core.results.repair import RemedyName
 EQUAL_ACCURACY = 0.01
 EQUAL_BRIER = 0.02
 """Confident errors on 1% of the samples raise the Brier score by this much."""
-ONE_SIDED_95 = 1.645
+STANDARD_ERRORS = 2.45
+"""Gives upper bounds that hold for seven remedies at once 95% of the time (Bonferroni's correction)."""
 FAVOURITE: RemedyName = "taught-replay"
 """The remedy that usually does best when there are few samples."""
 NEAR_CHANCE = 0.25
@@ -86,7 +87,7 @@ def choose(candidates: Mapping[RemedyName, Scores], before: Scores) -> RemedyNam
     """The first candidate that is as good as the best, or None if none gains. Give the smallest change first.
 
     The Brier score decides, since it varies less than the accuracy. Even so, the best of several scores on a few dozen
-    samples is mostly luck. So each candidate is judged by the upper 95% bound of its difference from the `FAVOURITE`.
+    samples is mostly luck. So each candidate is judged by the upper bound of its difference from the `FAVOURITE`.
     With few samples the favourite wins unless another is clearly as good. With many, the bounds close in on the scores.
     """
     gaining = {name: scores for name, scores in candidates.items() if gains(scores, before)}
@@ -97,5 +98,5 @@ def choose(candidates: Mapping[RemedyName, Scores], before: Scores) -> RemedyNam
     bounds = {}
     for name, scores in gaining.items():
         rise, error = brier_rise(scores, reference)
-        bounds[name] = rise + ONE_SIDED_95 * error
+        bounds[name] = rise + STANDARD_ERRORS * error
     return next(name for name, bound in bounds.items() if bound <= min(bounds.values()) + EQUAL_BRIER)
