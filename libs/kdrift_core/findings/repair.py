@@ -80,7 +80,7 @@ def repair(
     Test samples never decide between remedies. But if they show that the chosen one leaves a task near chance or
     exceeds `max_harm`, this raises `HarmError`.
     """
-    given = {"samples_per_class": samples_per_class, "remedy": remedy, "max_harm": max_harm}
+    given: dict[str, Any] = {"samples_per_class": samples_per_class, "remedy": remedy, "max_harm": max_harm}
     result = analyze(run, REPAIR, **{name: value for name, value in given.items() if value is not None}, **params)
     tasks = [task.name for task in run.manifest.tasks[: len(result["before"])]]
     if harmed := tasks_over_limit(result):

@@ -14,7 +14,7 @@ from kdrift_core.analyses import repair as analysis
 from kdrift_core.analyses.repair.remedies import REMEDIES
 from kdrift_core.errors import NotApplicableError, UsageError
 from kdrift_core.findings.repair import HarmError
-from kdrift_core.results.repair import REMEDY_NAMES, REMEDY_SUMMARIES, is_file_key, repaired_file
+from kdrift_core.results.repair import REMEDY_NAMES, REMEDY_SUMMARIES, cautions, is_file_key, repaired_file
 from kdrift_core.run.samples import Samples
 from kdrift_train.registry import METHODS
 from tests.core.analyses.test_causes import plant
@@ -271,6 +271,13 @@ def test_a_repair_that_breaks_the_limit_on_test_samples_is_refused(tmp_path, cla
     run = record_again(tmp_path, states, "class", tests.__getitem__)
     with pytest.raises(HarmError, match=r"ends near chance on its test set.* T3 loses"):
         repair(run, remedy="head")
+
+
+def test_memorised_training_samples_are_named(class_run):
+    result = analyze(class_run, "repair", remedy="head")
+    assert cautions(result, ["T1", "T2", "T3"]) == []
+    (sentence,) = cautions(result | {"held_out_before": np.ones(3)}, ["T1", "T2", "T3"])
+    assert "100.0% on the held-out training samples" in sentence
 
 
 def test_only_the_chosen_file_is_kept_if_the_others_do_not_fit(class_run, monkeypatch):

@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from kdrift_core.analyses.repair.choice import choose, over_limit, score
+from kdrift_core.analyses.repair.choice import Scores, choose, over_limit, score
 from kdrift_core.analyses.repair.problem import Problem, hold_out, load_problem
 from kdrift_core.analyses.repair.remedies import REMEDIES
 from kdrift_core.analyses.repair.trials import Trial, refit, try_remedy
@@ -51,7 +51,7 @@ def compute(context: Context, options: RepairOptions) -> Repair:
 
     test_sets = [task.context.whole_test_set(len(context.manifest.stages) - 1) for task in problem.tasks]
     before = score(problem, test_sets)
-    after = {}
+    after: dict[RemedyName, Scores] = {}
     for name, trial in trials.items():
         context.progress(0.8 + 0.2 * len(after) / len(trials))
         after[name] = score(problem.with_changes(trial.fit.changes), test_sets)

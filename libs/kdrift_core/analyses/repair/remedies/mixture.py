@@ -1,5 +1,7 @@
-"""Makes each filter a learned weighted mean of its values in the checkpoints, as AdaMerging (Yang et al., 2024) does
-for layers. It starts from the plain mean with a refitted head, and trains the head along with the mixture.
+"""Makes each filter a learned weighted mean of its values in the checkpoints.
+
+AdaMerging (Yang et al., 2024) learns such shares for whole layers. The search starts from the plain mean with a
+refitted head, and trains the head along with the mixture.
 """
 
 from contextlib import suppress
