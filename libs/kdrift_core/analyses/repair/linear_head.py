@@ -69,15 +69,15 @@ def find_linear_head(task: RepairTask, network: Network) -> LinearHead:
     return LinearHead(row_steps[used[0]], [rows[row] for row in used])
 
 
-def step_inputs(network: Network, samples: EvaluationSet, step: int, argument: int = 0) -> Tensor:
-    """`[sample, feature]`: one of the arguments that a step gets for these samples."""
+def step_inputs(network: Network, samples: EvaluationSet, step: int) -> Tensor:
+    """`[sample, feature]`: the first argument that a step gets for these samples."""
 
     def of_batch(x: Tensor, targets: Tensor) -> Tensor:
         seen = []
 
         def keep(index: int, args: list[Any], result: Any) -> Any:
             if index == step:
-                seen.append(args[argument].reshape(len(x), -1))
+                seen.append(args[0].reshape(len(x), -1))
             return result
 
         network(x, keep)

@@ -8,29 +8,25 @@ from collections import defaultdict
 import torch
 from torch.nn import functional
 
-from kdrift_core.analyses.repair.linear_head import step_inputs
-from kdrift_core.analyses.repair.problem import Fit, Problem, Remedy
+from kdrift_core.analyses.repair.problem import Fit, Problem, Remedy, RepairTask
 from kdrift_core.analyses.repair.weights import Weights
 from kdrift_core.errors import NotApplicableError
+from kdrift_core.evaluation.evaluation_set import EvaluationSet
 from kdrift_core.network.execute import Network
-from kdrift_core.network.inspect.state_keys import source_keys
-from kdrift_core.network.steps import Ref
+from kdrift_core.network.inspect.prototypes import ClassMatrix, find_class_matrix
 
 SAMPLES_PER_TASK = 500
-_NO_PROTOTYPES = "The network does not end by comparing features with a stored row for each class."
 
 
 def fit(problem: Problem) -> Fit:
     """If the stored prototypes have length 1, so do the new ones."""
     by_row = defaultdict(list)
     for task, network in problem.networks():
-        step, argument, key = _comparison(network)
+        matrix, name = _prototypes(task, network)
         samples = task.some_samples(SAMPLES_PER_TASK, problem.options.seed)
-        features = step_inputs(network, samples, step, argument)
-        if features.shape[1] != network.state[key].shape[1]:
-            raise NotApplicableError(_NO_PROTOTYPES)
+        features = _features(matrix, network, samples)
         for target in samples.targets.unique().tolist():
-            by_row[task.names[key], network.columns[target]].append(features[samples.targets == target])
+            by_row[name, network.columns[target]].append(features[samples.targets == target])
 
     changes: Weights = {name: problem.weights[name].clone() for name, _ in by_row}
     for (name, row), parts in by_row.items():
@@ -40,24 +36,22 @@ def fit(problem: Problem) -> Fit:
     return Fit(changes)
 
 
-def _comparison(network: Network) -> tuple[int, int, str]:
-    """The last step that reads a stored matrix, which of its arguments holds the features, and the matrix's key."""
-    program = network.program
-    for index in reversed(program.order):
-        step = program.steps[index]
-        fixed = [source for source in step.inputs if source not in program.per_batch]
-        keys = {key for source in fixed for key in source_keys(network, source) if network.state[key].ndim > 1}
-        if not keys:
-            continue
-        key, *other_keys = keys
-        matrix = network.state[key]
-        features = [place for place, arg in enumerate(step.args) if isinstance(arg, Ref) and arg.step not in fixed]
-        has_bias = step.name == "linear" and len(fixed) > 1
-        has_row_for_each_class = matrix.ndim == 2 and matrix.is_floating_point() and len(matrix) > max(network.columns)
-        if has_row_for_each_class and len(features) == 1 and not other_keys and not has_bias:
-            return index, features[0], key
-        break
-    raise NotApplicableError(_NO_PROTOTYPES)
+def _prototypes(task: RepairTask, network: Network) -> tuple[ClassMatrix, str]:
+    """The matrix of prototypes, and the name of its tensor. The weight of a linear layer with a bias is not one."""
+    matrix = find_class_matrix(network, task.train.samples.inputs(task.train.chosen[:2]))
+    if matrix is None:
+        raise NotApplicableError("The network does not end by comparing features with a stored row for each class.")
+    steps = network.program.steps
+    if any(step.name == "linear" and step.inputs[1:-1] == [matrix.source] for step in steps.values()):
+        raise NotApplicableError("The head is a linear layer with a bias.")
+    key = steps[matrix.source].state_key
+    if key is None:
+        raise NotApplicableError("The prototypes are not in the state dict. Register them as a buffer.")
+    return matrix, task.names[key]
+
+
+def _features(matrix: ClassMatrix, network: Network, samples: EvaluationSet) -> torch.Tensor:
+    return torch.cat(list(samples.map(network, lambda x, targets: matrix.read_features(network, x)[: len(targets)])))
 
 
 REMEDY = Remedy(fit, quick=True)

@@ -5,7 +5,6 @@
 The first term is among the task's own classes, at temperature T. The second is among all allowed classes.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -25,7 +24,7 @@ def fit(problem: Problem) -> Fit:
     manifest = problem.context.manifest
     schedule = Schedule(problem, REPLAY_STEPS, patches=True)
     taught = [_teacher_probabilities(problem, schedule, task) for task in range(len(problem.tasks))]
-    own_logits = [_own_logits(problem, task, len(manifest.stages) - 1) for task in range(len(problem.tasks))]
+    own_logits = [task.context.own_targets(len(manifest.stages) - 1) for task in problem.tasks]
     with_labels = label_loss(schedule)
     label_weight = LABEL_WEIGHT_ACROSS_TASKS if manifest.scenario == "class" else LABEL_WEIGHT
 
@@ -37,11 +36,6 @@ def fit(problem: Problem) -> Fit:
     return Fit(fine_tune(problem, schedule, loss))
 
 
-def _own_logits(problem: Problem, task: int, stage: int) -> Tensor:
-    """The indexes of a task's own classes among a stage's logits."""
-    return problem.tasks[task].context.targets(np.array(problem.context.manifest.tasks[task].classes), stage)
-
-
 def _teacher_probabilities(problem: Problem, schedule: Schedule, task: int) -> Tensor:
     """`[drawn sample, own class]`."""
     problem.progress(0)
@@ -49,7 +43,7 @@ def _teacher_probabilities(problem: Problem, schedule: Schedule, task: int) -> T
     logits = [teacher.logits(schedule.inputs(task, part), schedule.per_task) for part in schedule.parts(task)]
     if not logits:
         return torch.zeros(0)
-    return (torch.cat(logits)[:, _own_logits(problem, task, stage)] / TEMPERATURE).softmax(dim=1)
+    return (torch.cat(logits)[:, problem.tasks[task].context.own_targets(stage)] / TEMPERATURE).softmax(dim=1)
 
 
 REMEDY = Remedy(fit, quick=False)
