@@ -206,12 +206,18 @@ def test_a_task_is_never_given_up_and_max_harm_is_inclusive():
 def test_the_choice_needs_a_gain_and_takes_the_first_among_equals():
     before = scores(50, 90, size=1000)
     head = scores(80, 90, size=1000)
-    assert choose({"head": scores(51, 90, size=1000)}, before) is None
-    assert choose({"head": head, "replay": scores(81, 90, size=1000)}, before) == "head"
-    assert choose({"head": head, "replay": scores(84, 90, size=1000)}, before) == "replay"
+    assert choose({"head": scores(51, 90, size=1000)}, before, 20) is None
+    assert choose({"head": head, "replay": scores(81, 90, size=1000)}, before, 20) == "head"
+    assert choose({"head": head, "replay": scores(84, 90, size=1000)}, before, 20) == "replay"
 
 
 @pytest.mark.parametrize(("size", "chosen"), [(50, "taught-replay"), (5000, "mixture")])
 def test_a_lead_that_could_be_luck_does_not_beat_the_favourite(size, chosen):
     candidates = {"mixture": scores(76, size=size, start=size // 5), "taught-replay": scores(70, size=size)}
-    assert choose(candidates, scores(40, size=size)) == chosen
+    assert choose(candidates, scores(40, size=size), 20) == chosen
+
+
+@pytest.mark.parametrize(("samples_per_class", "chosen"), [(20, "taught-replay"), (1000, "replay")])
+def test_the_favourite_is_plain_replay_when_there_are_many_samples(samples_per_class, chosen):
+    candidates = {"taught-replay": scores(80, start=10), "replay": scores(80)}
+    assert choose(candidates, scores(40), samples_per_class) == chosen

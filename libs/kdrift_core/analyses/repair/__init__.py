@@ -40,8 +40,11 @@ def compute(context: Context, options: RepairOptions) -> Repair:
             skipped.append(f"{name}: {error}")
 
     allowed = {name: trial.held_out for name, trial in trials.items() if trial.allowed}
+    samples = np.array([len(task.train.chosen) for task in problem.tasks])
+    classes = sum(len(record.classes) for record in context.manifest.tasks[: len(samples)])
+    best = choose(allowed, held_out_before, samples.sum() / classes)
     # A remedy that the user has named need not show a gain, which memorised samples could hide.
-    chosen = next((name for name in allowed if name == options.remedy), None) or choose(allowed, held_out_before)
+    chosen = next((name for name in allowed if name == options.remedy), best)
     for name in allowed:
         if REMEDIES[name].quick:
             trials[name] = refit(REMEDIES[name], problem, trials[name])
@@ -71,7 +74,7 @@ def compute(context: Context, options: RepairOptions) -> Repair:
         "allowed": np.array([trial.allowed for trial in trials.values()], dtype=bool),
         "strength": np.array([trial.strength for trial in trials.values()]),
         "refitted": np.array([trial.refitted for trial in trials.values()], dtype=bool),
-        "samples": np.array([len(task.train.chosen) for task in problem.tasks]),
+        "samples": samples,
         "held_out_samples": np.array([len(samples.chosen) for samples in held_out]),
         "skipped": skipped,
         **_restored_filters(trials, len(problem.tasks)),

@@ -17,8 +17,7 @@ EQUAL_BRIER = 0.02
 """Confident errors on 1% of the samples raise the Brier score by this much."""
 STANDARD_ERRORS = 2.45
 """Gives upper bounds that hold for seven remedies at once 95% of the time (Bonferroni's correction)."""
-FAVOURITE: RemedyName = "taught-replay"
-"""The remedy that usually does best when there are few samples."""
+MANY_SAMPLES_PER_CLASS = 200
 NEAR_CHANCE = 0.25
 """A task is given up if it keeps no more than this share of its lead over chance."""
 
@@ -83,18 +82,23 @@ def gains(after: Scores, before: Scores) -> bool:
     return gain > EQUAL_ACCURACY and (gain > error or -rise > max(rise_error, EQUAL_BRIER))
 
 
-def choose(candidates: Mapping[RemedyName, Scores], before: Scores) -> RemedyName | None:
+def favourite(samples_per_class: float) -> RemedyName:
+    """The remedy that usually does best. Teachers make up for few samples, but with many they hold the student back."""
+    return "replay" if samples_per_class >= MANY_SAMPLES_PER_CLASS else "taught-replay"
+
+
+def choose(candidates: Mapping[RemedyName, Scores], before: Scores, samples_per_class: float) -> RemedyName | None:
     """The first candidate that is as good as the best, or None if none gains. Give the smallest change first.
 
     The Brier score decides, since it varies less than the accuracy. Even so, the best of several scores on a few dozen
-    samples is mostly luck. So each candidate is judged by the upper bound of its difference from the `FAVOURITE`.
+    samples is mostly luck. So each candidate is judged by the upper bound of its difference from the `favourite`.
     With few samples the favourite wins unless another is clearly as good. With many, the bounds close in on the scores.
     """
     gaining = {name: scores for name, scores in candidates.items() if gains(scores, before)}
     if not gaining:
         return None
     lowest = min(gaining.values(), key=lambda scores: brier_rise(scores, before)[0])
-    reference = gaining.get(FAVOURITE, lowest)
+    reference = gaining.get(favourite(samples_per_class), lowest)
     bounds = {}
     for name, scores in gaining.items():
         rise, error = brier_rise(scores, reference)
