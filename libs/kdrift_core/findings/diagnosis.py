@@ -4,17 +4,20 @@ import html
 import math
 import textwrap
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kdrift_core.base.formatting import format_number
 from kdrift_core.engine import analyze
 from kdrift_core.errors import NotApplicableError
+from kdrift_core.findings.advice import measured_advice
 from kdrift_core.findings.gate import Gate
 from kdrift_core.findings.verdict import Verdict, never_learned, verdict, worst_stages
 from kdrift_core.results import AnalysisName, TypedResult
 from kdrift_core.results.blame import BLAME
 from kdrift_core.results.predictions import PERFORMANCE
 from kdrift_core.results.recovery import RECOVERY
+from kdrift_core.results.repair import REPAIR
 from kdrift_core.run.reader import Run
 
 WIDTH = 100
@@ -32,6 +35,8 @@ class Findings:
     final_accuracy: float
     forgetting: float
     """The mean drop from each task's own stage to the last stage."""
+    advice: str
+    """What the quick remedies do to this run. It is empty if nothing was forgotten, or if no repair applies."""
 
     @property
     def summary(self) -> list[str]:
@@ -47,6 +52,8 @@ class Findings:
             sentences.append(
                 f"Mean forgetting at the last stage: {format_number(100 * self.forgetting, '.2f')} points."
             )
+        if self.advice:
+            sentences.append(self.advice)
         return sentences
 
     def scalars(self) -> dict[str, float]:
@@ -57,8 +64,13 @@ class Findings:
             scalars[f"{task.task}/worst_accuracy"] = task.after
         return {name: value for name, value in scalars.items() if not math.isnan(value)}
 
+    @property
+    def summary_text(self) -> str:
+        """The summary, wrapped for a terminal."""
+        return "\n".join(textwrap.fill(sentence, WIDTH, break_on_hyphens=False) for sentence in self.summary)
+
     def __repr__(self) -> str:
-        return "\n\n".join([*map(paragraph, self.tasks), "\n".join(self.summary)])
+        return "\n\n".join([*map(paragraph, self.tasks), self.summary_text])
 
     def _repr_html_(self) -> str:
         parts = []
@@ -93,7 +105,11 @@ def diagnose(
             on_verdict(found)
     unlearned = [manifest.tasks[task].name for task in never_learned(manifest, performance) if task in wanted]
     forgetting = Gate(manifest, performance, names).forgetting
-    return Findings(manifest.name, verdicts, unlearned, performance["final_accuracy"], forgetting)
+    advice = ""
+    if any(found.has_forgotten for found in verdicts):
+        with suppress(NotApplicableError):
+            advice = measured_advice(manifest, analyze(run, REPAIR, remedy="quick"))
+    return Findings(manifest.name, verdicts, unlearned, performance["final_accuracy"], forgetting, advice)
 
 
 def paragraph(found: Verdict) -> str:

@@ -64,7 +64,7 @@ def diagnose(
         verdicts = [jsonable(asdict(verdict)) for verdict in findings.tasks]
         print_json(jsonable(vars(findings)) | {"tasks": verdicts, "passed": not failures, "failures": failures})
     else:
-        print(printable("\n".join(findings.summary)))
+        print(printable(findings.summary_text))
     if max_forgetting is not None:
         judgement = "Failed" if failures else "Passed"
         say(" ".join([f"{judgement}: the limit is {percent(max_forgetting)} points.", *failures]))

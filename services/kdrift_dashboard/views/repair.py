@@ -19,7 +19,7 @@ from kdrift_core.results.repair import (
 )
 from kdrift_dashboard.data.download_links import download_url
 from kdrift_dashboard.scene import Scene
-from kdrift_dashboard.states import compute, no_forgetting_yet, notice
+from kdrift_dashboard.states import compute, no_forgetting_yet, nothing_lost, notice
 from kdrift_dashboard.view import View
 from kdrift_dashboard.widgets import caption, swatch
 from kdrift_dashboard.wording import number, shorten
@@ -33,7 +33,7 @@ def instead(scene: Scene) -> Component | None:
     last_stage = scene.stage_names[-1]
     performance = scene.optional(PERFORMANCE)
     if performance is not None and (performance["drop"][-1, : len(scene.ended)] <= 0).all():
-        return notice("good", "Nothing to repair", f"At {last_stage}, no task has lost accuracy.")
+        return nothing_lost(scene, "Nothing to repair", f"At {last_stage}, no task has lost accuracy.", whole_run=True)
     detail = f"Try several remedies on {last_stage}, and choose one on held-out training samples."
     return notice("absent", "Not computed", detail, compute(scene, "Find a repair", REPAIR, primary=True))
 

@@ -55,6 +55,7 @@ def test_a_wrapper_that_comes_later_changes_only_the_names(tmp_path, wrap, prefi
         ("recovery", (0, 1), ["cause", "accuracy", "cka", "changed"]),
         ("blame", (0, 1), ["blame", "other_blame", "new_classes", "restoration"]),
         ("model_drift", (0,), ["distance", "loss"]),
+        ("repair", (), ["remedies", "remedy_after"]),
     ]:
         plain, wrapped = (analyze(run, analysis, *place) for run in runs)
         np.testing.assert_equal({key: wrapped[key] for key in keys}, {key: plain[key] for key in keys})

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from kdrift_core import Recorder, analyze, diagnose, open_run
+from kdrift_core import Recorder, analyze, diagnose, open_run, repair
 from kdrift_core.findings.location import locate_forgetting
 from kdrift_core.findings.verdict import NEVER_LEARNED
 from kdrift_core.numerics.forgetting import beats_guessing
@@ -91,3 +91,12 @@ def test_shares_of_blame_stay_within_100_percent_and_the_head_is_called_so(tmp_p
         ("admitting the new classes", "12"),
     ]
     assert offset == "Other changes offset 75% of that harm."
+
+
+def test_the_advice_is_a_remedy_that_does_what_it_says(tmp_path):
+    run = open_run(record_tiny(tmp_path, scenario="class"))
+    advice = diagnose(run).advice
+    fixed = repair(run, remedy=re.search(r"--remedy (\w+)", advice)[1])
+    assert np.mean(fixed.after) > np.mean(fixed.before)
+    for task, before, after in zip(fixed.tasks, fixed.before, fixed.after, strict=True):
+        assert f"{task} from {before:.1%} to {after:.1%}" in advice

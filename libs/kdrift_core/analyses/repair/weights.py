@@ -20,8 +20,11 @@ Weights = dict[str, Tensor]
 
 
 def earlier_state(context: Context, stage: int) -> dict[str, Tensor]:
-    """An earlier stage's weights, under the keys that they have at the last stage."""
-    return context.run.state_dict(stage)
+    """The weights at the end of an earlier task, under the keys that they have at the last stage."""
+    stages = context.manifest.stages
+    task = stages[stage].ends_task
+    assert task is not None
+    return context.on_task(task).matched(stage, len(stages) - 1).state
 
 
 class StoredWeights:
