@@ -19,5 +19,6 @@ def measured_advice(manifest: Manifest, quick: Repair) -> str:
     changes = [f"{manifest.tasks[task].name} from {before[task]:.1%} to {after[task]:.1%}" for task in tasks]
     return (
         f"Try: `kdrift repair RUN --remedy {chosen}`, to {REMEDY_SUMMARIES[chosen]}. At {manifest.stages[-1].name}, "
-        f"that takes the mean from {before.mean():.1%} to {after.mean():.1%}: {listed(changes, LISTED_TASKS)}. {_SLOWER}"
+        f"that takes the mean from {before.mean():.1%} to {after.mean():.1%}: "
+        f"{listed(changes, LISTED_TASKS)}. {_SLOWER}"
     )
