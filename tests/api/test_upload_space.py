@@ -49,7 +49,7 @@ def test_too_large_an_upload_is_refused_before_anything_is_sent(http):
 
     assert ask(8 * MIB).status_code == 200
     refusal = ask(9 * MIB + 1)
-    assert refusal.status_code == 507
+    assert refusal.status_code == 413
     assert "9.0 MiB are free beside a reserve of 1.0 MiB" in refusal.json()["detail"]
 
 
@@ -67,7 +67,7 @@ def test_the_client_sends_no_blob_of_a_run_that_does_not_fit(http, tmp_path, mon
         monkeypatch.setattr(blobs, "space", lambda: DiskSpace(total=10 * MIB, free=MIB + size - 1))
         with pytest.raises(ServerError, match="no room") as refusal:
             client.upload(folder.path)
-        assert (refusal.value.status, list(blobs.entries())) == (507, [])
+        assert (refusal.value.status, list(blobs.entries())) == (413, [])
 
         monkeypatch.setattr(blobs, "space", lambda: DiskSpace(total=10 * MIB, free=MIB + size))
         assert client.upload(folder.path).stages == 2

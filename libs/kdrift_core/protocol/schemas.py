@@ -103,7 +103,7 @@ class BlobQuery(BlobList):
     """Asks which blobs the server lacks."""
 
     upload_bytes: int = Field(default=0, ge=0, lt=2**63)
-    """The total size that the client is about to upload. The server answers 507 if it has no room for it."""
+    """The total size that the client is about to upload. The server answers 413 if it has no room for it."""
 
 
 class JobCounts(BaseModel):

@@ -16,6 +16,7 @@ from kdrift_api.upload_space import UploadSpace, require_temporary_space
 from kdrift_core.errors import InvalidRunError
 from kdrift_core.protocol.schemas import BlobList, BlobQuery
 from kdrift_core.run.manifest_parts import Sha256
+from kdrift_store.errors import DiskFullError
 from kdrift_store.runs.pins import pin
 from kdrift_store.store import Store
 
@@ -32,7 +33,11 @@ router = APIRouter(prefix="/blobs", tags=["blobs"])
 def missing_blobs(store: TheStore, asked: BlobQuery, request: Request) -> BlobList:
     """Which of these blobs the server lacks. It keeps the other blobs for six hours, even if their runs are deleted."""
     if asked.upload_bytes:
-        request.app.state.upload_space.require(asked.upload_bytes)
+        try:
+            request.app.state.upload_space.require(asked.upload_bytes)
+        except DiskFullError as error:
+            # Nothing has failed on the server, so this is no 507: the client has announced too much.
+            raise HTTPException(413, str(error)) from None
     pin(store, asked.blobs)
     return BlobList(blobs=[blob for blob in asked.blobs if store.storage.blobs.size(blob) is None])
 
