@@ -81,12 +81,17 @@ class Findings:
 
 
 def diagnose(
-    run: Run, tasks: str | Sequence[str] = (), *, on_verdict: Callable[[Verdict], object] = lambda verdict: None
+    run: Run,
+    tasks: str | Sequence[str] = (),
+    *,
+    advise: bool = True,
+    on_verdict: Callable[[Verdict], object] = lambda verdict: None,
 ) -> Findings:
     """Find what each task lost, when and why.
 
     Args:
         tasks: The names of the tasks to diagnose; by default all.
+        advise: Whether to try the quick remedies too.
         on_verdict: Called with each verdict as soon as it is ready, since a large run takes minutes.
     """
     performance = analyze(run, PERFORMANCE)
@@ -106,7 +111,7 @@ def diagnose(
     unlearned = [manifest.tasks[task].name for task in never_learned(manifest, performance) if task in wanted]
     forgetting = Gate(manifest, performance, names).forgetting
     advice = ""
-    if any(found.has_forgotten for found in verdicts):
+    if advise and any(found.has_forgotten for found in verdicts):
         with suppress(NotApplicableError):
             advice = measured_advice(manifest, analyze(run, REPAIR, remedy="quick"))
     return Findings(manifest.name, verdicts, unlearned, performance["final_accuracy"], forgetting, advice)

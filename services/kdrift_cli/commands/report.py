@@ -31,7 +31,9 @@ def report(run: RunPath, out: OutFile = Path("report.html")) -> None:
         with suppress(NotApplicableError):
             results[SUBNETWORKS, None, None] = analyze(opened, SUBNETWORKS)
     # `analyze` caches the results that `diagnose` has computed, so asking for them again costs nothing.
-    findings = diagnose(opened, on_verdict=lambda verdict: say(f"Examined {verdict.task} at {verdict.stage}."))
+    findings = diagnose(
+        opened, advise=False, on_verdict=lambda verdict: say(f"Examined {verdict.task} at {verdict.stage}.")
+    )
     for verdict in findings.tasks:
         needed = FIGURE_NEEDS if verdict.has_forgotten else (RECOVERY,)
         for name in needed:
