@@ -2,8 +2,8 @@ PYTHON ?= python3
 COMPOSE ?= docker compose
 VENV := .venv
 BIN := $(VENV)/bin
-# Run tests in three single-threaded processes, because the tests are small and many of them wait for a server.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
+# Run tests in two single-threaded processes, because the tests are small and many of them wait for a server.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install install-all install-dev demo test test-full soak check bench up down
 .DELETE_ON_ERROR:

@@ -63,6 +63,7 @@ def test_a_busy_port_is_named(user):
     assert f"Port {port} cannot be used (Address already in use). Choose another with --port" in message
 
 
+@pytest.mark.full
 def test_the_demo_opens_its_first_run_uploads_all_three_and_reuses_them(user, tmp_path):
     browser, opened = tmp_path / "browser", tmp_path / "opened"
     browser.write_text(f'#!/bin/sh\necho "$1" >>{opened}\n')

@@ -71,6 +71,7 @@ def test_a_console_that_lacks_a_script_gets_escapes(user, run):
     assert r"<b>\u540d\u524d</b>" in user.run("metrics", run).stdout
 
 
+@pytest.mark.full
 def test_verdicts_and_default_file_names(user, run):
     assert SHOWN[0] in shown(user.run("diagnose", run, "--task", TASKS[0]))
     assert user.json("repair", run)["tasks"] == TASKS

@@ -63,6 +63,7 @@ def test_a_job_is_followed_through_every_state_until_the_views_fill_in(tab, idle
     assert tab.requests[asked:] == []
 
 
+@pytest.mark.full
 def test_a_long_run_computes_on_request_and_what_is_on_screen_goes_first(tab, idle, tmp_path):
     client = idle.client()
     run = client.upload(record(lambda path: unchanged(path, EAGER_TASKS + 1), tmp_path / "run")).id

@@ -20,7 +20,7 @@ OF_MASKS = ("allocation", "capacity", "mask-similarity", "sequence", "class-simi
 ON_THE_RUN = ("forgetting", "causes", "repair")
 ON_THE_TASK = ("recovery", "restoration", "labels", "embedding", "gallery")
 ON_THE_WEIGHTS = ("model", "information", "excitation")
-QUICK = [(method, "mlp") for method in ("hat", "wsn", "rcl", "dsn")]
+QUICK = [(method, "mlp") for method in ("hat", "dsn")]
 ALL = [(method, "mlp") for method in METHODS] + [(method, "alexnet") for method in ("hat", "wsn", "pgn", "rcl", "den")]
 
 
