@@ -40,13 +40,14 @@ def with_fresh_prototypes(network: Network, matrix: ClassMatrix, train: Sequence
     return matrix.replaced(network, values)
 
 
+def compared_features(network: Network, matrix: ClassMatrix, samples: EvaluationSet) -> Tensor:
+    """`[sample, feature]`: what the network compares with the matrix's rows."""
+    return torch.cat(list(samples.map(network, lambda x, targets: matrix.read_features(network, x)[: len(targets)])))
+
+
 def _class_means(network: Network, matrix: ClassMatrix, train: Sequence[EvaluationSet]) -> tuple[Tensor, Tensor]:
     """The output columns of the classes that these samples have, and `[class, feature]`."""
-
-    def of_batch(x: Tensor, targets: Tensor) -> Tensor:
-        return matrix.read_features(network, x)[: len(targets)]
-
-    features = torch.cat([batch for samples in train for batch in samples.map(network, of_batch)])
+    features = torch.cat([compared_features(network, matrix, samples) for samples in train])
     targets = torch.cat([samples.targets for samples in train])
     present = targets.unique()
     means = torch.stack([features[targets == target].mean(dim=0) for target in present])

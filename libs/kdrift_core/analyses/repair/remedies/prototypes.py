@@ -11,7 +11,7 @@ from torch.nn import functional
 from kdrift_core.analyses.repair.problem import Fit, Problem, Remedy, RepairTask
 from kdrift_core.analyses.repair.weights import Weights
 from kdrift_core.errors import NotApplicableError
-from kdrift_core.evaluation.evaluation_set import EvaluationSet
+from kdrift_core.evaluation.prototypes import compared_features
 from kdrift_core.network.execute import Network
 from kdrift_core.network.inspect.prototypes import ClassMatrix, find_class_matrix
 
@@ -24,7 +24,7 @@ def fit(problem: Problem) -> Fit:
     for task, network in problem.networks():
         matrix, name = _prototypes(task, network)
         samples = task.some_samples(SAMPLES_PER_TASK, problem.options.seed)
-        features = _features(matrix, network, samples)
+        features = compared_features(network, matrix, samples)
         for target in samples.targets.unique().tolist():
             by_row[name, network.columns[target]].append(features[samples.targets == target])
 
@@ -48,10 +48,6 @@ def _prototypes(task: RepairTask, network: Network) -> tuple[ClassMatrix, str]:
     if key is None:
         raise NotApplicableError("The prototypes are not in the state dict. Register them as a buffer.")
     return matrix, task.names[key]
-
-
-def _features(matrix: ClassMatrix, network: Network, samples: EvaluationSet) -> torch.Tensor:
-    return torch.cat(list(samples.map(network, lambda x, targets: matrix.read_features(network, x)[: len(targets)])))
 
 
 REMEDY = Remedy(fit, quick=True)
